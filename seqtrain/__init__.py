@@ -1,0 +1,20 @@
+"""Sequence training for speech recognisers. The names in `__all__` are the whole public Python interface."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from seqtrain.criteria.ctc_loss import ctc_loss
+    from seqtrain.criteria.protocol import Derivative
+    from seqtrain.errors import Skip
+
+__all__ = ["Derivative", "Skip", "ctc_loss"]
+
+_HOMES = {"Derivative": "criteria.protocol", "Skip": "errors", "ctc_loss": "criteria.ctc_loss"}
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, so that `seqtrain --help` loads neither numpy nor numba.
+    if name not in _HOMES:
+        raise AttributeError(f"module 'seqtrain' has no attribute {name!r}")
+    return getattr(import_module(f"seqtrain.{_HOMES[name]}"), name)

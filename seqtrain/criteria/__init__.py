@@ -1,0 +1,1 @@
+"""Losses and their derivatives, and the supervision that they read."""

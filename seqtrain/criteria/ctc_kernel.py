@@ -1,0 +1,232 @@
+"""CTC's loss and gradient for one utterance, with label positions in the vector lanes.
+
+There are L label states, and a blank state before each and after the last. With p the frame's softmax:
+
+1. entry[i] = blank[i] + label[i - 1]
+2. blank'[i] = entry[i] * p[blank]
+3. label'[i] = (label[i] + (blank[i] if y[i] repeats y[i - 1] else entry[i])) * p[y[i]]
+4. Z = blank[L] + label[L - 1] after the last frame. The backward pass mirrors steps 1 to 3.
+5. The gradient is p minus the occupancy. A label's is alpha * beta / Z, and blank takes what is left of 1,
+   so only the labels' alphas are stored.
+
+Every state has an exponent of its own, since one scale for a whole frame loses the states that matter later on
+peaky or long input. Only the band of states that can be reached, and can still reach the end, is visited.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from seqtrain.arrays import Floats, Ints
+from seqtrain.kernels.jit import inline, kernel
+from seqtrain.kernels.vector import (
+    LANES,
+    Vector,
+    bits_of,
+    from_bits,
+    gather,
+    lane_max,
+    lane_sum,
+    load,
+    load_first,
+    maximum,
+    next_lanes,
+    previous_lanes,
+    splat,
+    store,
+    store_first,
+)
+from seqtrain.kernels.wide import (
+    EXP_RANGE,
+    LOG2_E,
+    ZERO_EXPONENT,
+    Wide,
+    narrow,
+    wide_add,
+    wide_exp,
+    wide_multiply,
+    wide_where,
+    wide_zero,
+)
+
+_MAX_PEAK = 10_000.0  # a frame whose highest logit is further from zero is shifted to zero first
+EXACT_SPREAD = EXP_RANGE - _MAX_PEAK - 100  # a logit further below its frame's highest may count as -inf
+
+BAD_LOGITS, BAD_LABELS = -1.0, -2.0  # in place of a loss
+
+
+class _Scale(NamedTuple):
+    """The emission of a logit x at frame t is exp(x - shift[t]) / 2^power[t], at most about 2."""
+
+    shift: Floats
+    power: Ints
+
+
+class _States(NamedTuple):
+    column: Ints  # of each label, padded with blanks to whole vectors
+    repeats: Ints
+    blank: Ints  # wide numbers
+    label: Ints
+
+
+@inline
+def _get(numbers: Ints, i: int) -> Wide:
+    """Wide numbers are stored a vector at a time: its mantissas' bits, then its exponents."""
+    return from_bits(load(numbers, 2 * i)), load(numbers, 2 * i + LANES)
+
+
+@inline
+def _put(numbers: Ints, i: int, value: Wide) -> None:
+    store(numbers, 2 * i, bits_of(value[0]))
+    store(numbers, 2 * i + LANES, value[1])
+
+
+@inline
+def _exponent_index(i: int) -> int:
+    return 2 * i - i % LANES + LANES
+
+
+@inline
+def _start_in_blank(states: _States, position: int) -> None:
+    for i in range(0, len(states.column), LANES):
+        _put(states.blank, i, wide_zero())
+        _put(states.label, i, wide_zero())
+    states.blank[_exponent_index(position)] = 0
+
+
+@inline
+def _emission(logits: Vector, shift: Any, power: Any) -> Wide:
+    mantissa, exponent = wide_exp(logits - shift)
+    return mantissa, exponent - power
+
+
+@inline
+def _band(t: int, frames: int, labels: int) -> tuple[int, int]:
+    """The first positions of the lowest and the highest vector that frame t needs."""
+    return max(0, labels - frames + t) & -LANES, min(labels, t + 1) & -LANES
+
+
+@inline
+def _softmax(x: Floats, t: int, scale: _Scale, out: Floats) -> float:
+    """Write frame t's softmax and scale. Return the sum of its emissions, or NaN if it has no softmax."""
+    row, rest = t * x.shape[1], (x.shape[1] - 1) % LANES + 1
+    last = row + x.shape[1] - rest
+    tail = load_first(x, last, rest, -math.inf)
+    highest = tail
+    for i in range(row, last, LANES):
+        highest = maximum(highest, load(x, i))
+    peak = lane_max(highest)
+    if not abs(peak) < math.inf:
+        return math.nan
+    shift = peak if abs(peak) > _MAX_PEAK else np.float32(0)
+    power = np.int32((peak - shift) * LOG2_E)
+    scale.shift[t], scale.power[t] = shift, power
+
+    sums = splat(0.0)
+    probe = maximum(tail, 0.0)  # keeps a NaN, which the exponential would swallow
+    tail = narrow(_emission(tail, shift, power))
+    for i in range(row, last, LANES):
+        logits = load(x, i)
+        emission = narrow(_emission(logits, shift, power))
+        store(out, i, emission)
+        sums += emission
+        probe += maximum(logits, 0.0)
+    total = lane_sum(sums + tail)
+    inverse = np.float32(1) / total
+    for i in range(row, last, LANES):
+        store(out, i, load(out, i) * inverse)
+    store_first(out, last, rest, tail * inverse)
+    return math.nan if math.isnan(lane_sum(probe)) else total
+
+
+@inline
+def _forward(x: Floats, t: int, labels: int, blank: int, scale: _Scale, states: _States, alpha: Ints) -> None:
+    shift, power = scale.shift[t], scale.power[t]
+    p_blank = _emission(splat(x[t, blank]), shift, power)
+    low, high = _band(t, len(x), labels)
+    below = _get(states.label, low - LANES) if low else wide_zero()
+    for i in range(low, high + 1, LANES):
+        in_blank, in_label = _get(states.blank, i), _get(states.label, i)
+        entry = wide_add(in_blank, (previous_lanes(below[0], in_label[0]), previous_lanes(below[1], in_label[1])))
+        below = in_label
+        in_label = wide_add(in_label, wide_where(0 < load(states.repeats, i), in_blank, entry))  # noqa: SIM300
+        in_label = wide_multiply(in_label, _emission(gather(x, t * x.shape[1], states.column, i), shift, power))
+        _put(states.blank, i, wide_multiply(entry, p_blank))
+        _put(states.label, i, in_label)
+        _put(alpha, t * len(states.column) + i, in_label)
+
+
+@inline
+def _backward(
+    x: Floats, t: int, labels: int, blank: int, scale: _Scale, states: _States, alpha: Ints, z: Wide, occupancy: Floats
+) -> float:
+    """The states hold beta times the emission of frame t + 1, and then of t. Returns the labels' whole occupancy."""
+    shift, power = scale.shift[t], scale.power[t]
+    p_blank = _emission(splat(x[t, blank]), shift, power)
+    low, high = _band(t, len(x), labels)
+    above, total, inverse = wide_zero(), splat(0.0), 1.0 / z[0]
+    for i in range(high, low - 1, -LANES):
+        in_blank, in_label = _get(states.blank, i), _get(states.label, i)
+        from_blank = wide_add(in_blank, in_label)
+        entry = wide_where(0 < load(states.repeats, i), in_blank, from_blank)  # noqa: SIM300
+        beta = wide_add(in_label, (next_lanes(entry[0], above[0]), next_lanes(entry[1], above[1])))
+        above = entry
+        stored = _get(alpha, t * len(states.column) + i)
+        share = narrow((stored[0] * beta[0] * inverse, stored[1] + beta[1] - z[1]))
+        store(occupancy, i, share)
+        total += share
+        _put(states.blank, i, wide_multiply(from_blank, p_blank))
+        _put(states.label, i, wide_multiply(beta, _emission(gather(x, t * x.shape[1], states.column, i), shift, power)))
+    return lane_sum(total)
+
+
+@inline
+def _state(numbers: Ints, i: int) -> tuple[float, int]:
+    place = _exponent_index(i)
+    return np.float64(np.int32(numbers[place - LANES]).view(np.float32)), numbers[place]
+
+
+@kernel
+def ctc_kernel(x: Floats, y: Ints, blank: int, grad: Floats) -> float:
+    """Fill `grad` and return the loss: inf if no path was found, or one of the BAD codes. 0 <= blank < V."""
+    frames, labels = len(x), len(y)
+    width = (labels + LANES) & -LANES
+    states = _States(
+        np.empty(width, np.int32), np.empty(width, np.int32), np.empty(2 * width, np.int32), np.empty(2 * width, np.int32)
+    )
+    for i in range(width):
+        if i < labels and (y[i] == blank or not 0 <= y[i] < x.shape[1]):
+            return BAD_LABELS
+        states.column[i] = y[i] if i < labels else blank
+        states.repeats[i] = 0 < i < labels and y[i] == y[i - 1]
+    scale = _Scale(np.empty(frames, np.float32), np.empty(frames, np.int32))
+
+    log_norm, product = 0.0, 1.0
+    for t in range(frames):
+        product *= _softmax(x, t, scale, grad)
+        if t % 16 == 15 or t == frames - 1:  # one logarithm serves many frames
+            log_norm, product = log_norm + math.log(product), 1.0
+    if math.isnan(log_norm):
+        return BAD_LOGITS
+    if labels > frames:
+        return math.inf
+
+    alpha = np.empty(2 * frames * width, np.int32)
+    _start_in_blank(states, 0)
+    for t in range(frames):
+        _forward(x, t, labels, blank, scale, states, alpha)
+    ends_blank = _state(states.blank, labels)
+    ends_label = _state(states.label, labels - 1) if labels else (0.0, ends_blank[1])
+    exponent = max(ends_blank[1], ends_label[1])
+    if exponent < ZERO_EXPONENT // 2:
+        return math.inf
+    mantissa = math.ldexp(ends_blank[0], ends_blank[1] - exponent) + math.ldexp(ends_label[0], ends_label[1] - exponent)
+
+    z, occupancy = (splat(mantissa), splat(exponent)), np.empty(width, np.float32)
+    _start_in_blank(states, labels)
+    for t in range(frames - 1, -1, -1):
+        grad[t, blank] -= np.float32(1) - _backward(x, t, labels, blank, scale, states, alpha, z, occupancy)
+        for position in range(np.uint64(max(0, labels - frames + t)), np.uint64(min(labels, t + 1))):
+            grad[t, np.uint32(states.column[position])] -= occupancy[position]
+    return max(0.0, log_norm - math.log(mantissa) - exponent * math.log(2.0))

@@ -1,0 +1,76 @@
+"""CTC on plain arrays: the public `seqtrain.ctc_loss`."""
+
+import math
+import operator
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from seqtrain.arrays import Floats, Ints
+from seqtrain.criteria.ctc_kernel import BAD_LABELS, BAD_LOGITS, EXACT_SPREAD, ctc_kernel
+from seqtrain.criteria.softmax import log_softmax
+from seqtrain.errors import InputError
+from seqtrain.fsa.graph import Graph
+from seqtrain.fsa.graph_sum import check_trellis, graph_occupancy
+
+
+def ctc_loss(logits: Sequence[ArrayLike], labels: Sequence[ArrayLike], blank: int = 0) -> tuple[Floats, list[Floats]]:
+    """The CTC loss of each utterance, and its gradient with respect to the logits.
+
+    `logits` holds unnormalised float32 `[T, V]` arrays and `labels` holds integer arrays, of any lengths.
+    Returns -log p(labels) as a float64 array, and a list of float32 `[T, V]` gradients.
+
+    Labels that no path can emit, such as more than there are frames, give an infinite loss and a zero gradient.
+    A logit may be -inf. A NaN or +inf logit, or a label that is blank or out of range, raises ValueError.
+    """
+    if len(logits) != len(labels):
+        raise InputError(f"{len(logits)} arrays of logits, but {len(labels)} of labels")
+    losses, grads, blank = np.empty(len(logits)), [], operator.index(blank)
+    for index, (x, y) in enumerate(zip(logits, labels, strict=True)):
+        try:
+            losses[index], grad = utterance_loss(np.ascontiguousarray(x, np.float32), np.asarray(y), blank)
+        except InputError as error:
+            raise InputError(f"utterance {index}: {error}") from None
+        grads.append(grad)
+    return losses, grads
+
+
+def utterance_loss(x: Floats, y: Ints, blank: int) -> tuple[float, Floats]:
+    """`x` is float32 in C order."""
+    if x.ndim != 2 or y.ndim != 1 or (y.dtype.kind not in "iu" and len(y)):
+        raise InputError(f"expected [T, V] logits and [L] integer labels, got {x.shape} and {y.dtype} {y.shape}")
+    if not 0 <= blank < x.shape[1]:
+        raise InputError(f"blank is {blank}, but the logits have {x.shape[1]} columns")
+    check_trellis(len(x), min(len(x), len(y)))
+    y, grad = np.ascontiguousarray(y, np.int64), np.empty(x.shape, np.float32)
+    loss = ctc_kernel(x, y, blank, grad)
+    if loss == BAD_LOGITS:
+        raise InputError("the logits hold NaN, +inf, or a frame that is all -inf")
+    if loss == BAD_LABELS:
+        label = y[(y == blank) | (y < 0) | (y >= x.shape[1])][0]
+        raise InputError(f"label {label} is not allowed: labels lie in 0..{x.shape[1] - 1}, and {blank} is blank")
+    if loss == math.inf and frames_needed(y) > len(x):
+        return loss, np.zeros_like(grad)
+    if loss == math.inf or (loss > EXACT_SPREAD and float(x.max()) - float(x.min()) > EXACT_SPREAD):
+        return _in_logs(x, y, blank)
+    return loss, grad
+
+
+def frames_needed(labels: Ints) -> int:
+    """One for each label, and one for the blank between two that are the same."""
+    return len(labels) + int(np.count_nonzero(labels[1:] == labels[:-1]))
+
+
+def _in_logs(x: Floats, y: Ints, blank: int) -> tuple[float, Floats]:
+    """The slow way, for logits so far apart that the best path may use one that the kernel takes for -inf."""
+    column = np.full(2 * len(y) + 1, blank)
+    column[1::2] = y
+    states = np.arange(len(column))
+    jumps = states[1:-2:2][y[1:] != y[:-1]]
+    source, target = np.r_[states, states[:-1], jumps], np.r_[states, states[1:], jumps + 2]
+    final = np.where(states >= len(states) - 2, 0.0, -np.inf)
+    graph = Graph.of(0, source, target, column[target] + 1, 0 * source, 0 * source, final)
+    log_probs = log_softmax(x.astype(np.float64))
+    total, occupancy = graph_occupancy(graph, log_probs)
+    return -total, occupancy if total == -math.inf else np.exp(log_probs).astype(np.float32) - occupancy

@@ -1,0 +1,35 @@
+"""The two ways in which input can be bad: fatal to the run, or to one utterance."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import islice
+
+
+class InputError(ValueError):
+    """Bad input or a wrong set-up. The message is for the user: file, key, cause."""
+
+
+@dataclass(frozen=True)
+class Skip:
+    """One utterance is unusable. Skips are counted by `reason`, so figures belong in `detail`."""
+
+    reason: str
+    detail: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.reason} ({self.detail})" if self.detail else self.reason
+
+
+@contextmanager
+def located(*places: object) -> Iterator[None]:
+    """Put a file name or a key in front of any InputError raised inside."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(": ".join(map(str, (*places, error)))) from None
+
+
+def examples(names: Iterable[object], limit: int = 3) -> str:
+    first = [str(name) for name in islice(names, limit + 1)]
+    return ", ".join(first[:limit]) + (", ..." if len(first) > limit else "") or "nothing"
