@@ -1,0 +1,1 @@
+"""Kaldi's files, read and written without Kaldi. Only this package knows that Kaldi stores costs, not scores."""

@@ -1,0 +1,45 @@
+"""What a table needs to know about its values, and numbers in text."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from seqtrain.errors import InputError
+from seqtrain.kaldi.source import Source
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Codec(Generic[T]):
+    name: str
+    read: Callable[[Source], T]
+    to_binary: Callable[[T], bytes]
+    to_text: Callable[[T], str]
+    cut: Callable[[T, str], T] | None = None  # applies a script line's [range]
+    is_fst: bool = False  # in a text archive it starts on a new line, and a blank line ends it
+
+
+def shown(found: str | bytes) -> str:
+    """A scrap of the input that is safe to print."""
+    return repr(found[:24]).removeprefix("b")
+
+
+def numbers(words: Iterable[str], dtype: Any) -> Any:
+    """Parse text fields into an array."""
+    words = list(words)
+    try:
+        with np.errstate(over="ignore"):
+            return np.array(words, dtype)
+    except (ValueError, OverflowError):
+        if len(words) > 1:
+            for word in words:
+                numbers([word], dtype)
+        raise InputError(f"expected {'an integer' if dtype == np.int32 else 'a number'}, found {shown(words[0])}") from None
+
+
+def spelled(values: Any) -> list[str]:
+    """The shortest text that reads back as the same numbers."""
+    return [word.removesuffix(".0") for word in np.asarray(values).astype(str).tolist()]

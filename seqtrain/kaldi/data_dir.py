@@ -1,0 +1,61 @@
+"""Kaldi's data directories. The files may be in any order, since they are joined by key."""
+
+from functools import cached_property
+from pathlib import Path
+
+from seqtrain.arrays import Floats
+from seqtrain.errors import InputError
+from seqtrain.files import fields, read_keyed_lines
+from seqtrain.kaldi.matrices import MATRIX
+from seqtrain.kaldi.tables import Table
+
+
+def read_transcripts(path: Path | str) -> dict[str, list[str]]:
+    return {key: fields(words) for key, words in read_keyed_lines(path).items()}
+
+
+class DataDir:
+    """Each file is read when it is first needed."""
+
+    def __init__(self, path: Path) -> None:
+        if not path.is_dir():
+            raise InputError(f"{path}: no such data directory")
+        self.path = path
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    def has(self, name: str) -> bool:
+        return (self.path / name).exists()
+
+    def _needed(self, name: str) -> Path:
+        if not self.has(name):
+            raise InputError(f"{self.path}: the data directory has no {name}")
+        return self.path / name
+
+    @cached_property
+    def features(self) -> Table[Floats]:
+        return Table(f"scp:{self._needed('feats.scp')}", MATRIX)
+
+    @cached_property
+    def keys(self) -> list[str]:
+        return sorted(self.features.keys())
+
+    @cached_property
+    def text(self) -> dict[str, list[str]]:
+        return read_transcripts(self._needed("text"))
+
+    @cached_property
+    def speakers(self) -> dict[str, str]:
+        """By utterance. With no `utt2spk`, each utterance is its own speaker."""
+        if not self.has("utt2spk"):
+            return {key: key for key in self.keys}
+        speakers = read_keyed_lines(self.path / "utt2spk")
+        for key, speaker in speakers.items():
+            if len(fields(speaker)) != 1:
+                raise InputError(f"{self.path / 'utt2spk'}: {key}: expected one speaker, found `{speaker}`")
+        return speakers
+
+    @cached_property
+    def cmvn(self) -> Table[Floats] | None:
+        return Table(f"scp:{self.path / 'cmvn.scp'}", MATRIX) if self.has("cmvn.scp") else None

@@ -1,0 +1,138 @@
+"""Kaldi's extended file names: a path, `path:offset`, `-`, `command |` and `| command`. A `.gz` path is gzipped."""
+
+import gzip
+import os
+import re
+import stat
+import subprocess
+import sys
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, BinaryIO, cast
+
+from seqtrain.errors import InputError
+from seqtrain.files import whole_file
+from seqtrain.kaldi.source import Source
+
+_pipes_allowed = True
+
+
+class PipeRefused(InputError):
+    """Not even a permissive table passes over this."""
+
+
+def allow_pipes(allowed: bool) -> None:
+    global _pipes_allowed
+    _pipes_allowed = allowed
+
+
+def _start(command: str, **streams: Any) -> subprocess.Popen[bytes]:
+    if not _pipes_allowed:
+        raise PipeRefused(f"--no-pipes refuses to run `{command}`")
+    if "\0" in command:
+        raise InputError("a command cannot hold a NUL byte")
+    return subprocess.Popen(command, shell=True, **streams)
+
+
+def _finish(process: subprocess.Popen[bytes]) -> None:
+    if status := process.wait():
+        how = f"exited with status {status}" if status > 0 else f"was killed by signal {-status}"
+        raise InputError(f"the command `{process.args!s}` {how}")
+
+
+def is_plain_file(name: str) -> bool:
+    """Whether `name:offset` can reach any place in it at once."""
+    return name != "-" and not name.endswith(("|", ".gz")) and os.path.isfile(name)  # noqa: PTH113
+
+
+@contextmanager
+def open_input(name: str) -> Iterator[Source]:
+    name = name.strip()
+    if name == "-":
+        yield Source(cast(Any, sys.stdin.buffer).read1)
+    elif name.endswith("|"):
+        yield from _read_pipe(name[:-1].strip())
+    elif match := re.fullmatch(r"(.+):([0-9]{1,18})", name):
+        yield from _read_file(match[1], int(match[2]))
+    else:
+        yield from _read_file(name, 0)
+
+
+def _read_pipe(command: str) -> Iterator[Source]:
+    with _start(command, stdout=subprocess.PIPE) as process:
+        source = Source(cast(Any, process.stdout).read1)
+        try:
+            yield source
+            source.drain()
+        except BaseException as error:
+            if source.exhausted and isinstance(error, InputError):
+                _finish(process)  # a failed command explains data that is cut short
+            process.kill()
+            raise
+        _finish(process)
+
+
+def _read_file(path: str, offset: int) -> Iterator[Source]:
+    try:
+        file = Path(path).open("rb", buffering=0)  # noqa: SIM115
+    except (OSError, ValueError) as error:
+        hint = "" if path.startswith("/") else f" (relative to {Path.cwd()})"
+        raise InputError(f"cannot open {path}{hint}: {getattr(error, 'strerror', error)}") from None
+    with file:
+        status = os.fstat(file.fileno())
+        zipped = path.endswith(".gz")
+        size = status.st_size if stat.S_ISREG(status.st_mode) and not zipped else None
+        if size is not None and offset > size:
+            raise InputError(f"offset {offset} lies past the end of the file, which has {size} bytes")
+        stream: Any = gzip.GzipFile(fileobj=file) if zipped else file
+
+        def read(count: int) -> bytes:
+            nonlocal offset
+            try:
+                if offset:
+                    stream.seek(offset)
+                    offset = 0
+                return stream.read1(count) if zipped else stream.read(count)
+            except (OSError, EOFError, zlib.error) as error:
+                raise InputError(f"cannot read: {error}") from None
+
+        source, whole = Source(read, offset, size), offset == 0
+        yield source
+        if zipped and whole:
+            source.drain()  # the checksum comes last
+
+
+@contextmanager
+def open_output(name: str) -> Iterator[BinaryIO]:
+    name = name.strip()
+    if name in ("-", "/dev/stdout"):
+        yield sys.stdout.buffer
+        sys.stdout.buffer.flush()
+    elif name.startswith("|"):
+        yield from _write_pipe(name[1:].strip())
+    elif not name or name.endswith("|"):
+        raise InputError(f"cannot write to `{name}`: give a file, `-` or `| command`")
+    elif name.endswith(".gz"):
+        with whole_file(name) as file, gzip.GzipFile("", "wb", 6, file, mtime=0) as zipped:
+            yield cast(BinaryIO, zipped)
+    else:
+        with whole_file(name) as file:
+            yield file
+
+
+def _write_pipe(command: str) -> Iterator[BinaryIO]:
+    process = _start(command, stdin=subprocess.PIPE)
+    stream = cast(BinaryIO, process.stdin)
+    try:
+        yield stream
+        stream.close()
+    except BrokenPipeError:
+        _finish(process)
+        raise InputError(f"the command `{command}` stopped reading") from None
+    finally:
+        with suppress(BrokenPipeError):
+            stream.close()
+        process.wait()
+    _finish(process)

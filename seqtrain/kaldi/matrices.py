@@ -1,0 +1,108 @@
+"""Float matrices and vectors. kaldiio decodes the bytes, after we have checked what they are and how many."""
+
+import io
+import logging
+import re
+import struct
+from functools import partial
+
+import numpy as np
+from kaldiio import matio
+
+from seqtrain.arrays import Floats
+from seqtrain.errors import InputError
+from seqtrain.files import decode, rows
+from seqtrain.kaldi.codec import Codec, numbers, shown, spelled
+from seqtrain.kaldi.source import BINARY, Source
+
+log = logging.getLogger(__name__)
+
+_CLOSE = re.compile(rb"[\]\0]")
+_RANGE = r"(?:([0-9]{1,10}):([0-9]{1,10})|:)"
+_RANGE_SLACK = 3  # rows that Kaldi lets a range run over, for the rounding of segment times
+
+
+def read_binary_array(source: Source, ndim: int) -> Floats:
+    """A matrix or vector without the binary marker, as it stands inside a model."""
+    kind = source.peek(3)
+    if kind in (b"FV ", b"DV ") and ndim == 1:
+        head = source.take(8)
+        shape = struct.unpack("<xi", head[3:])
+        size = shape[0] * (4 if kind == b"FV " else 8)
+    elif kind in (b"FM ", b"DM ") and ndim == 2:
+        head = source.take(13)
+        shape = struct.unpack("<xixi", head[3:])
+        size = shape[0] * shape[1] * (4 if kind == b"FM " else 8)
+    elif kind in (b"CM ", b"CM2", b"CM3") and ndim == 2:
+        head = source.take(19 if kind == b"CM " else 20)
+        shape = struct.unpack("<ii", head[-8:])
+        size = shape[0] * shape[1] * (2 if kind == b"CM2" else 1) + (8 * shape[1] if kind == b"CM " else 0)
+    else:
+        raise InputError(f"not a Kaldi {'matrix' if ndim == 2 else 'vector'}: it starts with {shown(source.peek(4))}")
+    well_marked = head[-17:-16] == b" " if kind.startswith(b"C") else set(head[3::5]) == {4}
+    if min(shape) < 0 or (0 in shape and max(shape) > 1 << 20) or not well_marked:
+        raise InputError(f"damaged header, with size {' x '.join(map(str, shape))}")
+    if 0 in shape and kind.startswith(b"C"):
+        source.accept(b"\0\0\0\0")  # Kaldi writes an empty compressed matrix with a longer header
+        return np.zeros((0, 0), np.float32)
+    with np.errstate(all="ignore"):
+        array = matio.read_matrix_or_vector(io.BytesIO(BINARY + head + source.take(size)))
+    return np.array(array, np.float64 if kind.startswith(b"D") else np.float32, order="C")
+
+
+def read_text_array(source: Source, ndim: int) -> Floats:
+    source.more()
+    if not source.accept(b"["):
+        raise InputError(f"not a Kaldi {'matrix' if ndim == 2 else 'vector'}: it starts with {shown(source.peek(4))}")
+    text = decode(source.until(_CLOSE))
+    if not source.accept(b"]"):
+        raise InputError("cut short: there is no closing ]")
+    lines = [row for _, row in rows(text)]
+    if ndim == 1 and len(lines) > 1:
+        raise InputError(f"expected a vector, found a matrix of {len(lines)} rows")
+    for number, row in enumerate(lines):
+        if len(row) != len(lines[0]):
+            raise InputError(f"row {number} has {len(row)} columns, but row 0 has {len(lines[0])}")
+    values = numbers((word for row in lines for word in row), np.float32)
+    return values if ndim == 1 else values.reshape(len(lines), len(lines[0]) if lines else 0)
+
+
+def _read(source: Source, ndim: int) -> Floats:
+    return read_binary_array(source, ndim) if source.accept(BINARY) else read_text_array(source, ndim)
+
+
+def _to_binary(array: Floats, compress: bool = False) -> bytes:
+    if array.size == 0:
+        array, compress = array.reshape((0,) * array.ndim), False  # Kaldi has no 0 x N
+    if compress and not np.isfinite(array).all():
+        raise InputError("a matrix with NaN or infinity cannot be compressed")
+    stream = io.BytesIO()
+    matio.write_array(stream, array.astype(np.float32) if compress else array, compression_method=1 if compress else None)
+    return stream.getvalue()
+
+
+def _vector_text(vector: Floats) -> str:
+    return " ".join([" [", *spelled(vector), "]\n"])
+
+
+def _matrix_text(matrix: Floats) -> str:
+    return " [" + "".join(f"\n  {' '.join(spelled(row))} " for row in matrix) + "]\n" if matrix.size else " [ ]\n"
+
+
+def _cut(matrix: Floats, ranges: str) -> Floats:
+    """`first:last` for rows, then optionally for columns; both ends are included."""
+    if not (match := re.fullmatch(f"{_RANGE}(?:,{_RANGE})?", ranges)):
+        raise InputError(f"expected a range such as [0:9] or [0:9,2:4], found [{ranges}]")
+    height, width = matrix.shape
+    whole = 0, height - 1, 0, width - 1
+    top, bottom, left, right = (int(given or usual) for given, usual in zip(match.groups(), whole, strict=True))
+    if not (top <= bottom < height + _RANGE_SLACK and top < height and left <= right < width):
+        raise InputError(f"the range [{ranges}] does not fit a matrix of {height} x {width}")
+    if bottom >= height:
+        log.warning("the range [%s] is clipped to a matrix of %d rows", ranges, height)
+    return matrix[top : bottom + 1, left : right + 1].copy()
+
+
+MATRIX: Codec[Floats] = Codec("matrix", partial(_read, ndim=2), _to_binary, _matrix_text, _cut)
+COMPRESSED_MATRIX: Codec[Floats] = Codec("matrix", MATRIX.read, partial(_to_binary, compress=True), _matrix_text, _cut)
+VECTOR: Codec[Floats] = Codec("vector", partial(_read, ndim=1), _to_binary, _vector_text)

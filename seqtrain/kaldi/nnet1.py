@@ -1,0 +1,72 @@
+"""The components of a Kaldi nnet1 feed-forward network."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from seqtrain.errors import InputError, located
+from seqtrain.kaldi.codec import shown
+from seqtrain.kaldi.filenames import open_input
+from seqtrain.kaldi.source import Source
+from seqtrain.kaldi.tokens import Tokens
+
+# What each supported component stores after its options: the rank of each array, with 0 for frame offsets.
+_ARRAYS = {
+    "AffineTransform": (2, 1),
+    "LinearTransform": (2,),
+    "AddShift": (1,),
+    "Rescale": (1,),
+    "Splice": (0,),
+    "Sigmoid": (),
+    "Tanh": (),
+    "Softmax": (),
+    "Dropout": (),
+}
+_OPTIONS = {"<LearnRateCoef>", "<BiasLearnRateCoef>", "<MaxNorm>", "<DropoutRate>", "<DropoutRetention>"}
+
+
+@dataclass(frozen=True)
+class Component:
+    kind: str
+    inputs: int
+    outputs: int
+    arrays: list[Any]
+
+
+def read_nnet1(name: str) -> list[Component]:
+    with located(name), open_input(name) as source:
+        return list(parse_nnet1(source))
+
+
+def parse_nnet1(source: Source) -> Iterator[Component]:
+    tokens = Tokens(source)
+    tokens.expect("<Nnet>")
+    while (tag := tokens.token()) != "</Nnet>":
+        if tag == "<!EndOfComponent>":
+            continue
+        if (kind := tag.strip("<>")) not in _ARRAYS:
+            raise InputError(f"the component {shown(tag)} is not supported; these are: {', '.join(_ARRAYS)}")
+        with located(tag):
+            outputs, inputs = tokens.integer(), tokens.integer()
+            while tokens.at_token() and source.peek(32).split()[0].decode("ascii", "replace") in _OPTIONS:
+                tokens.token()
+                tokens.real()
+            arrays = [tokens.array(rank) if rank else tokens.integers() for rank in _ARRAYS[kind]]
+            component = Component(kind, inputs, outputs, arrays)
+            _check(component)
+        yield component
+
+
+def _check(component: Component) -> None:
+    inputs, outputs, arrays = component.inputs, component.outputs, component.arrays
+    if component.kind == "Splice":
+        fits = outputs == inputs * len(arrays[0])
+    else:
+        fits = all(array.shape == (outputs, inputs)[: array.ndim] for array in arrays)
+        fits &= inputs == outputs or component.kind.endswith("Transform")
+    if not fits or min(inputs, outputs) < 1:
+        raise InputError(f"its contents do not fit {inputs} inputs and {outputs} outputs")
+    if not all(np.isfinite(array).all() for array in arrays):
+        raise InputError("it holds NaN or infinity")

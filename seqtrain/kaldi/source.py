@@ -1,0 +1,105 @@
+"""A byte stream with look-ahead, which never trusts a size that it has read."""
+
+import codecs
+import re
+import struct
+from collections.abc import Callable
+from typing import Any
+
+from seqtrain.errors import InputError
+from seqtrain.files import decode
+
+BINARY = b"\0B"
+MAX_OBJECT_BYTES = 1 << 32
+MAX_WORD_BYTES = 4096
+
+_BLOCK, _LARGEST_BLOCK = 1 << 14, 1 << 24
+_BLANK, _NOT_BLANK, _NEWLINE = re.compile(rb"\s"), re.compile(rb"\S"), re.compile(rb"\n")
+
+
+class Source:
+    """`read(n)` gives up to n bytes, and none at the end. `size`, where known, is the position of the end."""
+
+    def __init__(self, read: Callable[[int], bytes], position: int = 0, size: int | None = None) -> None:
+        self._read, self._size = read, size
+        self._buffer, self._at = b"", 0
+        self.position = position
+        self.exhausted = False
+
+    def _fill(self, wanted: int) -> None:
+        """Memory grows with the bytes that really arrive."""
+        held = len(self._buffer) - self._at
+        if held >= wanted or self.exhausted:
+            return
+        blocks = [self._buffer[self._at :]]
+        while held < wanted and not self.exhausted:
+            blocks.append(self._read(min(max(wanted - held, _BLOCK), _LARGEST_BLOCK)))
+            held += len(blocks[-1])
+            self.exhausted = not blocks[-1]
+        self._buffer, self._at = b"".join(blocks), 0
+
+    def peek(self, count: int) -> bytes:
+        """The next `count` bytes, or fewer at the end."""
+        self._fill(count)
+        return self._buffer[self._at : self._at + count]
+
+    def expect_room(self, count: int) -> None:
+        if count < 0 or count > MAX_OBJECT_BYTES:
+            raise InputError(f"damaged: a header asks for {count:,} bytes (the limit is {MAX_OBJECT_BYTES:,})")
+        if self._size is not None and count > self._size - self.position:
+            raise InputError(f"cut short: {count:,} bytes are needed, and {max(self._size - self.position, 0):,} are left")
+
+    def take(self, count: int) -> bytes:
+        self.expect_room(count)
+        data = self.peek(count)
+        if len(data) < count:
+            raise InputError(f"cut short: {count:,} bytes are needed, and {len(data):,} are left")
+        self._at += count
+        self.position += count
+        return data
+
+    def unpack(self, layout: str) -> tuple[Any, ...]:
+        return struct.unpack(layout, self.take(struct.calcsize(layout)))
+
+    def accept(self, marker: bytes) -> bool:
+        """Pass over `marker` if it comes next."""
+        # Byte by byte, so that a pipe is not kept waiting for bytes that cannot matter.
+        found = all(self.peek(count) == marker[:count] for count in range(1, len(marker) + 1))
+        if found:
+            self.take(len(marker))
+        return found
+
+    def until(self, pattern: re.Pattern[bytes], limit: int = MAX_OBJECT_BYTES) -> bytes:
+        """Everything before the next byte that matches, or before the end."""
+        parts, length = [], 0
+        while self.peek(1):
+            match = pattern.search(self._buffer, self._at)
+            parts.append(self.take((match.start() if match else len(self._buffer)) - self._at))
+            length += len(parts[-1])
+            if length > limit:
+                raise InputError(f"damaged: a field runs past {limit:,} bytes")
+            if match:
+                break
+        return b"".join(parts)
+
+    def more(self) -> bool:
+        """Pass over white space, and say whether anything follows."""
+        self.until(_NOT_BLANK)
+        return bool(self.peek(1))
+
+    def word(self) -> bytes:
+        self.more()
+        self.accept(codecs.BOM_UTF8)
+        return self.until(_BLANK, MAX_WORD_BYTES)
+
+    def line(self) -> str:
+        line = self.until(_NEWLINE)
+        self.accept(b"\n")
+        return decode(line)
+
+    def rest(self) -> bytes:
+        return self.take(len(self.peek(MAX_OBJECT_BYTES)))
+
+    def drain(self, into: Callable[[bytes], object] = len) -> None:
+        while block := self.peek(_BLOCK):
+            into(self.take(len(block)))

@@ -1,0 +1,166 @@
+"""Reading tables: archives and scripts, in order or by key."""
+
+import logging
+import re
+import tempfile
+import weakref
+from collections.abc import Callable, Iterator, KeysView
+from contextlib import contextmanager
+from functools import partial
+from typing import IO, Generic, TypeVar
+
+from seqtrain.errors import InputError, located
+from seqtrain.files import decode, keyed_lines
+from seqtrain.kaldi.codec import Codec, shown
+from seqtrain.kaldi.filenames import PipeRefused, is_plain_file, open_input
+from seqtrain.kaldi.source import BINARY, Source
+from seqtrain.kaldi.specifiers import ReadSpecifier, parse_read
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_KEYLESS = (BINARY, b"\xd6\xfd\xb2")  # a Kaldi object, an FST
+
+
+def read_object(name: str, codec: Codec[T]) -> T:
+    """One value with no key: a file of its own, or what a script line points to."""
+    with located(name):
+        ranged = re.fullmatch(r"(.+)\[([^][]*)\]", name)
+        with open_input(ranged[1] if ranged else name) as source:
+            value = codec.read(source)
+            if codec.is_fst and not re.search(r":[0-9]+$", name) and source.more():
+                raise InputError("more follows the FST: is there a blank line in it, or is this an archive?")
+        if not ranged:
+            return value
+        if codec.cut is None:
+            raise InputError("only a matrix can have a range")
+        return codec.cut(value, ranged[2])
+
+
+def read_key(source: Source) -> str:
+    if source.peek(3).startswith(_KEYLESS) or (word := source.word()) == b"[":
+        raise InputError("it has no keys: this is one bare object, not an archive")
+    if re.search(rb"[\0-\x1f\x7f]", word):
+        hint = " (gzipped data needs a name that ends in .gz)" if word.startswith(b"\x1f\x8b") else ""
+        raise InputError(f"expected a key at byte {source.position - len(word)}, found {shown(word)}{hint}")
+    source.accept(b" ") or source.accept(b"\t")
+    with located(f"the key {shown(word)}"):
+        return decode(word)
+
+
+def _entries(source: Source, codec: Codec[T]) -> Iterator[tuple[str, int, T]]:
+    """The key, position and value of each entry of an archive."""
+    while source.more():
+        key = read_key(source)
+        if not key:  # a byte-order mark on a line of its own
+            continue
+        position = source.position
+        with located(key):
+            value = codec.read(source)
+        yield key, position, value
+
+
+def _script(name: str) -> dict[str, str]:
+    with located(name):
+        with open_input(name) as source:
+            places = keyed_lines(decode(source.rest()))
+        for key, place in places.items():
+            if not place:
+                raise InputError(f"{key}: the line names no file")
+    return places
+
+
+@contextmanager
+def _forgiving(specifier: ReadSpecifier) -> Iterator[None]:
+    """The `p` option: what cannot be read counts as absent."""
+    try:
+        yield
+    except PipeRefused:
+        raise
+    except InputError as error:
+        if not specifier.permissive:
+            raise
+        log.warning("%s; going on without it, as the `p` option asks", error)
+
+
+def _read_scripted(script: str, key: str, place: str, codec: Codec[T]) -> T:
+    with located(script, key):
+        return read_object(place, codec)
+
+
+def _in_order(specifier: ReadSpecifier, name: str, codec: Codec[T]) -> Iterator[tuple[str, T]]:
+    if specifier.is_script:
+        for key, place in _script(name).items():
+            with _forgiving(specifier):
+                yield key, _read_scripted(name, key, place, codec)
+    else:
+        with _forgiving(specifier), located(name), open_input(name) as source:
+            yield from ((key, value) for key, _, value in _entries(source, codec))
+
+
+def read_table(rspecifier: str, codec: Codec[T]) -> Iterator[tuple[str, T]]:
+    """Stream a table, holding one value at a time."""
+    specifier, seen = parse_read(rspecifier), set()
+    for name in specifier.files():
+        for key, value in _in_order(specifier, name, codec):
+            if key in seen:
+                raise InputError(f"{name}: duplicate key {key}")
+            seen.add(key)
+            yield key, value
+
+
+class Table(Generic[T]):
+    """A table by key. Values stay on disk; what has no random access is first copied to a temporary file.
+
+    One thread at a time may read it.
+    """
+
+    def __init__(self, rspecifier: str, codec: Codec[T]) -> None:
+        self._specifier, self._codec = parse_read(rspecifier), codec
+        self.name = self._specifier.name
+        self._readers: dict[str, Callable[[], T]] = {}
+        self._spool: IO[bytes] | None = None
+        for name in self._specifier.files():
+            for key, reader in self._index_script(name) if self._specifier.is_script else self._index_archive(name):
+                if self._readers.setdefault(key, reader) is not reader:
+                    raise InputError(f"{name}: duplicate key {key}")
+
+    def keys(self) -> KeysView[str]:
+        return self._readers.keys()
+
+    def get(self, key: str) -> T | None:
+        if key in self._readers:
+            with _forgiving(self._specifier):
+                return self._readers[key]()
+        return None
+
+    def _index_script(self, name: str) -> Iterator[tuple[str, Callable[[], T]]]:
+        for key, place in _script(name).items():
+            yield key, partial(_read_scripted, name, key, place, self._codec)
+
+    def _index_archive(self, name: str) -> Iterator[tuple[str, Callable[[], T]]]:
+        with _forgiving(self._specifier), located(name):
+            if is_plain_file(name):
+                with open_input(name) as source:
+                    for key, position, _ in _entries(source, self._codec):
+                        yield key, partial(read_object, f"{name}:{position}", self._codec)
+            else:
+                spool = self._spooled(name)
+                for key, position, _ in _entries(Source(spool.read, spool.tell()), self._codec):
+                    yield key, partial(self._read_spooled, spool, position)
+
+    def _spooled(self, name: str) -> IO[bytes]:
+        """Append all that `name` gives to the spool, and leave the spool's position where that starts."""
+        if self._spool is None:
+            self._spool = tempfile.TemporaryFile()  # noqa: SIM115
+            weakref.finalize(self, self._spool.close)
+        start = self._spool.seek(0, 2)
+        with _forgiving(self._specifier), open_input(name) as source:
+            source.drain(self._spool.write)
+        self._spool.seek(start)
+        return self._spool
+
+    def _read_spooled(self, spool: IO[bytes], position: int) -> T:
+        spool.seek(position)
+        return self._codec.read(Source(spool.read, position))

@@ -1,0 +1,59 @@
+"""Writing tables and bare objects. A file appears whole or not at all."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TypeVar
+
+from seqtrain.errors import InputError, located
+from seqtrain.files import read_keyed_lines
+from seqtrain.kaldi.codec import Codec
+from seqtrain.kaldi.filenames import open_output
+from seqtrain.kaldi.specifiers import WriteSpecifier, parse_write
+
+T = TypeVar("T")
+
+
+def write_object(name: str, codec: Codec[T], value: T, binary: bool = True) -> None:
+    with open_output(name) as stream:
+        stream.write(codec.to_binary(value) if binary else codec.to_text(value).encode())
+
+
+@contextmanager
+def write_table(wspecifier: str, codec: Codec[T]) -> Iterator[Callable[[str, T], None]]:
+    """Gives a function that writes one key and its value."""
+    specifier = parse_write(wspecifier)
+    if specifier.archive is None:
+        yield _scattering_writer(specifier, codec)
+        return
+    with ExitStack() as stack:
+        # Closed in reverse, so a script never points into an archive that is not there yet.
+        script = stack.enter_context(open_output(specifier.script)) if specifier.script else None
+        archive = stack.enter_context(open_output(specifier.archive))
+        position, is_stream = 0, specifier.archive.startswith(("-", "|"))
+
+        def write(key: str, value: T) -> None:
+            nonlocal position
+            head, margin = f"{key} ".encode(), "\n" * codec.is_fst
+            with located(key):
+                body = codec.to_binary(value) if specifier.binary else (margin + codec.to_text(value) + margin).encode()
+            archive.write(head + body)
+            if script:
+                script.write(f"{key} {specifier.archive}:{position + len(head)}\n".encode())
+            if is_stream:
+                archive.flush()
+            position += len(head) + len(body)
+
+        yield write
+
+
+def _scattering_writer(specifier: WriteSpecifier, codec: Codec[T]) -> Callable[[str, T], None]:
+    """`scp:` alone: the script exists, and says which file each key goes to."""
+    places = read_keyed_lines(str(specifier.script))
+
+    def write(key: str, value: T) -> None:
+        if key in places:
+            write_object(places[key], codec, value, specifier.binary)
+        elif not specifier.permissive:
+            raise InputError(f"{specifier.script}: no line says where to write {key}")
+
+    return write
