@@ -27,7 +27,7 @@ def located(*places: object) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(": ".join(map(str, (*places, error)))) from None
+        raise type(error)(": ".join(map(str, (*places, error)))) from None
 
 
 def examples(names: Iterable[object], limit: int = 3) -> str:

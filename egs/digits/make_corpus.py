@@ -27,7 +27,19 @@ UTTERANCES_PER_VOICE = 14
 
 def speak(words, voice, rng):
     speed, pitch, gap = rng.integers(140, 200), rng.integers(30, 70), rng.integers(0, 4)
-    command = ["espeak-ng", "--stdout", "-v", voice, "-s", str(speed), "-p", str(pitch), "-g", str(gap), " ".join(words)]
+    command = [
+        "espeak-ng",
+        "--stdout",
+        "-v",
+        voice,
+        "-s",
+        str(speed),
+        "-p",
+        str(pitch),
+        "-g",
+        str(gap),
+        " ".join(words),
+    ]
     samples, rate = soundfile.read(io.BytesIO(subprocess.run(command, check=True, capture_output=True).stdout))
     samples = np.pad(np.trim_zeros(samples), rng.integers(rate // 20, rate // 6, 2))
     noise = samples.std() * 10 ** (-rng.uniform(15, 35) / 20)

@@ -193,7 +193,10 @@ def ctc_kernel(x: Floats, y: Ints, blank: int, grad: Floats) -> float:
     frames, labels = len(x), len(y)
     width = (labels + LANES) & -LANES
     states = _States(
-        np.empty(width, np.int32), np.empty(width, np.int32), np.empty(2 * width, np.int32), np.empty(2 * width, np.int32)
+        np.empty(width, np.int32),
+        np.empty(width, np.int32),
+        np.empty(2 * width, np.int32),
+        np.empty(2 * width, np.int32),
     )
     for i in range(width):
         if i < labels and (y[i] == blank or not 0 <= y[i] < x.shape[1]):

@@ -36,6 +36,26 @@ def graph_occupancy(graph: Graph, scores: Floats) -> tuple[float, Floats]:
     return _forward_backward(graph.start, *arcs, graph.final, scores, occupancy), occupancy
 
 
+def has_path(graph: Graph, num_arcs: int) -> bool:
+    return _reaches_final(graph.start, graph.source, graph.target, graph.final, num_arcs)
+
+
+@kernel
+def _reaches_final(start: int, source: Ints, target: Ints, final: Floats, steps: int) -> bool:
+    reached = np.zeros((2, len(final)), np.bool_)
+    reached[0, start] = True
+    for step in range(steps):
+        here, onward = step % 2, 1 - step % 2
+        for s in range(len(final)):
+            reached[onward, s] = False
+        for a in range(len(source)):
+            reached[onward, target[a]] |= reached[here, source[a]]
+    found = False
+    for s in range(len(final)):
+        found |= reached[steps % 2, s] and final[s] > -math.inf
+    return found
+
+
 @kernel
 def _forward_backward(
     start: int, first_arc: Ints, target: Ints, label: Ints, score: Floats, final: Floats, x: Floats, occupancy: Floats

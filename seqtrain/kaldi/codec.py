@@ -37,7 +37,9 @@ def numbers(words: Iterable[str], dtype: Any) -> Any:
         if len(words) > 1:
             for word in words:
                 numbers([word], dtype)
-        raise InputError(f"expected {'an integer' if dtype == np.int32 else 'a number'}, found {shown(words[0])}") from None
+        raise InputError(
+            f"expected {'an integer' if dtype == np.int32 else 'a number'}, found {shown(words[0])}"
+        ) from None
 
 
 def spelled(values: Any) -> list[str]:

@@ -77,7 +77,9 @@ def _to_binary(array: Floats, compress: bool = False) -> bytes:
     if compress and not np.isfinite(array).all():
         raise InputError("a matrix with NaN or infinity cannot be compressed")
     stream = io.BytesIO()
-    matio.write_array(stream, array.astype(np.float32) if compress else array, compression_method=1 if compress else None)
+    matio.write_array(
+        stream, array.astype(np.float32) if compress else array, compression_method=1 if compress else None
+    )
     return stream.getvalue()
 
 

@@ -58,7 +58,9 @@ def read_binary(source: Source, *accepted: ArcType) -> tuple[ArcList, ArcType]:
     container, name = _string(source), _string(source)
     kind = next((each for each in accepted if each.name == name), None)
     if kind is None:
-        raise InputError(f"expected arcs of type {' or '.join(shown(each.name) for each in accepted)}, found {shown(name)}")
+        raise InputError(
+            f"expected arcs of type {' or '.join(shown(each.name) for each in accepted)}, found {shown(name)}"
+        )
     version, flags, _, start, states, arcs = source.unpack(_HEADER)
     for _ in range(bool(flags & _INPUT_SYMBOLS) + bool(flags & _OUTPUT_SYMBOLS)):
         _skip_symbols(source)

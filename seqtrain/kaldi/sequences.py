@@ -70,7 +70,9 @@ def _binary_frame(tokens: Tokens) -> list[tuple[int, float]]:
 
 
 def _posterior_binary(posterior: Posterior) -> bytes:
-    frames = (_integer(len(frame)) + b"".join(struct.pack("<bibf", 4, i, 4, w) for i, w in frame) for frame in posterior)
+    frames = (
+        _integer(len(frame)) + b"".join(struct.pack("<bibf", 4, i, 4, w) for i, w in frame) for frame in posterior
+    )
     return BINARY + _integer(len(posterior)) + b"".join(frames)
 
 

@@ -47,7 +47,9 @@ class Source:
         if count < 0 or count > MAX_OBJECT_BYTES:
             raise InputError(f"damaged: a header asks for {count:,} bytes (the limit is {MAX_OBJECT_BYTES:,})")
         if self._size is not None and count > self._size - self.position:
-            raise InputError(f"cut short: {count:,} bytes are needed, and {max(self._size - self.position, 0):,} are left")
+            raise InputError(
+                f"cut short: {count:,} bytes are needed, and {max(self._size - self.position, 0):,} are left"
+            )
 
     def take(self, count: int) -> bytes:
         self.expect_room(count)

@@ -31,8 +31,8 @@ class ReadSpecifier:
 class WriteSpecifier:
     archive: str | None
     script: str | None
-    binary: bool
-    permissive: bool
+    binary: bool = True
+    permissive: bool = False
 
 
 def _split(specifier: str) -> tuple[list[str], str]:

@@ -4,7 +4,7 @@ import logging
 import re
 import tempfile
 import weakref
-from collections.abc import Callable, Iterator, KeysView
+from collections.abc import Callable, Iterable, Iterator, KeysView, Mapping
 from contextlib import contextmanager
 from functools import partial
 from typing import IO, Generic, TypeVar
@@ -62,85 +62,92 @@ def _entries(source: Source, codec: Codec[T]) -> Iterator[tuple[str, int, T]]:
 
 
 def _script(name: str) -> dict[str, str]:
-    with located(name):
-        with open_input(name) as source:
-            places = keyed_lines(decode(source.rest()))
-        for key, place in places.items():
-            if not place:
-                raise InputError(f"{key}: the line names no file")
+    with open_input(name) as source:
+        places = keyed_lines(decode(source.rest()))
+    for key, place in places.items():
+        if not place:
+            raise InputError(f"{key}: the line names no file")
     return places
 
 
 @contextmanager
-def _forgiving(specifier: ReadSpecifier) -> Iterator[None]:
+def _forgiving(permissive: bool) -> Iterator[None]:
     """The `p` option: what cannot be read counts as absent."""
     try:
         yield
-    except PipeRefused:
-        raise
     except InputError as error:
-        if not specifier.permissive:
+        if not permissive or isinstance(error, PipeRefused):
             raise
         log.warning("%s; going on without it, as the `p` option asks", error)
 
 
-def _read_scripted(script: str, key: str, place: str, codec: Codec[T]) -> T:
-    with located(script, key):
-        return read_object(place, codec)
+def archive_entries(source: Source, codec: Codec[T], permissive: bool = False) -> Iterator[tuple[str, T]]:
+    with _forgiving(permissive):
+        yield from ((key, value) for key, _, value in _entries(source, codec))
+
+
+def script_entries(places: Mapping[str, str], codec: Codec[T], permissive: bool) -> Iterator[tuple[str, T]]:
+    for key, place in places.items():
+        with _forgiving(permissive), located(key):
+            yield key, read_object(place, codec)
+
+
+def unique(entries: Iterable[tuple[str, T]], seen: set[str] | None = None) -> Iterator[tuple[str, T]]:
+    seen = set() if seen is None else seen
+    for key, value in entries:
+        if key in seen:
+            raise InputError(f"duplicate key {key}")
+        seen.add(key)
+        yield key, value
 
 
 def _in_order(specifier: ReadSpecifier, name: str, codec: Codec[T]) -> Iterator[tuple[str, T]]:
     if specifier.is_script:
-        for key, place in _script(name).items():
-            with _forgiving(specifier):
-                yield key, _read_scripted(name, key, place, codec)
+        yield from script_entries(_script(name), codec, specifier.permissive)
     else:
-        with _forgiving(specifier), located(name), open_input(name) as source:
-            yield from ((key, value) for key, _, value in _entries(source, codec))
+        with _forgiving(specifier.permissive), open_input(name) as source:
+            yield from archive_entries(source, codec)
 
 
 def read_table(rspecifier: str, codec: Codec[T]) -> Iterator[tuple[str, T]]:
     """Stream a table, holding one value at a time."""
-    specifier, seen = parse_read(rspecifier), set()
+    specifier, seen = parse_read(rspecifier), set[str]()
     for name in specifier.files():
-        for key, value in _in_order(specifier, name, codec):
-            if key in seen:
-                raise InputError(f"{name}: duplicate key {key}")
-            seen.add(key)
-            yield key, value
+        with located(name):
+            yield from unique(_in_order(specifier, name, codec), seen)
 
 
 class Table(Generic[T]):
     """A table by key. Values stay on disk; what has no random access is first copied to a temporary file.
 
-    One thread at a time may read it.
+    Only one thread at a time may read an archive.
     """
 
     def __init__(self, rspecifier: str, codec: Codec[T]) -> None:
-        self._specifier, self._codec = parse_read(rspecifier), codec
-        self.name = self._specifier.name
+        specifier = parse_read(rspecifier)
+        self.name, self._permissive, self._codec = specifier.name, specifier.permissive, codec
         self._readers: dict[str, Callable[[], T]] = {}
         self._spool: IO[bytes] | None = None
-        for name in self._specifier.files():
-            for key, reader in self._index_script(name) if self._specifier.is_script else self._index_archive(name):
-                if self._readers.setdefault(key, reader) is not reader:
-                    raise InputError(f"{name}: duplicate key {key}")
+        index, seen = self._index_script if specifier.is_script else self._index_archive, set[str]()
+        for name in specifier.files():
+            with located(name):
+                self._readers.update(unique(index(name), seen))
 
     def keys(self) -> KeysView[str]:
         return self._readers.keys()
 
     def get(self, key: str) -> T | None:
         if key in self._readers:
-            with _forgiving(self._specifier):
+            with _forgiving(self._permissive), located(self.name, key):
                 return self._readers[key]()
         return None
 
     def _index_script(self, name: str) -> Iterator[tuple[str, Callable[[], T]]]:
         for key, place in _script(name).items():
-            yield key, partial(_read_scripted, name, key, place, self._codec)
+            yield key, partial(read_object, place, self._codec)
 
     def _index_archive(self, name: str) -> Iterator[tuple[str, Callable[[], T]]]:
-        with _forgiving(self._specifier), located(name):
+        with _forgiving(self._permissive):
             if is_plain_file(name):
                 with open_input(name) as source:
                     for key, position, _ in _entries(source, self._codec):
@@ -156,7 +163,7 @@ class Table(Generic[T]):
             self._spool = tempfile.TemporaryFile()  # noqa: SIM115
             weakref.finalize(self, self._spool.close)
         start = self._spool.seek(0, 2)
-        with _forgiving(self._specifier), open_input(name) as source:
+        with _forgiving(self._permissive), open_input(name) as source:
             source.drain(self._spool.write)
         self._spool.seek(start)
         return self._spool

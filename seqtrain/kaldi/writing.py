@@ -19,9 +19,9 @@ def write_object(name: str, codec: Codec[T], value: T, binary: bool = True) -> N
 
 
 @contextmanager
-def write_table(wspecifier: str, codec: Codec[T]) -> Iterator[Callable[[str, T], None]]:
+def write_table(wspecifier: str | WriteSpecifier, codec: Codec[T]) -> Iterator[Callable[[str, T], None]]:
     """Gives a function that writes one key and its value."""
-    specifier = parse_write(wspecifier)
+    specifier = parse_write(wspecifier) if isinstance(wspecifier, str) else wspecifier
     if specifier.archive is None:
         yield _scattering_writer(specifier, codec)
         return

@@ -1,0 +1,9 @@
+"""The command line: parse options, make one library call, show the result.
+
+Each command imports what it needs when it runs, so that `--help` loads neither numpy nor numba.
+"""
+
+from seqtrain.cli import criterion_commands, file_commands, model_commands  # noqa: F401 (they register commands)
+from seqtrain.cli.app import main
+
+__all__ = ["main"]

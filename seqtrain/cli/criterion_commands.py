@@ -1,0 +1,41 @@
+"""Commands that run a criterion on given scores."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from seqtrain.cli.app import command
+from seqtrain.cli.options import Counts, Scores, Supervision, text
+from seqtrain.errors import InputError
+
+
+@command
+def derivs(
+    scores_rspec: Scores,
+    derivs_wspec: Annotated[str, Argument(help="Where the gradients of the loss go.")],
+    supervision: Supervision,
+    losses: Annotated[str | None, text("Also write each utterance's loss.", "WSPEC")] = None,
+    class_frame_counts: Counts = None,
+) -> None:
+    """Write a criterion's derivatives for scores from any toolkit."""
+    from seqtrain.tasks.derivs import write_derivatives
+
+    write_derivatives(scores_rspec, derivs_wspec, supervision.request(), losses, class_frame_counts)
+
+
+@command
+def gradcheck(
+    scores_rspec: Scores,
+    supervision: Supervision,
+    utterances: Annotated[int, Option(min=1, help="How many to check.")] = 5,
+    tolerance: Annotated[float, Option(min=0, help="The largest relative error that passes.")] = 5e-3,
+) -> None:
+    """Test a criterion's gradient by finite differences."""
+    from seqtrain.tasks.derivs import gradient_errors
+
+    failed = []
+    for key, error in gradient_errors(scores_rspec, supervision.request(), utterances):
+        print(f"{key} {error:.2g} {'ok' if error <= tolerance else 'WRONG'}")
+        failed += [] if error <= tolerance else [key]
+    if failed:
+        raise InputError(f"the gradient is not that of the loss for {', '.join(failed)}")

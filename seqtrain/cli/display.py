@@ -1,0 +1,61 @@
+"""Results go to stdout, and progress to stderr."""
+
+import json
+import logging
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
+
+log = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_LINES = 30
+
+
+def show(facts: Mapping[str, Any], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(facts, indent=2))
+        return
+    for name, value in facts.items():
+        print(f"{name.replace('_', ' ')}: {_plain(value)}")
+
+
+def _plain(value: Any) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{name} {each}" for name, each in value.items() if each is not None)
+    if isinstance(value, list):
+        return ", ".join(map(str, value))
+    return f"{value:.6g}" if isinstance(value, float) else "none" if value is None else str(value)
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[float, str], None]]:
+    """Gives a function of the share that is done and a status. It draws a bar on a terminal, and logs lines elsewhere."""
+    start = last_line = 0.0
+
+    def with_time_left(done: float, status: str) -> str:
+        nonlocal start, last_line
+        if not start:
+            start = last_line = time.monotonic()
+        return f"{status}, {timedelta(seconds=round((time.monotonic() - start) * (1 - done) / done))} left"
+
+    def write_line(done: float, status: str) -> None:
+        nonlocal last_line
+        line = with_time_left(done, status)
+        if time.monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
+            last_line = time.monotonic()
+            log.info("%.0f%%: %s", 100 * done, line)
+
+    if not sys.stderr.isatty():
+        yield write_line
+        return
+
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+    columns = BarColumn(bar_width=None), TaskProgressColumn(), TextColumn("{task.description}", markup=False)
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False, expand=True) as bar:
+        task = bar.add_task("checking the data", total=None)
+        yield lambda done, status: bar.update(task, total=1, completed=done, description=with_time_left(done, status))

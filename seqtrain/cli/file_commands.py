@@ -1,0 +1,91 @@
+"""Commands that look at files, or convert them."""
+
+from dataclasses import asdict
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from seqtrain.cli.app import command
+from seqtrain.cli.display import show
+from seqtrain.cli.options import DataDir, Json, Subsampling, Supervision, text
+from seqtrain.errors import InputError
+
+
+class Kind(StrEnum):
+    matrix = "matrix"
+    vector = "vector"
+    int_vector = "int-vector"
+    posterior = "posterior"
+    lattice = "lattice"
+    fst = "fst"
+
+
+@command
+def score(
+    reference: Annotated[str, Argument(help="A `text` file, or a folder with one.")],
+    hypothesis: Annotated[str, Argument(help="The same.")],
+    ignore: Annotated[list[str] | None, text("Drop this word from both sides. May be repeated.", "WORD")] = None,
+    lexicon: Annotated[Path | None, text("Spell the reference as phones, for a phone error rate.", "FILE")] = None,
+    as_json: Json = False,
+) -> None:
+    """Print the word error rate, in Kaldi's form."""
+    from seqtrain.tasks.score import score
+
+    result = score(reference, hypothesis, ignore or (), lexicon)
+    if as_json:
+        show({"wer": result.percent, "errors": result.errors, **asdict(result)}, as_json)
+    else:
+        print(result)
+
+
+@command
+def copy(
+    kind: Kind,
+    rspec: Annotated[str, Argument(help="A table, or a file with one bare object.")],
+    wspec: Annotated[str, Argument(help="The same.")],
+    compress: Annotated[bool, Option("--compress", help="Write compressed matrices.")] = False,
+    as_text: Annotated[bool, Option("--text", help="Write a bare object as text.")] = False,
+) -> None:
+    """Copy a table from one form to another."""
+    from seqtrain.tasks.copy import copy
+
+    copy(kind.value, rspec, wspec, compress=compress, text=as_text)
+
+
+@command
+def info(
+    name: Annotated[str, Argument(metavar="FILE", help="A file, a table specifier, a model or a data directory.")],
+    as_json: Json = False,
+) -> None:
+    """Say what a file is, with its counts and dimensions."""
+    from seqtrain.tasks.info import describe
+
+    show(describe(name), as_json)
+
+
+@command
+def validate(
+    data_dir: DataDir,
+    supervision: Supervision,
+    model: Annotated[Path | None, text("Check against this model too.", "FILE")] = None,
+    subsampling: Subsampling = None,
+    as_json: Json = False,
+) -> None:
+    """List every problem of a data directory and its supervision."""
+    from seqtrain.tasks.validate import validate
+
+    report = validate(data_dir, supervision.request(features={"subsampling": subsampling}), model)
+    if as_json:
+        show(asdict(report), as_json)
+    else:
+        for problem in report.problems:
+            print(
+                problem.message
+                if not problem.key or problem.key in problem.message
+                else f"{problem.key}: {problem.message}"
+            )
+        print(f"{report.utterances} utterances, {report.usable} with no problem of their own")
+    if report.problems:
+        raise InputError(f"{data_dir}: problems found: {len(report.problems)}")

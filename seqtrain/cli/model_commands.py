@@ -1,0 +1,188 @@
+"""Commands that make or use a model."""
+
+import json
+import tempfile
+from contextlib import nullcontext
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from seqtrain.cli.app import command
+from seqtrain.cli.display import progress, show
+from seqtrain.cli.options import (
+    Counts,
+    DataDir,
+    Json,
+    ModelPath,
+    Subsampling,
+    Supervision,
+    Threads,
+    TransitionModel,
+    plain,
+    text,
+)
+from seqtrain.errors import InputError
+
+ScorerName = StrEnum("ScorerName", "dnn tdnn lstm blstm")
+Update = StrEnum("Update", "window chunk")
+
+
+class Device(StrEnum):
+    cpu = "cpu"
+    cuda = "cuda"
+
+
+class Cmvn(StrEnum):
+    none = "none"
+    mean = "mean"
+    mean_var = "mean-var"
+
+
+def _blas_threads(threads: int) -> Any:
+    from threadpoolctl import threadpool_limits
+
+    return threadpool_limits(threads)
+
+
+@command
+def demo(
+    threads: Threads,
+    folder: Annotated[Path | None, Argument(metavar="[DIR]", help="Keep the data and the model here.")] = None,
+) -> None:
+    """Train, decode and score a small recogniser on built-in synthetic speech."""
+    from seqtrain.tasks.demo import demo
+
+    with nullcontext(folder) if folder else tempfile.TemporaryDirectory() as place, progress() as watch:
+        result = demo(Path(place), threads, watch)
+    print(result)
+
+
+@command
+def train(
+    data_dir: DataDir,
+    exp_dir: Annotated[Path, Argument(help="The folder for final.model.")],
+    supervision: Supervision,
+    threads: Threads,
+    init: Annotated[Path | None, text("Start from this model.", "MODEL")] = None,
+    valid: Annotated[Path | None, text("Validation data. [default: 5% of DATA_DIR]", "DATA_DIR")] = None,
+    scorer: Annotated[ScorerName | None, Option(help="[default: tdnn]")] = None,
+    subsampling: Subsampling = None,
+    epochs: Annotated[int | None, Option(help="[default: 20; 40 for ctc and lfmmi; 4 on lattices]")] = None,
+    learning_rate: Annotated[float | None, Option(help="The peak. [default: 2e-3; 1e-4 on lattices]")] = None,
+    seed: Annotated[int | None, Option(help="[default: 0]")] = None,
+    streams: Annotated[int | None, Option(help="The most utterances side by side. [default: 32]")] = None,
+    chunk_frames: Annotated[
+        int | None, Option(help="The most frames scored at once in a stream. [default: 1000]")
+    ] = None,
+    update: Annotated[Update | None, Option(help="Exact, or after each chunk as in CNTK. [default: window]")] = None,
+    device: Device = Device.cpu,
+) -> None:
+    """Train a model."""
+    if device != Device.cpu:
+        raise InputError("--device cuda: this version trains on the CPU only")
+    from seqtrain.tasks.train import train
+
+    request = supervision.request(
+        features={"subsampling": subsampling},
+        scorer={"name": plain(scorer)},
+        optimiser={"learning_rate": learning_rate},
+        training={
+            "epochs": epochs,
+            "seed": seed,
+            "streams": streams,
+            "chunk_frames": chunk_frames,
+            "update": plain(update),
+        },
+    )
+    with progress() as watch:
+        train(data_dir, exp_dir, request, init=init, valid_dir=valid, threads=threads, watch=watch)
+
+
+@command
+def forward(
+    model: ModelPath,
+    data_dir: DataDir,
+    wspec: Annotated[str, Argument(help="Where the matrices go.")],
+    threads: Threads,
+) -> None:
+    """Write a model's log-likelihoods, as Kaldi's decoders take them."""
+    from seqtrain.tasks.forward import write_log_likelihoods
+
+    with _blas_threads(threads):
+        write_log_likelihoods(model, data_dir, wspec)
+
+
+@command
+def evaluate(
+    model: ModelPath,
+    data_dir: DataDir,
+    supervision: Supervision,
+    threads: Threads,
+    top: Annotated[int, Option(min=1, help="How many of each frame's best outputs count, or are printed.")] = 1,
+    predictions: Annotated[bool, Option("--predictions", help="Print predictions even if there are labels.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Print the loss and the mistakes on labelled data, or the predictions on unlabelled data."""
+    from seqtrain.tasks.evaluate import Evaluation
+
+    evaluation = Evaluation(model, data_dir, supervision.request())
+    with _blas_threads(threads):
+        if evaluation.is_labelled and not predictions:
+            show(evaluation.figures(top), as_json)
+            return
+        for key, frames in evaluation.predictions(top):
+            brackets = ("[ " + "".join(f"{name} {p:.6g} " for name, p in frame) + "]" for frame in frames)
+            print(json.dumps({"key": key, "frames": frames}) if as_json else " ".join([key, *brackets]))
+
+
+@command
+def decode(
+    model: ModelPath,
+    data_dir: DataDir,
+    out_dir: Annotated[Path, Argument(help="The folder for the hypotheses, in `text`.")],
+    threads: Threads,
+    graph: Annotated[str | None, text("Search this graph. Without one, CTC is decoded greedily.", "HCLG.fst")] = None,
+    words: Annotated[Path | None, text("Names for the output numbers.", "words.txt")] = None,
+    transition_model: TransitionModel = None,
+    acoustic_scale: Annotated[float | None, Option(help="[default: the model's]")] = None,
+    beam: Annotated[float | None, Option(help="[default: 16]")] = None,
+    max_active: Annotated[int | None, Option(help="[default: 7000]")] = None,
+    insertion_penalty: Annotated[float | None, Option(help="A cost for each word. [default: 0]")] = None,
+) -> None:
+    """Write the best word sequence of each utterance."""
+    from seqtrain.tasks.decode import decode
+
+    search = {
+        "acoustic_scale": acoustic_scale,
+        "beam": beam,
+        "max_active": max_active,
+        "insertion_penalty": insertion_penalty,
+    }
+    with _blas_threads(threads):
+        decode(model, data_dir, out_dir, graph, words, transition_model, search)
+
+
+@command
+def import_nnet1(
+    nnet: Annotated[str, Argument(help="Kaldi's final.nnet.")],
+    model_out: Annotated[Path, Argument(help="The model file to write.")],
+    feature_transform: Annotated[str | None, text("Kaldi's final.feature_transform.", "FILE")] = None,
+    class_frame_counts: Counts = None,
+    transition_model: TransitionModel = None,
+    cmvn: Annotated[Cmvn, Option(help="By speaker, as in Kaldi's cmvn_opts.")] = Cmvn.none,
+    deltas: Annotated[int, Option(help="The order, as in Kaldi's delta_opts.")] = 0,
+) -> None:
+    """Turn a Kaldi nnet1 feed-forward network into a model."""
+    from seqtrain.tasks.import_nnet1 import import_nnet1
+
+    import_nnet1(
+        nnet,
+        model_out,
+        transform=feature_transform,
+        counts=class_frame_counts,
+        transition_model=transition_model,
+        cmvn=cmvn.value,
+        deltas=deltas,
+    )

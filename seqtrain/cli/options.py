@@ -1,0 +1,93 @@
+"""Options that several commands share. None means "not given", so that the TOML file or the default decides."""
+
+import os
+from dataclasses import asdict, dataclass
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from seqtrain.training.config import Request
+
+_MAX_DEFAULT_THREADS = 8
+
+
+def default_threads() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, _MAX_DEFAULT_THREADS)
+
+
+def text(help: str, metavar: str) -> Any:
+    return Option(help=help, metavar=metavar)
+
+
+DataDir = Annotated[Path, Argument(help="A Kaldi data directory, with feats.scp.")]
+ModelPath = Annotated[Path, Argument(help="A model file, or an experiment folder for its final model.")]
+Scores = Annotated[str, Argument(help="A table of [frames, outputs] scores.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Threads = Annotated[int, Option(min=1, max=1024, default_factory=default_threads, show_default="the cores, up to 8")]
+Subsampling = Annotated[
+    int | None,
+    Option(
+        "--subsampling",
+        "--frame-subsampling-factor",
+        help="Score every Nth frame. [default: 3 for ctc and lfmmi, else 1]",
+    ),
+]
+Counts = Annotated[str | None, text("Kaldi's frame counts, for the priors.", "FILE")]
+TransitionModel = Annotated[str | None, text("Maps transition-ids to pdfs and phones.", "FILE")]
+
+UnitKind = StrEnum("UnitKind", "word char phone")
+
+
+@dataclass(frozen=True)
+class Supervision:
+    criterion: Annotated[
+        list[str] | None,
+        text("ce, ctc, mmi, smbr, mpfe, lfmmi or module:attr. For a weighted sum: mmi,ce=0.1", "NAME"),
+    ] = None
+    config: Annotated[Path | None, text("Settings in TOML. Flags override them.", "FILE")] = None
+    labels: Annotated[str | None, text("ctc: label sequences; 0 is blank.", "RSPEC")] = None
+    units: Annotated[UnitKind | None, Option(help="ctc: labels from the text. [default: char]")] = None
+    lexicon: Annotated[str | None, text("ctc: for phone units.", "FILE")] = None
+    alignments: Annotated[str | None, text("pdf-ids, or transition-ids with --transition-model.", "RSPEC")] = None
+    transition_model: TransitionModel = None
+    lattices: Annotated[str | None, text("mmi, smbr, mpfe: denominator lattices.", "RSPEC")] = None
+    acoustic_scale: Annotated[float | None, Option(help="On lattices. [default: 0.1]")] = None
+    lm_scale: Annotated[float | None, Option(help="Of the lattices' graph costs. [default: 1]")] = None
+    silence_phones: Annotated[str | None, text("Phone numbers. [default: none]", "1:2")] = None
+    boost: Annotated[float | None, Option(help="mmi: added to a path for each phone error. [default: 0]")] = None
+    max_silence: Annotated[float | None, Option(help="mmi: the error of a wrong silence frame. [default: 0]")] = None
+    drop_frames: Annotated[
+        bool | None, Option(help="mmi: skip frames where the lattice lacks the reference. [default: on]")
+    ] = None
+    drop_by: Annotated[str | None, text("mmi: what the lattice must lack. [default: pdf]", "pdf|transition-id")] = None
+    one_silence_class: Annotated[
+        bool | None, Option(help="smbr, mpfe: any silence matches any other. [default: on]")
+    ] = None
+    den_graph: Annotated[str | None, text("lfmmi: the denominator graph.", "FILE")] = None
+    num_graphs: Annotated[
+        str | None, text("lfmmi: on pdf + 1, or transition-ids with --transition-model.", "RSPEC")
+    ] = None
+    normalization_graph: Annotated[str | None, text("lfmmi: weights the numerators.", "FILE")] = None
+    leaky_hmm: Annotated[float | None, Option(help="lfmmi. [default: 0.1]")] = None
+    output_l2: Annotated[float | None, Option(help="lfmmi. [default: 5e-5; 0 in derivs and gradcheck]")] = None
+    num_outputs: Annotated[int | None, Option(help="Where the supervision does not show it.")] = None
+    max_skipped: Annotated[float | None, Option(help="Stop past this share of utterances. [default: 0.5]")] = None
+    max_dropped: Annotated[float | None, Option(help="Stop past this share of frames. [default: 0.5]")] = None
+
+    def request(self, **sections: dict[str, Any]) -> "Request":
+        """`sections` are the command's other flags, by the TOML table that each overrides."""
+        from seqtrain.criteria.sources import SupervisionSettings
+        from seqtrain.training.config import Request
+
+        given = {name: value for name, value in asdict(self).items() if value is not None and name != "config"}
+        given |= {"criterion": ",".join(self.criterion or []) or None, "units": plain(self.units)}
+        files = {name: given.pop(name, None) for name in SupervisionSettings.__struct_fields__}
+        return Request(self.config, {**sections, "supervision": files}, given)
+
+
+def plain(choice: StrEnum | None) -> str | None:
+    return None if choice is None else choice.value

@@ -1,0 +1,34 @@
+"""Softmax cross-entropy on alignments."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from seqtrain.arrays import Floats, Ints
+from seqtrain.criteria.protocol import Derivative
+from seqtrain.criteria.softmax import log_softmax
+from seqtrain.criteria.sources import Sources
+from seqtrain.errors import Skip
+
+
+class CrossEntropy:
+    takes_logits = True
+    reads = ("alignments", "transition_model")
+
+    def __init__(self, sources: Sources) -> None:
+        sources.require("alignments")
+        self._sources = sources
+
+    def prepare(self, key: str, num_frames: int) -> Ints | Skip:
+        return self._sources.alignment(key, num_frames)
+
+    def compute(self, scores: Sequence[Floats], supervisions: Sequence[Ints]) -> list[Derivative | Skip]:
+        return [_cross_entropy(logits, pdfs) for logits, pdfs in zip(scores, supervisions, strict=True)]
+
+
+def _cross_entropy(logits: Floats, pdfs: Ints) -> Derivative:
+    log_probs, targets = log_softmax(logits), (np.arange(len(pdfs)), pdfs)
+    grad = np.exp(log_probs)
+    grad[targets] -= 1
+    correct = np.count_nonzero(logits.argmax(axis=1) == pdfs)
+    return Derivative(-float(log_probs[targets].sum(dtype=np.float64)), grad, {"accuracy": float(correct)})

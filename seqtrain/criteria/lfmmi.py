@@ -1,0 +1,83 @@
+"""Lattice-free MMI: loss = log denominator - log numerator + output_l2 / 2 * the sum of squared scores."""
+
+import logging
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from seqtrain.arrays import Floats
+from seqtrain.criteria.protocol import Derivative
+from seqtrain.criteria.sources import Sources
+from seqtrain.errors import InputError, Skip, located
+from seqtrain.fsa.graph import Graph
+from seqtrain.fsa.graph_sum import check_trellis, graph_occupancy, has_path
+from seqtrain.fsa.leaky_sum import LeakyGraph
+from seqtrain.fsa.operations import remove_epsilons
+from seqtrain.graphs.chain import initial_distribution, normalization_graph, numerator_graph
+from seqtrain.kaldi.fsts import read_graph
+from seqtrain.kernels.vector import LANES
+from seqtrain.settings import NonNegative, Share
+
+log = logging.getLogger(__name__)
+
+
+class LatticeFreeMmi:
+    reads = ("den_graph", "num_graphs", "transition_model", "normalization_graph")
+    batch_size = LANES
+
+    def __init__(self, sources: Sources, leaky_hmm: Share = 0.1, output_l2: NonNegative = 0.0) -> None:
+        sources.require("num_graphs")
+        self._sources, self._output_l2 = sources, output_l2
+        settings, denominator, columns = sources.settings, sources.denominator, sources.num_outputs
+        with located(settings.den_graph):
+            _check_labels(denominator, columns)
+            if not denominator.label.all():
+                raise InputError("a denominator graph cannot have epsilon arcs")
+            initial = initial_distribution(denominator)
+        if denominator.max_label < columns:
+            log.warning("%s uses only %d of %d columns", settings.den_graph, denominator.max_label, columns)
+        self._denominator = LeakyGraph(denominator, initial, leaky_hmm)
+        self._known_labels = np.bincount(denominator.label, minlength=columns + 1) > 0
+        self._normalization = None
+        if settings.normalization_graph:
+            self._normalization = remove_epsilons(read_graph(settings.normalization_graph))
+            with located(settings.normalization_graph):
+                _check_labels(self._normalization, columns)
+                if not self._known_labels[self._normalization.label].all():
+                    raise InputError(f"it has pdfs that {settings.den_graph} lacks. Are the two from different trees?")
+        elif settings.transition_model:
+            self._normalization = normalization_graph(denominator, initial)
+
+    def prepare(self, key: str, num_frames: int) -> Graph | Skip:
+        if isinstance(graph := self._sources.training_graph(key), Skip):
+            return graph
+        with located(self._sources.table("num_graphs").name, key):
+            graph = numerator_graph(graph, self._sources.transitions, self._normalization)
+            check_trellis(num_frames, graph.num_states)
+        if not np.isfinite(graph.final).any():
+            return Skip("empty numerator", "it has no path that the denominator allows")
+        if not has_path(graph, num_frames):
+            return Skip("too few frames", f"the numerator has no path of {num_frames} frames")
+        return graph
+
+    def compute(self, scores: Sequence[Floats], supervisions: Sequence[Graph]) -> list[Derivative | Skip]:
+        denominators = self._denominator.occupancies(scores)
+        return [
+            self._derivative(x, graph, *den) for x, graph, den in zip(scores, supervisions, denominators, strict=True)
+        ]
+
+    def _derivative(self, x: Floats, numerator: Graph, log_den: float, den_occupancy: Floats) -> Derivative | Skip:
+        log_num, num_occupancy = graph_occupancy(numerator, x)
+        if log_num == -math.inf or not np.abs(den_occupancy.sum(axis=1) - 1).max() < 1e-2:
+            return Skip("underflow", "the occupancies do not sum to one; raise --leaky-hmm")
+        loss, grad = log_den - log_num, den_occupancy - num_occupancy
+        if self._output_l2:
+            loss += self._output_l2 / 2 * float(np.square(x, dtype=np.float64).sum())
+            grad += self._output_l2 * x
+        return Derivative(loss, grad, {"numerator": log_num, "denominator": log_den})
+
+
+def _check_labels(graph: Graph, columns: int) -> None:
+    if graph.max_label > columns:
+        raise InputError(f"its labels reach {graph.max_label}, but they must be pdf + 1, and there are {columns} pdfs")

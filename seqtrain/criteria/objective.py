@@ -1,0 +1,144 @@
+"""A weighted sum of criteria, which trusts none of them."""
+
+import math
+import traceback
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from seqtrain.arrays import Floats
+from seqtrain.criteria.protocol import Criterion, Derivative
+from seqtrain.criteria.softmax import log_softmax
+from seqtrain.errors import InputError, Skip
+
+
+@contextmanager
+def blamed_on(name: str) -> Iterator[None]:
+    """Turn a fault in a criterion's code into one line that says where it is."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        place = "" if isinstance(error, ImportError | SyntaxError) else f" at {frame.filename}:{frame.lineno}"
+        raise InputError(f"criterion {name} failed{place}: {type(error).__name__}: {error}") from None
+
+
+@dataclass(frozen=True)
+class Term:
+    name: str
+    weight: float
+    criterion: Criterion[Any]
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def takes_logits(self) -> bool:
+        return getattr(self.criterion, "takes_logits", False)
+
+    def compute(self, scores: Sequence[Floats], supervisions: Sequence[Any]) -> list[Derivative | Skip]:
+        with blamed_on(self.name):
+            results = list(self.criterion.compute(scores, supervisions))
+            if len(results) != len(scores) or not all(isinstance(each, Derivative | Skip) for each in results):
+                raise InputError(
+                    f"criterion {self.name}: `compute` must return a Derivative or a Skip for each utterance"
+                )
+            return [self._checked(result, x) for result, x in zip(results, scores, strict=True)]
+
+    def _checked(self, result: Derivative | Skip, scores: Floats) -> Derivative | Skip:
+        if isinstance(result, Skip):
+            return result
+        grad = np.asarray(result.grad, np.float32)
+        if grad.shape != scores.shape:
+            raise InputError(
+                f"criterion {self.name}: the gradient has shape {grad.shape}, and the scores {scores.shape}"
+            )
+        if not (math.isfinite(result.loss) and np.isfinite(grad).all()):
+            return Skip("loss or gradient not finite", self.name)
+        return Derivative(float(result.loss), grad, {name: float(value) for name, value in result.stats.items()})
+
+
+@dataclass(frozen=True)
+class Objective:
+    """With `log_priors`, the scores are logits, and a criterion that wants log-likelihoods gets log-softmax minus them."""
+
+    terms: list[Term]
+    log_priors: Floats | None = None
+
+    @property
+    def batch_size(self) -> int:
+        """How many utterances it takes to keep the criteria efficient."""
+        return max(getattr(term.criterion, "batch_size", 1) for term in self.terms)
+
+    def prepare(self, key: str, num_frames: int) -> list[Any] | Skip:
+        supervisions = []
+        for term in self.terms:
+            with blamed_on(term.name):
+                supervisions.append(term.criterion.prepare(key, num_frames))
+            if isinstance(supervisions[-1], Skip):
+                return supervisions[-1]
+        return supervisions
+
+    def compute(self, scores: Sequence[Floats], supervisions: Sequence[list[Any]]) -> list[Derivative | Skip]:
+        by_term = [self._term(term, scores, [each[i] for each in supervisions]) for i, term in enumerate(self.terms)]
+        return [self._weighted_sum(parts) for parts in zip(*by_term, strict=True)]
+
+    def _term(self, term: Term, scores: Sequence[Floats], supervisions: list[Any]) -> list[Derivative | Skip]:
+        if term.takes_logits or self.log_priors is None:
+            return term.compute([_read_only(x) for x in scores], supervisions)
+        log_probs = [log_softmax(x) for x in scores]
+        results = term.compute([_read_only(x - self.log_priors) for x in log_probs], supervisions)
+        return [_through_log_softmax(result, x) for result, x in zip(results, log_probs, strict=True)]
+
+    def _weighted_sum(self, parts: Sequence[Derivative | Skip]) -> Derivative | Skip:
+        if len(parts) == 1 and self.terms[0].weight == 1:
+            return parts[0]
+        loss, grads, stats = 0.0, [], {}
+        for term, part in zip(self.terms, parts, strict=True):
+            if isinstance(part, Skip):
+                return part
+            loss += term.weight * part.loss
+            grads.append(term.weight * part.grad)
+            stats |= {f"{term.name} {name}": value for name, value in {"loss": part.loss, **part.stats}.items()}
+        return Derivative(loss, np.sum(grads, axis=0), stats)
+
+    def __str__(self) -> str:
+        return " + ".join(term.name if term.weight == 1 else f"{term.weight:g} x {term.name}" for term in self.terms)
+
+
+def _read_only(scores: Floats) -> Floats:
+    """The next criterion of the sum gets the same scores."""
+    view = scores.view()
+    view.flags.writeable = False
+    return view
+
+
+def _through_log_softmax(result: Derivative | Skip, log_probs: Floats) -> Derivative | Skip:
+    if isinstance(result, Skip):
+        return result
+    return Derivative(result.loss, result.grad - np.exp(log_probs) * result.grad.sum(1, keepdims=True), result.stats)
+
+
+class Totals:
+    """Losses and statistics, added up over utterances."""
+
+    def __init__(self) -> None:
+        self.frames = 0
+        self.sums: Counter[str] = Counter()
+
+    def add(self, derivative: Derivative) -> None:
+        self.frames += len(derivative.grad)
+        self.sums.update({"loss": derivative.loss, **derivative.stats})
+
+    def per_frame(self) -> dict[str, float]:
+        return {name: total / self.frames for name, total in self.sums.items()}
+
+    def __str__(self) -> str:
+        def shown(name: str, mean: float) -> str:
+            return f"{name} {self.sums[name]:.0f} ({mean:.2%})" if name.endswith("frames") else f"{name} {mean:.6g}"
+
+        return ", ".join(shown(name, mean) for name, mean in self.per_frame().items()) or "no frames"

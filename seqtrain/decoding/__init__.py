@@ -1,0 +1,1 @@
+"""From score matrices to words, and from words to error rates."""

@@ -1,0 +1,11 @@
+"""CTC's best path with no graph."""
+
+import numpy as np
+
+from seqtrain.arrays import Floats, Ints
+
+
+def greedy_labels(scores: Floats) -> Ints:
+    """The best output of each frame, with repeats merged and blanks (0) dropped."""
+    best = scores.argmax(axis=1)
+    return best[(np.diff(best, prepend=0) != 0) & (best != 0)]

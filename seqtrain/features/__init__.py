@@ -1,0 +1,1 @@
+"""The front end: from stored features to the input of a scorer."""

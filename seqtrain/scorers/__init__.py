@@ -1,0 +1,1 @@
+"""The networks, on numpy and numba, with their backward passes written out."""

@@ -1,0 +1,92 @@
+"""A TDNN layer: a causal convolution over frames t - 2d, t - d and t, whose state is its last 2d input frames.
+
+It is computed by Winograd's F(4, 3), which gets four outputs from six products where the direct sum takes twelve:
+
+    outputs = OUT @ ((TAPS @ weights) * (IN @ six inputs)),   with * a matrix product over the channels.
+
+Viewing [T, S, D] as [T / d, d * S, D] turns dilation d into dilation 1. The backward pass is each step transposed.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from seqtrain.arrays import Floats
+from seqtrain.chunk import Chunk
+from seqtrain.scorers.activation import Activation
+from seqtrain.scorers.layer import Layer, Parameter
+
+# From interpolation at 0, 1, -1, 2, -2 and infinity.
+_IN = np.array(
+    [
+        [4, 0, -5, 0, 1, 0],
+        [0, -4, -4, 1, 1, 0],
+        [0, 4, -4, -1, 1, 0],
+        [0, -2, -1, 2, 1, 0],
+        [0, 2, -1, -2, 1, 0],
+        [0, 4, 0, -5, 0, 1],
+    ],
+    np.float32,
+)
+_TAPS = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
+_OUT = np.array([[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]], np.float32)
+
+
+def _to_points(matrix: Floats, tiles: Floats, channels: int) -> Floats:
+    """[tiles, frames, d * S * channels] to [6, tiles * d * S, channels], ready for one product at each point."""
+    points = np.empty((6, len(tiles), tiles.shape[2]), tiles.dtype)
+    np.matmul(matrix, tiles, out=points.swapaxes(0, 1))
+    return points.reshape(6, -1, channels)
+
+
+def _by_tile(points: Floats, tiles: int) -> Floats:
+    return points.reshape(6, tiles, -1).swapaxes(0, 1)
+
+
+class Convolution(Layer):
+    def __init__(self, inputs: int, width: int, dilation: int, activation: Activation, residual: bool) -> None:
+        self._weights, self._activation = Parameter.weights(3, inputs, width), activation
+        self._dilation, self._residual = dilation, residual
+        self.parameters = {"weights": self._weights, "bias": activation.bias}
+        self.state_size = 2 * dilation, inputs
+
+    def forward(self, x: Floats, chunk: Chunk, state: Floats) -> tuple[Floats, Floats, Any]:
+        (frames, streams, inputs), d, width = x.shape, self._dilation, self._weights.shape[2]
+        tiles = -(-frames // (4 * d))
+        padded = np.concatenate([state, x, np.zeros((4 * d * tiles - frames, streams, inputs), x.dtype)])
+        step = d * padded.strides[0]
+        overlapping = as_strided(padded, (tiles, 6, d * streams * inputs), (4 * step, step, x.itemsize))
+
+        data = _to_points(_IN, overlapping, inputs)
+        taps = (_TAPS.astype(x.dtype) @ self._weights.value.reshape(3, -1)).reshape(6, inputs, width)
+        z = (_OUT @ _by_tile(data @ taps, tiles)).reshape(-1, streams, width)
+        y, tape = self._activation.forward(z[:frames], chunk)
+        if self._residual:
+            y += padded[d : d + frames]
+        return y, padded[frames : frames + 2 * d].copy(), (data, taps, tape)
+
+    def backward(self, tape: Any, dy: Floats, d_state: Floats, *, to_input: bool) -> tuple[Floats, Floats]:
+        data, taps, activation_tape = tape
+        (frames, streams, width), d, inputs = dy.shape, self._dilation, self._weights.shape[1]
+        tiles = -(-frames // (4 * d))
+        dz = np.empty((4 * d * tiles, streams, width), dy.dtype)
+        dz[frames:] = 0
+        self._activation.backward(activation_tape, dy, dz[:frames])
+
+        d_products = _to_points(_OUT.T, dz.reshape(tiles, 4, -1), width)
+        d_taps = (data.swapaxes(1, 2) @ d_products).reshape(6, -1)
+        self._weights.grad += (_TAPS.T.astype(dy.dtype) @ d_taps).reshape(3, inputs, width)
+        if not to_input:
+            return dy, d_state
+
+        d_data = _by_tile(d_products @ taps.swapaxes(1, 2), tiles)
+        d_tiles = np.empty((tiles + 1, 4, d * streams * inputs), dy.dtype)
+        np.matmul(_IN.T[:4], d_data, out=d_tiles[:-1])
+        d_tiles[-1] = 0
+        d_tiles[1:, :2] += _IN.T[4:] @ d_data  # a tile's last two inputs are the next one's first two
+        d_padded = d_tiles.reshape(-1, streams, inputs)
+        if self._residual:
+            d_padded[d : d + frames] += dy
+        d_padded[frames : frames + 2 * d] += d_state
+        return d_padded[2 * d : 2 * d + frames], d_padded[: 2 * d].copy()

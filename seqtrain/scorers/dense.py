@@ -1,0 +1,24 @@
+"""A layer that sees one frame at a time."""
+
+from typing import Any
+
+from seqtrain.arrays import Floats
+from seqtrain.chunk import Chunk
+from seqtrain.scorers.activation import Activation
+from seqtrain.scorers.layer import Layer, Parameter, flat, project
+
+
+class Dense(Layer):
+    def __init__(self, inputs: int, width: int, activation: Activation) -> None:
+        self._weights, self._activation = Parameter.weights(inputs, width), activation
+        self.parameters = {"weights": self._weights, "bias": activation.bias}
+
+    def forward(self, x: Floats, chunk: Chunk, state: Floats) -> tuple[Floats, Floats, Any]:
+        y, tape = self._activation.forward(project(x, self._weights.value), chunk)
+        return y, state, (x, tape)
+
+    def backward(self, tape: Any, dy: Floats, d_state: Floats, *, to_input: bool) -> tuple[Floats, Floats]:
+        x, activation_tape = tape
+        dz = self._activation.backward(activation_tape, dy)
+        self._weights.grad += flat(x).T @ flat(dz)
+        return project(dz, self._weights.value.T) if to_input else x, d_state

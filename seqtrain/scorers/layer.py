@@ -1,0 +1,52 @@
+"""What a network is made of."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from seqtrain.arrays import Floats
+from seqtrain.chunk import Chunk
+
+
+@dataclass(eq=False)
+class Parameter:
+    """It starts uniform within `bound` of zero. `value` and `grad` are views into the network's flat arrays."""
+
+    shape: tuple[int, ...]
+    bound: float
+    value: Floats = field(init=False)
+    grad: Floats = field(init=False)
+
+    @classmethod
+    def weights(cls, *shape: int) -> "Parameter":
+        """The last axis is the output."""
+        return cls(shape, float(np.prod(shape[:-1], dtype=float)) ** -0.5)
+
+
+class Layer(ABC):
+    """Arrays are [T, S, D]. A layer may carry a state of [frames, S, width] from one chunk to the next."""
+
+    parameters: dict[str, Parameter]
+    state_size = 0, 0  # frames and width
+
+    @abstractmethod
+    def forward(self, x: Floats, chunk: Chunk, state: Floats) -> tuple[Floats, Floats, Any]:
+        """The output, the next state, and what `backward` will need."""
+
+    @abstractmethod
+    def backward(self, tape: Any, dy: Floats, d_state: Floats, *, to_input: bool) -> tuple[Floats, Floats]:
+        """Add to the parameters' gradients, and return those of the input and the state.
+
+        Without `to_input` nobody reads the gradient of the input, or of a state that only repeats it.
+        """
+
+
+def flat(x: Floats) -> Floats:
+    return x.reshape(-1, x.shape[-1])
+
+
+def project(x: Floats, weights: Floats) -> Floats:
+    """One matrix product for all frames of all streams."""
+    return (flat(x) @ weights).reshape(*x.shape[:-1], -1)

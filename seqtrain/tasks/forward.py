@@ -1,0 +1,23 @@
+"""`seqtrain forward`."""
+
+import logging
+from pathlib import Path
+
+from seqtrain.kaldi.data_dir import DataDir
+from seqtrain.kaldi.matrices import MATRIX
+from seqtrain.kaldi.writing import write_table
+from seqtrain.tally import Tally
+from seqtrain.training.inference import scorer_outputs
+from seqtrain.training.model_file import load_model
+
+log = logging.getLogger(__name__)
+
+
+def write_log_likelihoods(model_path: Path, data_dir: Path, wspecifier: str) -> None:
+    model, data, tally = load_model(model_path), DataDir(data_dir), Tally()
+    with write_table(wspecifier, MATRIX) as write:
+        for key, outputs in scorer_outputs(model, model.reader(data), data.keys, tally):
+            write(key, model.log_likelihoods(outputs))
+            tally.count(key)
+        tally.check(data)
+    log.info("%s; decode with an acoustic scale of %g", tally, model.acoustic_scale)

@@ -1,0 +1,123 @@
+"""`seqtrain import-nnet1`: a Kaldi feed-forward network becomes a `dnn` model."""
+
+import logging
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+from seqtrain.arrays import Floats
+from seqtrain.criteria.lattice import ACOUSTIC_SCALE
+from seqtrain.errors import InputError, located
+from seqtrain.features.front_end import FeatureSettings, FrontEnd
+from seqtrain.kaldi.nnet1 import Component, read_nnet1
+from seqtrain.kaldi.priors import read_log_priors
+from seqtrain.kaldi.transitions import read_transition_model
+from seqtrain.scorers.network import Network, ScorerSettings
+from seqtrain.settings import convert
+from seqtrain.training.model import Model
+from seqtrain.training.model_file import save_model
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class _Layer:
+    weights: Floats  # [inputs, outputs]
+    bias: Floats
+    activation: str = "linear"
+
+
+def import_nnet1(
+    nnet: str,
+    out: Path,
+    *,
+    transform: str | None = None,
+    counts: str | None = None,
+    transition_model: str | None = None,
+    cmvn: str = "none",
+    deltas: int = 0,
+) -> None:
+    components = [each for name in (transform, nnet) if name for each in read_nnet1(name) if each.kind != "Dropout"]
+    with located(f"{transform} with {nnet}" if transform else nnet):
+        for before, after in pairwise(components):
+            if before.outputs != after.inputs:
+                raise InputError(
+                    f"<{before.kind}> has {before.outputs} outputs, but <{after.kind}> takes {after.inputs}"
+                )
+        if not any(each.kind.endswith("Transform") for each in components):
+            raise InputError("there is no <AffineTransform>")
+        softmax = components[-1].kind == "Softmax"
+        front_end, rest = _front_end(components[: len(components) - softmax], cmvn, deltas)
+        scorer = _scorer(_layers(rest))
+    log_priors = read_log_priors(counts, scorer.outputs) if counts else None
+    transitions = read_transition_model(transition_model) if transition_model else None
+    if transitions and transitions.num_pdfs != scorer.outputs:
+        raise InputError(f"{transition_model} has {transitions.num_pdfs} pdfs, but {nnet} has {scorer.outputs} outputs")
+    if softmax and log_priors is None:
+        log.warning("with no --class-frame-counts the model gives log-posteriors, not log-likelihoods")
+    pdf_of_id = transitions.pdf if transitions else None
+    save_model(
+        Model(front_end, scorer, ACOUSTIC_SCALE, softmax or bool(counts), log_priors=log_priors, pdf_of_id=pdf_of_id),
+        out,
+    )
+    log.info("wrote %s, for features of %d columns, with %d outputs", out, front_end.dim, scorer.outputs)
+
+
+def _front_end(components: list[Component], cmvn: str, deltas: int) -> tuple[FrontEnd, list[Component]]:
+    """One splice and any shifts and scales at the start, and the components that are left."""
+    inputs, offsets = components[0].inputs, None
+    shift, scale = np.zeros(inputs), np.ones(inputs)
+    for index, component in enumerate(components):  # noqa: B007
+        if component.kind == "Splice" and offsets is None:
+            offsets = component.arrays[0].tolist()
+            shift, scale = np.tile(shift, len(offsets)), np.tile(scale, len(offsets))
+        elif component.kind == "AddShift" and scale.all():
+            shift += component.arrays[0] / scale
+        elif component.kind == "Rescale":
+            scale *= component.arrays[0]
+        else:
+            break
+    settings = convert({"cmvn": cmvn, "deltas": deltas, "splice": offsets or 0}, FeatureSettings)
+    if inputs % (deltas + 1):
+        raise InputError(f"its {inputs} inputs cannot be features with {deltas} orders of deltas")
+    return FrontEnd(settings, inputs // (deltas + 1), shift.astype(np.float32), scale.astype(np.float32)), components[
+        index:
+    ]
+
+
+def _layers(components: list[Component]) -> list[_Layer]:
+    """What cannot join the layer before it starts a layer of its own, with an identity matrix."""
+    layers: list[_Layer] = []
+    for component in components:
+        kind, arrays, width = component.kind, component.arrays, component.outputs
+        if kind in ("Splice", "Softmax"):
+            place = "once, before the first layer" if kind == "Splice" else "last"
+            raise InputError(f"the component <{kind}> is supported only {place}")
+        if kind.endswith("Transform"):
+            layers.append(_Layer(arrays[0].T, arrays[1] if kind == "AffineTransform" else np.zeros(width)))
+            continue
+        if not layers or layers[-1].activation != "linear":
+            layers.append(_Layer(np.eye(width), np.zeros(width)))
+        last = layers[-1]
+        if kind == "AddShift":
+            last.bias = last.bias + arrays[0]
+        elif kind == "Rescale":
+            last.weights, last.bias = last.weights * arrays[0], last.bias * arrays[0]
+        else:
+            last.activation = kind.lower()
+    if layers[-1].activation != "linear":
+        layers.append(_Layer(np.eye(len(layers[-1].bias)), np.zeros(len(layers[-1].bias))))
+    return layers
+
+
+def _scorer(layers: list[_Layer]) -> Network:
+    hidden = layers[:-1]
+    shape = {"width": [len(each.bias) for each in hidden], "activation": [each.activation for each in hidden]}
+    settings = {"name": "dnn", "layers": len(hidden), "layer_norm": False, "dropout": 0.0, **shape}
+    scorer = Network(convert(settings, ScorerSettings), len(layers[0].weights), len(layers[-1].bias))
+    for depth, layer in enumerate(layers):
+        scorer.parameters[f"{depth}.weights"].value[...] = layer.weights
+        scorer.parameters[f"{depth}.bias"].value[...] = layer.bias
+    return scorer

@@ -1,0 +1,166 @@
+"""`seqtrain info`: what a file is, and how big."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from seqtrain.errors import InputError, Skip, located
+from seqtrain.files import decode, fields, keyed_lines
+from seqtrain.kaldi.arc_list import FINAL, ArcList
+from seqtrain.kaldi.codec import Codec
+from seqtrain.kaldi.data_dir import DataDir
+from seqtrain.kaldi.filenames import open_input
+from seqtrain.kaldi.lattices import to_lattice
+from seqtrain.kaldi.nnet1 import parse_nnet1
+from seqtrain.kaldi.sequences import FLOAT
+from seqtrain.kaldi.sniff import SAMPLE_BYTES, sniff, sniff_value
+from seqtrain.kaldi.source import Source
+from seqtrain.kaldi.specifiers import is_specifier, parse_read
+from seqtrain.kaldi.tables import archive_entries, read_key, read_table, script_entries, unique
+from seqtrain.kaldi.transitions import parse_transition_model
+from seqtrain.tasks.copy import CODECS
+from seqtrain.training.model_file import FINAL_MODEL, FORMAT_VERSION, load_model
+
+Facts = dict[str, Any]
+
+_WORDS: Codec[list[str]] = Codec("text", lambda source: fields(source.line()), lambda _: b"", " ".join)
+_READERS: dict[str, Codec[Any]] = {**CODECS, "float": FLOAT, "text": _WORDS}
+
+
+def describe(name: str) -> Facts:
+    path = Path(name)
+    if path.is_dir():
+        return _model(path) if (path / FINAL_MODEL).exists() else _data_dir(DataDir(path))
+    specifier = parse_read(name)
+    first, *others = specifier.files()
+    # The first file is opened once, since it may be a pipe.
+    with located(first), open_input(first) as source:
+        sample = source.peek(SAMPLE_BYTES)
+        if sample.startswith(b"PK\3\4"):
+            container, kind = "model", ""
+        else:
+            container, kind = ("script", "") if specifier.is_script else sniff(sample)
+        if container == "object":
+            if is_specifier(name):
+                read_key(source)  # says that there are no keys
+            return _object(source, kind)
+        if container == "script":
+            places = keyed_lines(decode(source.rest()))
+            kind = _kind_in_script(places, specifier.permissive)
+            entries = script_entries(places, _reader(kind), specifier.permissive)
+        elif container == "archive":
+            entries = archive_entries(source, _reader(kind), specifier.permissive)
+        if container != "model":
+            form = ("scp" if container == "script" else "ark") + (",p:" if specifier.permissive else ":")
+            entries = unique(chain(entries, *(read_table(form + other, _reader(kind)) for other in others)))
+            return {"kind": kind, "container": container, **_summary(kind, (value for _, value in entries))}
+    return _model(path)
+
+
+def _reader(kind: str) -> Codec[Any]:
+    if kind not in _READERS:
+        raise InputError(f"a table cannot hold a {kind}")
+    return _READERS[kind]
+
+
+def _kind_in_script(places: dict[str, str], permissive: bool) -> str:
+    for key, place in places.items():
+        try:
+            with located(key, place), open_input(place.rpartition("[")[0] if place.endswith("]") else place) as source:
+                return sniff_value(source.peek(SAMPLE_BYTES))
+        except InputError:
+            if not permissive:
+                raise
+    raise InputError("it holds no entry that can be read")
+
+
+def _object(source: Source, kind: str) -> Facts:
+    if kind == "transition model":
+        model = parse_transition_model(source)
+        phones = len(np.unique(model.phone[1:]))
+        return {"kind": kind, "transition_ids": model.num_ids, "pdfs": model.num_pdfs, "phones": phones}
+    if kind == "nnet1 model":
+        components = list(parse_nnet1(source))
+        parameters = sum(array.size for each in components if each.kind != "Splice" for array in each.arrays)
+        names = [f"{each.kind} {each.inputs}->{each.outputs}" for each in components]
+        return {"kind": kind, "parameters": parameters, "components": names}
+    return {"kind": kind, "container": "object", **_summary(kind, [_reader(kind).read(source)])}
+
+
+def _measures(kind: str, value: Any) -> Iterator[tuple[str, float]]:
+    """A name that starts with `max_` is combined by maximum, `columns` as a set, and the others by sum."""
+    if kind == "matrix":
+        yield from {"rows": len(value), "max_rows": len(value), "not_finite": int(not np.isfinite(value).all())}.items()
+        yield ("columns", value.shape[1]) if value.size else ("empty", 1)
+    elif isinstance(value, ArcList):
+        yield from {"states": value.num_states, "arcs": value.num_arcs}.items()
+        if kind == "fst":
+            yield "final_states", int(np.count_nonzero(value.target == FINAL))
+            yield "epsilon_arcs", int(np.count_nonzero((value.input == 0) & (value.target != FINAL)))
+            yield "max_input_label", int(value.input.max(initial=0))
+            yield "max_output_label", int(value.output.max(initial=0))
+        elif isinstance(lattice := to_lattice(value), Skip):
+            yield "unusable", 1
+        else:
+            yield from {"frames": lattice.num_frames, "depth": len(lattice.label)}.items()
+            yield "max_transition_id", int(lattice.label.max(initial=0))
+    elif kind == "float":
+        yield "sum", value
+    else:
+        noun = {"posterior": "frames", "text": "words"}.get(kind, "length")
+        yield from {noun: len(value), f"max_{noun}": len(value)}.items()
+        if kind == "int-vector" and len(value):
+            yield "max_value", int(value.max())
+
+
+def _summary(kind: str, values: Iterable[Any]) -> Facts:
+    facts: Facts = {"entries": 0}
+    for value in values:
+        facts["entries"] += 1
+        for name, amount in _measures(kind, value):
+            if name == "columns":
+                facts.setdefault(name, set()).add(amount)
+            else:
+                facts[name] = (
+                    max(facts.get(name, amount), amount) if name.startswith("max_") else facts.get(name, 0) + amount
+                )
+    if "columns" in facts:
+        facts["columns"] = sorted(facts["columns"]) if len(facts["columns"]) > 1 else facts["columns"].pop()
+    if "depth" in facts:
+        facts["depth"] = round(facts["depth"] / max(facts["frames"], 1), 3)
+    return facts
+
+
+def _data_dir(data: DataDir) -> Facts:
+    features = _summary("matrix", map(data.features.get, data.keys))
+    facts = {
+        "kind": "data directory",
+        "utterances": features.pop("entries"),
+        "speakers": len(set(data.speakers.values())),
+    }
+    facts |= {name.replace("rows", "frames"): value for name, value in features.items()}
+    if data.has("text"):
+        words = [word for line in data.text.values() for word in line]
+        facts |= {"transcripts": len(data.text), "words": len(words), "vocabulary": len(set(words))}
+    return facts
+
+
+def _model(path: Path) -> Facts:
+    model = load_model(path)
+    return {
+        "kind": "seqtrain model",
+        "format_version": FORMAT_VERSION,
+        "feature_dim": model.front_end.dim,
+        "outputs": model.scorer.outputs,
+        "parameters": model.scorer.weights.size,
+        "units": model.units.kind if model.units else None,
+        "priors": model.log_priors is not None,
+        "transition_ids": None if model.pdf_of_id is None else len(model.pdf_of_id) - 1,
+        "acoustic_scale": model.acoustic_scale,
+        "features": msgspec.to_builtins(model.front_end.settings),
+        "scorer": msgspec.to_builtins(model.scorer.settings),
+    }

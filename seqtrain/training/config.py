@@ -1,0 +1,135 @@
+"""The settings of a run: defaults, then the initial model's, then the TOML file, then the flags."""
+
+import tomllib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from seqtrain.criteria.objective import Term
+from seqtrain.criteria.registry import build_terms, parse_mixture
+from seqtrain.criteria.sources import Outputs, Sources, SupervisionSettings
+from seqtrain.errors import InputError, located
+from seqtrain.features.front_end import FeatureSettings
+from seqtrain.features.masking import MaskingSettings
+from seqtrain.files import read_text
+from seqtrain.kaldi.data_dir import DataDir
+from seqtrain.scorers.network import ScorerSettings
+from seqtrain.settings import BelowOne, Count, Natural, Settings, convert, merged
+from seqtrain.training.model import Model
+from seqtrain.training.optimisers import OptimiserSettings
+
+
+class TrainingSettings(Settings, frozen=True):
+    epochs: Count = 20
+    seed: Natural = 0
+    window_utterances: Count = 12
+    window_frames: Count = 6000
+    streams: Count = 32
+    chunk_frames: Count = 1000
+    update: Literal["window", "chunk"] = "window"
+    valid_share: BelowOne = 0.05
+
+
+class Config(Settings, frozen=True):
+    features: FeatureSettings = FeatureSettings()
+    masking: MaskingSettings = MaskingSettings()
+    scorer: ScorerSettings = ScorerSettings()
+    optimiser: OptimiserSettings = OptimiserSettings()
+    training: TrainingSettings = TrainingSettings()
+    supervision: SupervisionSettings = SupervisionSettings()
+    criteria: dict[str, dict[str, Any]] = msgspec.field(default_factory=dict)
+
+
+_FLAT_START = {"features": {"subsampling": 3}, "training": {"epochs": 40}}
+_ON_LATTICES = {"optimiser": {"learning_rate": 1e-4}, "training": {"epochs": 4}}
+_BY_CRITERION: dict[str, Mapping[str, Any]] = {
+    "ctc": _FLAT_START,
+    "lfmmi": _FLAT_START,
+    "mmi": _ON_LATTICES,
+    "smbr": _ON_LATTICES,
+    "mpfe": _ON_LATTICES,
+}
+_BY_SCORER: dict[str, Mapping[str, Any]] = {
+    "dnn": {"scorer": {"layers": 3, "width": 512}, "features": {"splice": 5}},
+    "lstm": {"scorer": {"layers": 2}},
+    "blstm": {"scorer": {"layers": 2, "width": 160}},
+}
+
+_IMPLIED = {
+    "den_graph": "lfmmi",
+    "num_graphs": "lfmmi",
+    "lattices": "mmi",
+    "alignments": "ce",
+    "transition_model": "ce",
+    "labels": "ctc",
+    "units": "ctc",
+    "lexicon": "ctc",
+}
+
+TRAINING_DEFAULTS = {"output_l2": 5e-5}  # criterion options that `train` sets and `derivs` does not
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asked for. `flags` is shaped like the TOML file; `criterion_flags` go to any criterion that fits."""
+
+    file: Path | None = None
+    flags: Mapping[str, Any] = field(default_factory=dict)
+    criterion_flags: Mapping[str, Any] = field(default_factory=dict)
+
+    def config(self) -> Config:
+        return convert(self._given(), Config)
+
+    def with_implied_criterion(self, otherwise: str | None = None) -> "Request":
+        """For commands that train nothing: with no --criterion, take the plainest that reads the files given."""
+        settings = self.config().supervision
+        implied = next((name for option, name in _IMPLIED.items() if getattr(settings, option)), otherwise)
+        return replace(self, flags=merged(self.flags, {"supervision": {"criterion": settings.criterion or implied}}))
+
+    def training_config(self, initial: Model | None) -> Config:
+        given = self._given()
+        plain = convert(given, Config)
+        main = next(iter(parse_mixture(plain.supervision.criterion)))
+        layers = [_BY_CRITERION.get(main, {})]
+        if initial is None:
+            subsampling = convert(merged(*layers, given), Config).features.subsampling
+            layers += [{"features": {"splice": subsampling // 2}}, _BY_SCORER.get(plain.scorer.name, {})]
+        else:
+            layers.append(
+                msgspec.to_builtins({"features": initial.front_end.settings, "scorer": initial.scorer.settings})
+            )
+        config = convert(merged(*layers, given), Config)
+        if initial is not None:
+            _check_same("features", config.features, initial.front_end.settings)
+            _check_same("scorer", config.scorer, initial.scorer.settings)
+        return config
+
+    def open(
+        self, outputs: Outputs | None, data: Iterable[DataDir] = (), defaults: Mapping[str, Any] | None = None
+    ) -> tuple[Sources, list[Term]]:
+        config = self.config()
+        sources = Sources(config.supervision, outputs, data)
+        return sources, build_terms(sources, config.criteria, self.criterion_flags, defaults or {})
+
+    def _given(self) -> dict[str, Any]:
+        if self.file is None:
+            return merged(self.flags)
+        text = read_text(self.file)
+        with located(self.file):
+            try:
+                table = tomllib.loads(text)
+            except tomllib.TOMLDecodeError as error:
+                raise InputError(str(error)) from None
+            convert(table, Config)
+        return merged(table, self.flags)
+
+
+def _check_same(section: str, wanted: Settings, fixed: Settings) -> None:
+    for name in fixed.__struct_fields__:
+        if name != "dropout" and getattr(wanted, name) != getattr(fixed, name):
+            raise InputError(
+                f"{section}.{name} is {getattr(wanted, name)}, but the --init model has {getattr(fixed, name)}"
+            )

@@ -1,0 +1,87 @@
+"""Updates of one flat array of weights, and the learning-rate schedule."""
+
+import math
+from typing import Literal
+
+import numpy as np
+
+from seqtrain.arrays import Floats
+from seqtrain.kernels.jit import loop_kernel
+from seqtrain.kernels.scalar import f32
+from seqtrain.settings import BelowOne, NonNegative, Positive, Settings, Share
+
+_ADAM_EPSILON = 1e-8
+
+
+class OptimiserSettings(Settings, frozen=True):
+    name: Literal["adam", "sgd"] = "adam"
+    learning_rate: Positive = 2e-3
+    momentum: BelowOne = 0.9  # Adam's beta 1 too
+    beta2: BelowOne = 0.99
+    weight_decay: NonNegative = 0.01  # apart from the gradient, as in AdamW
+    clip: NonNegative = 1.0  # the largest norm of the gradient per frame; 0 for no limit
+    warmup: Share = 0.1  # of the run
+    decay: Literal["cosine", "linear", "none"] = "cosine"
+    final_share: Share = 0.01  # of the learning rate, at the end of the decay
+
+    def rate_at(self, progress: float) -> float:
+        """`progress` runs from 0 to 1 over the run."""
+        if progress < self.warmup:
+            return self.learning_rate * progress / self.warmup
+        left = (1 - progress) / (1 - self.warmup) if self.warmup < 1 else 1.0
+        height = {"cosine": math.sin(left * math.pi / 2) ** 2, "linear": left, "none": 1.0}[self.decay]
+        return self.learning_rate * (self.final_share + (1 - self.final_share) * height)
+
+
+class Optimiser:
+    def __init__(self, settings: OptimiserSettings, weights: Floats) -> None:
+        self._settings, self._weights, self._steps = settings, weights, 0
+        self._mean = np.zeros_like(weights)
+        self._square = np.zeros_like(weights) if settings.name == "adam" else None
+
+    def update(self, gradient: Floats, frames: int, progress: float) -> bool:
+        """Step along `gradient`, a sum over `frames`. If it is not finite, change nothing and return False."""
+        settings = self._settings
+        norm = math.sqrt(np.dot(gradient, gradient)) / frames
+        if not math.isfinite(norm):
+            return False
+        scale = (settings.clip / norm if norm > settings.clip > 0 else 1) / frames
+        rate = settings.rate_at(progress)
+        shrink = 1 - rate * settings.weight_decay
+        self._steps += 1
+        if self._square is None:
+            _sgd(self._weights, gradient, self._mean, f32(scale), f32(settings.momentum), f32(rate), f32(shrink))
+        else:
+            step, unbias = rate / (1 - settings.momentum**self._steps), (1 - settings.beta2**self._steps) ** -0.5
+            factors = map(f32, (scale, settings.momentum, settings.beta2, unbias, step, shrink))
+            _adam(self._weights, gradient, self._mean, self._square, *factors)
+        return True
+
+
+@loop_kernel
+def _sgd(
+    weights: Floats, gradient: Floats, velocity: Floats, scale: f32, momentum: f32, rate: f32, shrink: f32
+) -> None:
+    for i in range(len(weights)):
+        velocity[i] = momentum * velocity[i] + scale * gradient[i]
+        weights[i] = shrink * weights[i] - rate * velocity[i]
+
+
+@loop_kernel
+def _adam(
+    weights: Floats,
+    gradient: Floats,
+    mean: Floats,
+    square: Floats,
+    scale: f32,
+    beta1: f32,
+    beta2: f32,
+    unbias: f32,
+    step: f32,
+    shrink: f32,
+) -> None:
+    for i in range(len(weights)):
+        g = scale * gradient[i] + f32(1e-16)  # or a dead unit's moments would decay into slow subnormal numbers
+        mean[i] += (f32(1) - beta1) * (g - mean[i])
+        square[i] += (f32(1) - beta2) * (g * g - square[i])
+        weights[i] = shrink * weights[i] - step * mean[i] / (np.sqrt(square[i]) * unbias + f32(_ADAM_EPSILON))

@@ -1,0 +1,81 @@
+"""The window step: the exact whole-utterance gradient, with the activation memory of one chunk."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from seqtrain.arrays import Floats
+from seqtrain.chunk import Chunk
+from seqtrain.criteria.protocol import Derivative
+from seqtrain.errors import Skip
+from seqtrain.streams.buffer import DerivativeBuffer
+from seqtrain.streams.layout import lay_out
+
+
+class Scorer(Protocol):
+    delay: int
+    can_be_chunked: bool
+
+    def initial_state(self, streams: int) -> Any: ...
+
+    def forward(self, chunk: Chunk, state: Any, *, record: bool) -> tuple[Floats, Any, Any]: ...
+
+    def backward(self, tape: Any, d_scores: Floats, d_state: Any) -> Any: ...
+
+
+@dataclass(frozen=True)
+class Utterance:
+    key: str
+    inputs: Floats
+    supervision: Any = None
+    noise_key: int | None = None  # seeds its dropout; None outside training
+
+
+class Window:
+    """Call `forward`, `take_derivatives`, and then one of the two backward passes."""
+
+    def __init__(self, scorer: Scorer, utterances: Sequence[Utterance], streams: int, chunk_frames: int) -> None:
+        self._scorer, self._utterances = scorer, utterances
+        lengths = [len(each.inputs) for each in utterances]
+        self.layout = lay_out(lengths, streams, chunk_frames if scorer.can_be_chunked else None, scorer.delay)
+        self.buffer = DerivativeBuffer(self.layout, [each.key for each in utterances])
+        self._starts: list[Any] = []
+        self._last_tape: Any = None
+
+    def _chunk(self, index: int) -> Chunk:
+        keys = [each.noise_key for each in self._utterances if each.noise_key is not None]
+        return self.layout.chunk(index, [each.inputs for each in self._utterances], keys or None)
+
+    def forward(self, *, record: bool) -> list[Floats]:
+        """Each utterance's scores. With `record`, the last chunk will need no second forward pass."""
+        state, last = self._scorer.initial_state(self.layout.num_streams), self.layout.num_chunks - 1
+        for index in range(last + 1):
+            self._starts.append(state)
+            scores, state, self._last_tape = self._scorer.forward(
+                self._chunk(index), state, record=record and index == last
+            )
+            self.buffer.put_scores(index, scores)
+        return self.buffer.scores()
+
+    def take_derivatives(self, results: Sequence[Derivative | Skip]) -> None:
+        for index, result in enumerate(results):
+            if isinstance(result, Skip):
+                self.buffer.skip(index)
+            else:
+                self.buffer.put_derivative(index, result.loss, result.grad)
+
+    def backward(self) -> None:
+        """From the last chunk to the first, handing the state's gradient back."""
+        d_state, tape = None, self._last_tape
+        for index in reversed(range(self.layout.num_chunks)):
+            if tape is None:
+                _, _, tape = self._scorer.forward(self._chunk(index), self._starts[index], record=True)
+            d_state, tape = self._scorer.backward(tape, self.buffer.derivatives(index), d_state), None
+
+    def backward_by_chunk(self, update: Callable[[float, int], None]) -> None:
+        """CNTK's schedule: `update(loss share, frames)` after each chunk, so derivatives go stale, and none crosses."""
+        state = self._starts[0]
+        for index in range(self.layout.num_chunks):
+            _, state, tape = self._scorer.forward(self._chunk(index), state, record=True)
+            self._scorer.backward(tape, self.buffer.derivatives(index), None)
+            update(*self.buffer.objective(index))
