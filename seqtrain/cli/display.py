@@ -32,7 +32,7 @@ def _plain(value: Any) -> str:
 
 @contextmanager
 def progress() -> Iterator[Callable[[float, str], None]]:
-    """Gives a function of the share that is done and a status. It draws a bar on a terminal, and logs lines elsewhere."""
+    """Gives a function of the share done and a status, which draws a bar on a terminal and logs lines elsewhere."""
     start = last_line = 0.0
 
     def with_time_left(done: float, status: str) -> str:

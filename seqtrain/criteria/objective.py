@@ -64,7 +64,7 @@ class Term:
 
 @dataclass(frozen=True)
 class Objective:
-    """With `log_priors`, the scores are logits, and a criterion that wants log-likelihoods gets log-softmax minus them."""
+    """With `log_priors` the scores are logits, and log-likelihoods are their log-softmax minus the priors."""
 
     terms: list[Term]
     log_priors: Floats | None = None
@@ -97,7 +97,7 @@ class Objective:
     def _weighted_sum(self, parts: Sequence[Derivative | Skip]) -> Derivative | Skip:
         if len(parts) == 1 and self.terms[0].weight == 1:
             return parts[0]
-        loss, grads, stats = 0.0, [], {}
+        loss, grads, stats = 0.0, [], dict[str, float]()
         for term, part in zip(self.terms, parts, strict=True):
             if isinstance(part, Skip):
                 return part

@@ -263,7 +263,7 @@ class Sources:
         if impossible > _MAX_IMPOSSIBLE_STAYS * stays:
             raise InputError(
                 f"{self.table('alignments').name} does not follow the HMMs of {self.settings.transition_model}: "
-                f"{impossible} of {stays} states are left without a transition. Was it made with another model or tree?"
+                f"{impossible} of {stays} states end with no transition. Was it made with another model?"
             )
 
 

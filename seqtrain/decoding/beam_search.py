@@ -42,7 +42,7 @@ class _Tokens(NamedTuple):
     score: Floats
     history: Ints  # index of its last word
     active: Ints  # the states that have one
-    count: Ints  # of active states, in an array so that helpers can change it
+    size: Ints  # how many those are, in an array so that helpers can change it
 
 
 class BeamSearch:
@@ -93,8 +93,8 @@ def _no_tokens(states: int) -> _Tokens:
 @inline
 def _place(tokens: _Tokens, state: int, score: float, before: int, word: int, history: _History) -> None:
     if tokens.score[state] == -math.inf:
-        tokens.active[tokens.count[0]] = state
-        tokens.count[0] += 1
+        tokens.active[tokens.size[0]] = state
+        tokens.size[0] += 1
     tokens.score[state], tokens.history[state] = score, len(history) if word else before
     if word:
         history.append((before, word + 0))
@@ -103,7 +103,7 @@ def _place(tokens: _Tokens, state: int, score: float, before: int, word: int, hi
 @inline
 def _count_from(tokens: _Tokens, cutoff: float) -> int:
     kept = 0
-    for s in tokens.active[: tokens.count[0]]:
+    for s in tokens.active[: tokens.size[0]]:
         kept += tokens.score[s] >= cutoff
     return kept
 
@@ -112,10 +112,10 @@ def _count_from(tokens: _Tokens, cutoff: float) -> int:
 def _cutoff(tokens: _Tokens, beam: float, max_active: int) -> float:
     """The lowest score that survives: by the beam, unless that keeps too many tokens or too few."""
     high, low = -math.inf, math.inf
-    for s in tokens.active[: tokens.count[0]]:
+    for s in tokens.active[: tokens.size[0]]:
         high, low = max(high, tokens.score[s]), min(low, tokens.score[s])
     in_beam = _count_from(tokens, high - beam)
-    wanted = min(max(in_beam, _MIN_ACTIVE), max_active, tokens.count[0])
+    wanted = min(max(in_beam, _MIN_ACTIVE), max_active, tokens.size[0])
     if wanted == in_beam:
         return high - beam
     for _ in range(30):
@@ -130,7 +130,7 @@ def _cutoff(tokens: _Tokens, beam: float, max_active: int) -> float:
 @kernel
 def _follow_epsilons(arcs: _Arcs, tokens: _Tokens, history: _History) -> bool:
     """False if it would never end."""
-    queue = [(s, 0) for s in tokens.active[: tokens.count[0]] if arcs.first[s] < arcs.first[s + 1]]
+    queue = [(s, 0) for s in tokens.active[: tokens.size[0]] if arcs.first[s] < arcs.first[s + 1]]
     for s, hops in queue:  # grows as it is read
         if hops > len(tokens.score):
             return False
@@ -152,19 +152,19 @@ def _search(
     ends = _follow_epsilons(epsilon, tokens, history)
     for t in range(len(x)):
         cutoff = _cutoff(tokens, beam, max_active)
-        for s in tokens.active[: tokens.count[0]]:
+        for s in tokens.active[: tokens.size[0]]:
             if ends and tokens.score[s] >= cutoff:
                 for a in range(emitting.first[s], emitting.first[s + 1]):
                     score = tokens.score[s] + emitting.score[a] + x[t, emitting.column[a]]
                     if score > onward.score[emitting.target[a]]:
                         _place(onward, emitting.target[a], score, tokens.history[s], emitting.word[a], history)
             tokens.score[s] = -math.inf
-        tokens.count[0] = 0
+        tokens.size[0] = 0
         tokens, onward = onward, tokens
         ends = ends and _follow_epsilons(epsilon, tokens, history)
 
     last, best, is_final = _NO_PATH if ends else _ENDLESS, -math.inf, False
-    for s in tokens.active[: tokens.count[0] * ends]:
+    for s in tokens.active[: tokens.size[0] * ends]:
         can_end = final[s] > -math.inf
         score = tokens.score[s] + (final[s] if can_end else 0.0)
         if (can_end, score) > (is_final, best):

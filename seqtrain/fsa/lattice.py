@@ -43,7 +43,7 @@ class Lattice:
 def build_lattice(
     start: int, end: int, source: Ints, target: Ints, word: Ints, scores: Floats, first_label: Ints, label: Ints
 ) -> Lattice | Skip:
-    """Trim, sort and time arcs given in any order. `end` is the highest state; `scores` is [arcs, (graph, acoustic)]."""
+    """Trim, sort and time arcs given in any order. `end` is the last state; `scores` is [arcs, (graph, acoustic)]."""
     if not (scores < np.inf).all():
         return Skip("malformed lattice", "a cost is NaN or -inf")
     lengths = np.diff(first_label)

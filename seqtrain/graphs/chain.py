@@ -24,7 +24,7 @@ def initial_distribution(denominator: Graph) -> Floats:
     here[denominator.start] = 1.0
     for _ in range(_MIXING_STEPS):
         total += here
-        here = np.bincount(target, here[source] * step, states)
+        here = np.bincount(target, here[source] * step, states).astype(float)
         if not here.any():
             raise InputError("this is no denominator graph: it has no loop that the start state leads to")
         here /= here.sum()

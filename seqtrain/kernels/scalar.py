@@ -9,7 +9,8 @@ from numba.extending import overload
 
 from seqtrain.kernels.jit import inline
 
-f32, u32 = np.float32, np.uint32
+f32 = np.float32
+u32 = np.uint32
 
 
 def _exp32(x: Any) -> Any:

@@ -67,7 +67,7 @@ def _layers(settings: ScorerSettings, inputs: int, outputs: int) -> list[Layer]:
 
 
 class Network:
-    """`backward` adds to `gradient`, which is laid out like `weights`. Networks that share `weights` may run at once."""
+    """`backward` adds to `gradient`, which is laid out like `weights`. Replicas may run at the same time."""
 
     def __init__(self, settings: ScorerSettings, inputs: int, outputs: int, weights: Floats | None = None) -> None:
         self.settings, self.inputs, self.outputs = settings, inputs, outputs

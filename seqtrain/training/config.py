@@ -74,7 +74,7 @@ TRAINING_DEFAULTS = {"output_l2": 5e-5}  # criterion options that `train` sets a
 
 @dataclass(frozen=True)
 class Request:
-    """What the user asked for. `flags` is shaped like the TOML file; `criterion_flags` go to any criterion that fits."""
+    """What the user asked for. `flags` is shaped like the TOML file; `criterion_flags` go to the criteria."""
 
     file: Path | None = None
     flags: Mapping[str, Any] = field(default_factory=dict)

@@ -1,6 +1,7 @@
 """Running a model over a data directory."""
 
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -50,7 +51,7 @@ def derivatives(
     objective: Objective, scored: Iterable[tuple[str, Floats]], tally: Tally
 ) -> Iterator[tuple[str, Floats, Derivative]]:
     """The key, scores and result of each utterance that the objective can use, in order."""
-    waiting = []
+    waiting: list[tuple[str, Floats, Any]] = []
 
     def finish() -> Iterator[tuple[str, Floats, Derivative]]:
         keys, scores, supervisions = zip(*waiting, strict=True)
