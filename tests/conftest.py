@@ -81,7 +81,9 @@ def kaldi():
         pytest.skip("Kaldi is not installed: put it on PATH, or set KALDI_BIN")
 
     def shell(command):
-        done = subprocess.run(["bash", "-eo", "pipefail", "-c", command], env={**os.environ, "PATH": path}, capture_output=True)
+        done = subprocess.run(
+            ["bash", "-eo", "pipefail", "-c", command], env={**os.environ, "PATH": path}, capture_output=True
+        )
         assert done.returncode == 0, done.stderr.decode(errors="replace")
         return done.stdout.decode()
 

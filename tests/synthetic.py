@@ -1,9 +1,11 @@
-"""Small made-up Kaldi files, written as text so that no code under test makes them."""
+"""Small made-up Kaldi files, written as text so that no code under test makes them, and ways to compare tables."""
 
 from pathlib import Path
 
 import numpy as np
 
+from seqtrain.fsa.lattice_sum import sum_paths
+from seqtrain.kaldi.lattices import LATTICE, to_lattice
 from seqtrain.kaldi.matrices import MATRIX
 from seqtrain.kaldi.sequences import FLOAT, POSTERIOR
 from seqtrain.kaldi.tables import read_table
@@ -22,7 +24,9 @@ def phone_of(transition_id):
 
 
 def transition_model(phones=PHONES):
-    states = "".join(f"<State> {s} <PdfClass> {s} <Transition> {s} 0.5 <Transition> {s + 1} 0.5 </State>\n" for s in (0, 1))
+    states = "".join(
+        f"<State> {s} <PdfClass> {s} <Transition> {s} 0.5 <Transition> {s + 1} 0.5 </State>\n" for s in (0, 1)
+    )
     names = " ".join(str(phone + 1) for phone in range(phones))
     triples = "".join(f"{pdf // 2 + 1} {pdf % 2} {pdf}\n" for pdf in range(2 * phones))
     return (
@@ -61,6 +65,17 @@ def dense_posteriors(rspecifier, columns):
             for column, weight in frame:
                 result[key][t, column] += weight
     return result
+
+
+def stored_posteriors(rspecifier, ids):
+    """What `lattice-to-post --acoustic-scale=0.1` gives: totals, and the posteriors of transition-ids."""
+    totals, posteriors = {}, {}
+    for key, arcs in read_table(str(rspecifier), LATTICE):
+        lattice = to_lattice(arcs)
+        sums = sum_paths(lattice, lattice.graph_score + 0.1 * lattice.acoustic_score)
+        totals[key], posteriors[key] = sums.log_total, np.zeros((lattice.num_frames, ids))
+        np.add.at(posteriors[key], (lattice.frame, lattice.label), lattice.spread_to_labels(sums.posterior))
+    return totals, posteriors
 
 
 def assert_same(found, expected, tolerance=0.0):

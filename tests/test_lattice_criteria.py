@@ -72,7 +72,14 @@ def test_matches_the_enumeration_of_all_paths(run, here, criterion, flags, optio
     assert_same(floats("loss"), losses, 1e-5)
 
 
-GOLDEN = "--lattices", "ark:golden/lat.ark", "--alignments", "ark:golden/ali.ark", "--transition-model", "golden/trans.mdl"
+GOLDEN = (
+    "--lattices",
+    "ark:golden/lat.ark",
+    "--alignments",
+    "ark:golden/ali.ark",
+    "--transition-model",
+    "golden/trans.mdl",
+)
 
 
 def golden_derivs(run, tmp_path, flags):
@@ -141,7 +148,9 @@ def test_boosting_with_several_silence_phones_matches_kaldi(run, an4, kaldi, tmp
     kaldi(f"ali-to-post ark:golden/ali.ark ark:- | {TO_PDFS} > {tmp_path}/numerator")
     difference = f"sum-post --scale2=-1 ark:{tmp_path}/numerator ark:- ark:{tmp_path}/kaldi"
     kaldi(f"{RESCORED} | {boosted} | lattice-to-post --acoustic-scale=0.1 ark:- ark:- | {TO_PDFS} | {difference}")
-    grads, _, _ = golden_derivs(run, tmp_path, "mmi --no-drop-frames --boost 0.3 --silence-phones 1:14:27 --max-silence 0.5")
+    grads, _, _ = golden_derivs(
+        run, tmp_path, "mmi --no-drop-frames --boost 0.3 --silence-phones 1:14:27 --max-silence 0.5"
+    )
     assert_same(grads, dense_posteriors(tmp_path / "kaldi", 208), 5e-4)
 
 

@@ -62,7 +62,10 @@ def test_numerator_and_denominator_match_the_enumeration_of_all_paths(seed):
     ended = [(labels, score + graph.final[last]) for labels, score, last in all_paths(graph, graph.start, 4)]
     initial = rng.dirichlet(np.ones(3))
     anywhere = [(labels, score + np.log(initial[s])) for s in range(3) for labels, score, _ in all_paths(graph, s, 4)]
-    for found, paths in (graph_occupancy(graph, x), ended), (LeakyGraph(graph, initial, 0.0).occupancies([x])[0], anywhere):
+    for found, paths in (
+        (graph_occupancy(graph, x), ended),
+        (LeakyGraph(graph, initial, 0.0).occupancies([x])[0], anywhere),
+    ):
         total, occupancy = summed(paths, x)
         assert found[0] == pytest.approx(total, abs=1e-5)
         np.testing.assert_allclose(found[1], occupancy, atol=1e-5)
@@ -99,7 +102,7 @@ def test_numerator_does_not_underflow_on_long_peaky_input():
 @pytest.mark.parametrize("seed", range(5))
 def test_intersection_weighs_each_label_sequence_by_both_graphs(seed):
     rng = np.random.default_rng(seed)
-    left, right = random_graph(rng, 4, 2, 14), remove_epsilons(random_graph(rng, 4, 2, 14))
+    left, right = random_graph(rng, 4, 2, 24), remove_epsilons(random_graph(rng, 4, 2, 24))
 
     def weights(graph):
         found = np.zeros((2, 2, 2))
@@ -115,7 +118,9 @@ def test_epsilons_in_a_numerator_and_output_l2(run, here):
     x = np.random.default_rng(0).normal(size=(5, 2))
     write_matrices("x", {"plain": x, "epsilons": x})
     Path("den").write_text("0 0 1 1 0.5\n0 0 2 2 1\n0\n")
-    Path("num").write_text("plain\n0 0 1 1\n0 1 2 2 3\n1 0.5\n\nepsilons\n0 0 1 1\n0 2 0 0 1\n2 1 2 2 2\n1 3 0 0 0.5\n3\n\n")
+    Path("num").write_text(
+        "plain\n0 0 1 1\n0 1 2 2 3\n1 0.5\n\nepsilons\n0 0 1 1\n0 2 0 0 1\n2 1 2 2 2\n1 3 0 0 0.5\n3\n\n"
+    )
     flags = "--den-graph", "den", "--num-graphs", "ark:num", "--leaky-hmm", 0, "--output-l2", 0.2
     run("derivs", "ark:x", "ark:grad", "--criterion", "lfmmi", *flags, "--losses", "ark:loss")
     weighted = np.exp(x - [0.5, 1])
@@ -138,13 +143,17 @@ def test_matches_kaldis_files(run, an4, monkeypatch, tmp_path, leak, numerators)
     monkeypatch.chdir("golden/chain")
     flags = "--criterion", "lfmmi", "--den-graph", "den.fst", "--leaky-hmm", leak, "--num-graphs", *numerators.split()
     run("derivs", "ark:output.ark", f"ark:{tmp_path}/grad", *flags, "--losses", f"ark:{tmp_path}/loss")
-    assert_same({key: -grad for key, grad in matrices(tmp_path / "grad").items()}, matrices(f"grad_leaky{leak}.ark"), 1e-4)
+    assert_same(
+        {key: -grad for key, grad in matrices(tmp_path / "grad").items()}, matrices(f"grad_leaky{leak}.ark"), 1e-4
+    )
 
     graph, scores, losses = read_graph("den.fst"), matrices("output.ark"), floats(tmp_path / "loss")
     sums = LeakyGraph(graph, initial_distribution(graph), float(leak)).occupancies(list(scores.values()))
     denominators = dict(zip(scores, sums, strict=True))
     assert_same({key: each[1] for key, each in denominators.items()}, matrices(f"den_post_leaky{leak}.ark"), 1e-4)
-    for key, frames, objective, _, denominator in map(str.split, Path(f"objf_leaky{leak}.txt").read_text().splitlines()):
+    for key, frames, objective, _, denominator in map(
+        str.split, Path(f"objf_leaky{leak}.txt").read_text().splitlines()
+    ):
         assert -losses[key] / int(frames) == pytest.approx(float(objective), abs=1e-4)
         assert denominators[key][0] / int(frames) == pytest.approx(float(denominator), abs=1e-4)
 

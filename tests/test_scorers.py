@@ -89,7 +89,10 @@ def in_torch(torch, scorer, weights, features):
             y, bypass = (x @ weights[f"{depth}.weights"] + bias).relu(), 0
         elif settings.name == "tdnn":
             padded, kernel = functional.pad(x.T, (2 * dilation, 0)), weights[f"{depth}.weights"].permute(2, 1, 0)
-            y, bypass = functional.conv1d(padded, kernel, bias, dilation=dilation).T.relu(), padded.T[dilation:-dilation]
+            y, bypass = (
+                functional.conv1d(padded, kernel, bias, dilation=dilation).T.relu(),
+                padded.T[dilation:-dilation],
+            )
         elif settings.name == "lstm":
             y = lstm(x, f"{depth}.") + bias
         else:
@@ -182,7 +185,11 @@ def test_optimisers_match_torch(torch, name):
     theirs = torch.tensor(weights, dtype=torch.float64, requires_grad=True)
     settings = OptimiserSettings(name, 0.05, weight_decay=0.1 * (name == "adam"), clip=1.5, warmup=0.0, decay="none")
     ours = Optimiser(settings, weights)
-    peer = torch.optim.AdamW([theirs], 0.05, (0.9, 0.99), weight_decay=0.1) if name == "adam" else torch.optim.SGD([theirs], 0.05, 0.9)
+    peer = (
+        torch.optim.AdamW([theirs], 0.05, (0.9, 0.99), weight_decay=0.1)
+        if name == "adam"
+        else torch.optim.SGD([theirs], 0.05, 0.9)
+    )
     for size in (1, 5, 0.1, 9, 1):
         gradient = rng.normal(0, size, 50).astype(np.float32)
         assert not ours.update(gradient * np.float32("nan"), 10, 0.5)

@@ -48,7 +48,9 @@ def _before_any_command(
 def command(function: Callable[..., None]) -> Callable[..., None]:
     """Register a command. A parameter that is a dataclass stands for all its fields, so commands can share options."""
     own, keyword = inspect.signature(function).parameters, inspect.Parameter.KEYWORD_ONLY
-    groups: dict[str, Any] = {name: each.annotation for name, each in own.items() if dataclasses.is_dataclass(each.annotation)}
+    groups: dict[str, Any] = {
+        name: each.annotation for name, each in own.items() if dataclasses.is_dataclass(each.annotation)
+    }
     members = {name: inspect.signature(group).parameters for name, group in groups.items()}
 
     @functools.wraps(function)

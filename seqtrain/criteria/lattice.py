@@ -32,6 +32,7 @@ class _LatticeCriterion(ABC):
         assert sources.transitions is not None
         self._sources, self._transitions = sources, sources.transitions
         self.acoustic_scale, self._lm_scale = acoustic_scale, lm_scale
+        self._scale32 = float(np.float32(acoustic_scale))  # so that +k and -k cancel exactly in a float32 gradient
         self._is_silence = self._ids_of(silence_phones)
 
     def _ids_of(self, phones: Phones) -> Flags:
@@ -58,7 +59,7 @@ class _LatticeCriterion(ABC):
 
     def _gradient(self, x: Floats, aligned: AlignedLattice, d_arc_scores: Floats) -> Floats:
         grad = np.zeros(x.shape, np.float32)
-        add_elements(grad, aligned.pairs, aligned.lattice.spread_to_labels(d_arc_scores), self.acoustic_scale)
+        add_elements(grad, aligned.pairs, aligned.lattice.spread_to_labels(d_arc_scores), self._scale32)
         return grad
 
 
@@ -100,7 +101,7 @@ class Mmi(_LatticeCriterion):
         reference = np.column_stack([np.arange(len(x), dtype=np.int32), self._transitions.pdf[aligned.reference]])
         loss = paths.log_total - self.acoustic_scale * float(_looked_up(x, reference).sum())
         grad = self._gradient(x, aligned, paths.posterior)
-        add_elements(grad, reference, np.ones(len(x)), -self.acoustic_scale)
+        add_elements(grad, reference, np.ones(len(x)), -self._scale32)
         if self._drop_by is None:
             return Derivative(loss, grad)
         # Where the lattice lacks the reference, the gradient is large and says more about pruning than about the model.

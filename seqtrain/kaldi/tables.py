@@ -162,7 +162,9 @@ class Table(Generic[T]):
         if self._spool is None:
             self._spool = tempfile.TemporaryFile()  # noqa: SIM115
             weakref.finalize(self, self._spool.close)
-        start = self._spool.seek(0, 2)
+        self._spool.seek(0, 2)
+        self._spool.write(b"\n\n")  # ends the last text entry of the file before
+        start = self._spool.tell()
         with _forgiving(self._permissive), open_input(name) as source:
             source.drain(self._spool.write)
         self._spool.seek(start)

@@ -1,0 +1,137 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from synthetic import assert_same, matrices, write_lines
+
+from seqtrain.decoding.beam_search import BeamSearch, SearchSettings
+from seqtrain.decoding.greedy import greedy_labels
+from seqtrain.errors import InputError
+from seqtrain.fsa.graph import Graph
+from seqtrain.kaldi.fsts import read_graph
+from seqtrain.kaldi.transitions import read_transition_model
+
+
+def test_greedy_merges_repeats_and_drops_blanks():
+    assert greedy_labels(np.eye(3)[[1, 1, 0, 1, 2, 2, 0]]).tolist() == [1, 1, 2]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_wide_beam_finds_the_best_of_all_paths(seed):
+    rng = np.random.default_rng(seed)
+    source, target = np.r_[0, rng.integers(0, 4, (2, 11))[0]], np.r_[0, rng.integers(0, 4, 11)]
+    label = np.where(source < target, rng.integers(0, 2, 12), rng.integers(1, 4, 12))  # epsilons only go forward
+    graph = Graph.of(0, source, target, label, rng.integers(0, 5, 12), rng.normal(size=12), [-1, -np.inf, 0, 1])
+    x = rng.normal(size=(4, 3))
+
+    def paths(state, t):
+        if t == len(x):
+            yield graph.final[state], []
+        for a in np.flatnonzero((graph.source == state) & ((graph.label == 0) | (t < len(x)))):
+            word, emits = [graph.word[a]] * bool(graph.word[a]), bool(graph.label[a])
+            gain = graph.score[a] - 0.3 * len(word) + (0.5 * x[t, graph.label[a] - 1] if emits else 0)
+            yield from ((gain + score, word + words) for score, words in paths(graph.target[a], t + emits))
+
+    found = BeamSearch(graph, np.arange(-1, 3), SearchSettings(0.5, 1e3, 100, 0.3)).best_path(x)
+    best = max(score for score, _ in paths(0, 0))
+    assert found.score == pytest.approx(best, abs=1e-5)
+    assert found.words in [words for score, words in paths(0, 0) if score > best - 1e-5]
+
+
+def test_beam_and_max_active_prune():
+    """Word w starts w behind the leader, and the last word wins if it survives."""
+    words = np.arange(1, 41)
+    graph = Graph.of(
+        0,
+        np.r_[0 * words, words],
+        np.r_[words, words],
+        [1] * 80,
+        np.r_[words, 0 * words],
+        np.r_[-words, 2 * words],
+        [0] * 41,
+    )
+
+    def best(**settings):
+        return BeamSearch(graph, np.array([0, 0]), SearchSettings(**settings)).best_path(np.zeros((2, 1))).words
+
+    assert [best(beam=99.0), best(beam=29.5), best(beam=1.0), best(beam=99.0, max_active=5)] == [[40], [30], [20], [5]]
+
+
+def test_graphs_that_cannot_end_well():
+    def search(*arcs):
+        return BeamSearch(
+            Graph.of(0, *zip(*arcs, strict=True), [0, -np.inf]), np.array([0, 0]), SearchSettings()
+        ).best_path
+
+    assert not search((0, 1, 1, 7, 0))(np.zeros((1, 1))).is_final
+    assert search((0, 1, 1, 7, 0))(np.zeros((2, 1))).reason == "no path"
+    with pytest.raises(InputError, match="epsilon cycle"):
+        search((0, 1, 0, 0, 1), (1, 0, 0, 0, 1))(np.zeros((1, 1)))
+
+
+def test_score_counts_missing_hypotheses_and_refuses_other_keys(run, fails, here):
+    Path("ref").write_text("a x y z\nb x\nc y y\n")
+    Path("hyp").write_text("b x <unk> x\na x q\nd x\n")
+    result = run("score", "ref", "ark:hyp", "--ignore", "<unk>")
+    assert result.out == "%WER 83.33 [ 5 / 6, 1 ins, 3 del, 1 sub ]\n"
+    assert "no hypothesis" in result.err and "no reference" in result.err
+    Path("hyp").write_text("d x\n")
+    fails("score", "ref", "hyp", saying=["no key matches", "a, b, c", "d"])
+
+
+def test_score_matches_compute_wer(run, kaldi, here):
+    rng = np.random.default_rng(0)
+    for name in "ref", "hyp":
+        write_lines(name, {f"u{i}": rng.integers(0, 4, rng.integers(0, 12)) for i in range(200)})
+    assert run("score", "ref", "hyp").out.strip() == kaldi("compute-wer --text ark:ref ark:hyp").splitlines()[0]
+
+
+@pytest.fixture
+def imported(run, an4, tmp_path):
+    files = (
+        "--feature-transform",
+        "exp/dnn/final.feature_transform",
+        "--class-frame-counts",
+        "exp/dnn/ali_train_pdf.counts",
+    )
+    run("import-nnet1", "exp/dnn/final.nnet", tmp_path / "model", *files, "--cmvn", "mean-var", "--deltas", 2)
+    return tmp_path / "model"
+
+
+def test_kaldis_model_reproduces_its_scores(run, imported, tmp_path):
+    run("forward", imported, "data/train", f"ark:{tmp_path}/out")
+    found, expected = matrices(tmp_path / "out"), matrices("golden/dnn/loglikes.ark")
+    assert_same({key: found[key] for key in expected}, expected, 1e-3)
+
+
+def test_kaldis_model_makes_about_kaldis_errors(run, fails, imported, tmp_path):
+    decode = (
+        "decode",
+        imported,
+        "data/test",
+        tmp_path,
+        "--graph",
+        "exp/tri1/graph/HCLG.fst",
+        "--words",
+        "lang/words.txt",
+    )
+    fails(*decode, saying=["reach 464", "208 outputs", "--transition-model"])
+    run(*decode, "--transition-model", "exp/dnn/final.mdl")
+    # The graph has homophones at equal cost, and only there may the two decoders differ.
+    ours, kaldis = (
+        Path(each).read_text().replace(" OH", " O").split()
+        for each in (tmp_path / "text", "exp/dnn/decode_test/hyp_lmwt10.txt")
+    )
+    assert ours == kaldis
+
+
+def test_kaldis_decoder_takes_our_scores_and_finds_paths_as_good(run, imported, kaldi, tmp_path):
+    run("forward", imported, "data/test", f"ark:{tmp_path}/scores")
+    files = f"exp/dnn/final.mdl exp/tri1/graph/HCLG.fst ark:{tmp_path}/scores"
+    log = kaldi(f"decode-faster-mapped --acoustic-scale=0.1 --beam=16 {files} ark:/dev/null 2>&1")
+    search = BeamSearch(
+        read_graph("exp/tri1/graph/HCLG.fst"), read_transition_model("exp/dnn/final.mdl").pdf, SearchSettings(0.1)
+    )
+    scores = matrices(tmp_path / "scores").values()
+    per_frame = sum(search.best_path(x).score for x in scores) / sum(map(len, scores))
+    assert per_frame == pytest.approx(float(log.split("Overall log-likelihood per frame is ")[1].split()[0]), abs=1e-5)

@@ -1,0 +1,255 @@
+"""`train`, and the commands that use its models."""
+
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from synthetic import (
+    SMALL,
+    SUPERVISION,
+    alignment_of,
+    assert_same,
+    matrices,
+    transition_model,
+    write_lines,
+    write_matrices,
+)
+
+from seqtrain.training.model_file import load_model
+
+pytestmark = pytest.mark.usefixtures("corpus")
+
+GRAPH = "--graph", "HCLG.txt", "--words", "words.txt"
+
+
+def training(name, folder="exp"):
+    return "train", "data", folder, "--config", "small.toml", *SUPERVISION[name]
+
+
+def table(path):
+    return {key: rest for key, *rest in map(str.split, Path(path).read_text().splitlines())}
+
+
+def errors(run, *options):
+    run("decode", "exp", "data", "exp/decode", *options)
+    return json.loads(run("score", "data/text", "exp/decode/text", "--json").out)["errors"]
+
+
+@pytest.mark.parametrize("scorer", ["dnn", "tdnn", "lstm", "blstm"])
+def test_every_scorer_learns(run, scorer):
+    log = run(*training("ce"), "--scorer", scorer, "--epochs", 12, "--chunk-frames", 16).err
+    assert len(re.findall(r"^epoch \d+/12: train loss .*; valid loss .* frames/s", log, re.MULTILINE)) == 12
+    assert "24 utterances done, 0 skipped" in log
+    assert errors(run, *GRAPH, "--acoustic-scale", 1) <= 2
+
+
+@pytest.mark.parametrize("units", [["--units", "word"], ["--units", "char"], [], ["--lexicon", "lexicon.txt"]])
+def test_ctc_learns_from_text(run, units):
+    run("train", "data", "exp", "--config", "small.toml", "--criterion", "ctc", *units)
+    run("decode", "exp", "data", "exp/decode")
+    lexicon = units if "--lexicon" in units else []
+    assert json.loads(run("score", "data", "exp/decode", *lexicon, "--json").out)["errors"] <= 3
+    assert json.loads(run("evaluate", "exp", "data", *lexicon, "--json").out)["loss"] < 0.1
+
+
+def test_ctc_learns_from_labels(run):
+    run(*training("ctc"))
+    assert errors(run, "--words", "words.txt") <= 3
+
+
+def test_lfmmi_learns_from_a_flat_start(run):
+    run(*training("lfmmi"), "--subsampling", 2, "--epochs", 15)
+    assert errors(run, *GRAPH) <= 3
+
+
+def test_sgd_with_chunk_updates_learns(run):
+    Path("small.toml").write_text(SMALL.replace("learning_rate = 0.01", 'name = "sgd"\nlearning_rate = 0.05'))
+    run(*training("ce"), "--update", "chunk", "--chunk-frames", 10, "--epochs", 8)
+    assert errors(run, *GRAPH, "--acoustic-scale", 1) <= 2
+
+
+@pytest.mark.parametrize("name", ["mmi", "boosted", "smoothed", "smbr", "mpfe"])
+def test_lattice_training_improves_its_objective_and_keeps_the_priors(run, name):
+    run(*training("ce", "ce"), "--epochs", 1)
+    run(*training(name), "--init", "ce", "--epochs", 3)
+    before, after = (
+        json.loads(run("evaluate", each, "data", *SUPERVISION[name], "--json").out) for each in ("ce", "exp")
+    )
+    assert after["loss"] < before["loss"] - 1e-3
+    np.testing.assert_array_equal(load_model(Path("exp")).log_priors, load_model(Path("ce")).log_priors)
+
+
+@pytest.mark.parametrize("name", SUPERVISION)
+def test_every_criterion_passes_gradcheck(run, name):
+    assert run("gradcheck", "ark:scores.ark", *SUPERVISION[name], "--tolerance", 1e-3).out.count(" ok\n") == 5
+
+
+def test_a_weighted_sum_with_priors(run):
+    counts = np.arange(1, 9)
+    Path("counts").write_text(f"[ {' '.join(map(str, counts))} ]")
+    logits = matrices("scores.ark")
+    write_matrices("shifted.ark", {key: x - np.log(counts / counts.sum()) for key, x in logits.items()})
+    run("derivs", "ark:shifted.ark", "ark:mmi", *SUPERVISION["mmi"])
+    run("derivs", "ark:scores.ark", "ark:ce", *SUPERVISION["ce"])
+    run("derivs", "ark:scores.ark", "ark:both", *SUPERVISION["smoothed"], "--class-frame-counts", "counts")
+    assert_same(
+        matrices("both"), {key: grad + 0.1 * matrices("ce")[key] for key, grad in matrices("mmi").items()}, 1e-6
+    )
+
+
+@pytest.mark.parametrize("scorer", ["tdnn", "lstm"])
+def test_the_model_depends_on_the_seed_and_not_on_streams_chunks_or_threads(run, scorer):
+    def weights(folder, *flags):
+        run(*training("ctc", folder), "--scorer", scorer, "--epochs", 1, "--threads", 1, *flags)
+        return load_model(Path(folder)).scorer.weights
+
+    usual = weights("usual")
+    np.testing.assert_array_equal(weights("again"), usual)
+    np.testing.assert_allclose(weights("narrow", "--streams", 2, "--chunk-frames", 3), usual, atol=2e-4)
+    np.testing.assert_allclose(weights("threads", "--threads", 2), usual, atol=2e-4)
+    assert np.abs(weights("seed", "--seed", 1) - usual).max() > 0.1
+
+
+def test_forward_and_evaluate_agree_with_the_counted_priors(run):
+    Path("small.toml").write_text(SMALL + "valid_share = 0.0\n")
+    run(*training("ce"), "--epochs", 1)
+    run("forward", "exp", "data", "ark:out")
+    pdfs = np.concatenate(list(table("pdfs.txt").values())).astype(int)
+    counts = np.bincount(pdfs) + 0.5
+    log_probs = np.concatenate(list(matrices("out").values())) + np.log(counts / counts.sum())
+    np.testing.assert_allclose(np.exp(log_probs).sum(1), 1, atol=1e-5)
+
+    figures = json.loads(run("evaluate", "exp", "data", "--alignments", "ark:pdfs.txt", "--top", 2, "--json").out)
+    best = np.argsort(-log_probs)[:, :2]
+    assert figures["mistakes"] == (best != pdfs[:, None]).all(1).sum() > 0
+    assert [figures["loss"], figures["frame_nll"]] == pytest.approx(
+        [-log_probs[range(len(pdfs)), pdfs].mean()] * 2, 1e-5
+    )
+
+    key, _, first, p, second, q, closing, *_ = run("evaluate", "exp", "data", "--top", 2).out.split()
+    assert (key, [int(first), int(second)], closing) == ("s0-u00", best[0].tolist(), "]")
+    assert [float(p), float(q)] == pytest.approx(np.exp(log_probs[0, best[0]]), 1e-4)
+
+
+@pytest.mark.parametrize("scope", ["speaker", "utterance", "global"])
+def test_the_model_records_its_front_end(run, scope):
+    """A shift and scale of all features is undone by CMVN, unless the statistics are the training data's."""
+    Path("small.toml").write_text(SMALL + f'[features]\ncmvn_scope = "{scope}"\ndeltas = 1\nsplice = [-2, 0]\n')
+    run(*training("ctc"), "--epochs", 1, "--subsampling", 2)
+    run("forward", "exp", "data", "ark:before")
+    features = matrices("scp:data/feats.scp")
+    for key, x in features.items():
+        write_matrices(f"data/feats/{key}", {"": 3 * x + 7})
+    run("forward", "exp", "data", "ark:after")
+    assert [len(x) for x in matrices("after").values()] == [(len(x) + 1) // 2 for x in features.values()]
+    assert np.allclose(matrices("before")["s0-u00"], matrices("after")["s0-u00"], atol=1e-4) == (scope != "global")
+
+
+def test_a_flag_overrides_the_file(run):
+    Path("small.toml").write_text(SMALL + 'epochs = 9\n[supervision]\ncriterion = "ce"\nalignments = "ark:pdfs.txt"\n')
+    assert "epoch 2/2" in run("train", "data", "exp", "--config", "small.toml", "--epochs", 2).err
+
+
+@pytest.mark.parametrize(
+    ("toml", "saying"),
+    [
+        ("[scorer]\nwidht = 3", "small.toml: scorer: unknown key widht"),
+        ("[scoring]", "unknown key scoring"),
+        ("[training]\nepochs = 0", "training.epochs: expected int >= 1"),
+        ("[optimiser]\nlearning_rate = nan", "optimiser.learning_rate"),
+        ("[scorer]\nwidth = [3]", "1 values, but there are 5 layers"),
+        ("[scorer]\nwidth = 100000", "the limit is"),
+        ("[criteria.mmi]\nbost = 1", "bost: unknown key"),
+        ("[criteria.mmmi]\nboost = 1", "[criteria.mmmi]"),
+        ("epochs 3", "line 1"),
+    ],
+)
+def test_bad_settings(fails, toml, saying):
+    Path("small.toml").write_text(toml)
+    fails(*training("mmi"), saying=saying)
+
+
+@pytest.mark.parametrize(
+    ("flags", "saying"),
+    [
+        ([], "give --criterion"),
+        (["--criterion", "mni"], "unknown criterion `mni`"),
+        (["--criterion", "ce=x"], "NAME=WEIGHT"),
+        (["--criterion", "ce"], "needs --alignments"),
+        (["--criterion", "ctc", "--units", "phone"], "--lexicon"),
+        ([*SUPERVISION["ce"], "--lattices", "ark:lat.txt"], "--lattices does not apply"),
+        ([*SUPERVISION["smbr"], "--boost", 1], "--boost does not apply"),
+        ([*SUPERVISION["mmi"], "--acoustic-scale", 0], "acoustic_scale"),
+        ([*SUPERVISION["mmi"], "--silence-phones", "1:9"], "phones 1..4"),
+        ([*SUPERVISION["ce"], "--alignments", "ark:pdfs.txt"], "transition-id 0 is outside 1..16"),
+        ([*SUPERVISION["ce"], "--device", "cuda"], "CPU only"),
+        ([*SUPERVISION["lfmmi"], "--subsampling", 9], "too few frames"),
+        ([*SUPERVISION["ce"], "--config", "absent.toml"], "absent.toml"),
+    ],
+)
+def test_a_wrong_set_up_writes_nothing(fails, flags, saying):
+    fails("train", "data", "exp", *flags, saying=saying)
+    assert not Path("exp").exists()
+
+
+def test_no_key_matches(fails):
+    write_lines("ali.txt", {f"other-{key}": ids for key, ids in table("ali.txt").items()})
+    fails(*training("ce"), saying=["no key matches", "feats.scp has s0-u00", "ali.txt has other-s0-u00"])
+    fails("derivs", "ark:scores.ark", "ark:out", *SUPERVISION["ce"], saying=["s0-u00", "ali.txt has other-s0-u00"])
+
+
+def test_a_few_skips_are_counted_and_many_stop_the_run(run, fails):
+    alignments = table("ali.txt")
+    write_lines("ali.txt", dict(list(alignments.items())[2:]) | {"s2-u23": alignments["s2-u23"][1:]})
+    assert "21 utterances done, 3 skipped (no alignment: 2, wrong length: 1)" in run(*training("ce"), "--epochs", 1).err
+    fails(*training("ce", "strict"), "--max-skipped", 0.1, saying="too many skips")
+    write_lines("ali.txt", dict(list(alignments.items())[13:]))
+    fails(*training("ce", "few"), saying="too many skips")
+
+
+@pytest.mark.parametrize("name", ["mmi", "smbr"])
+def test_alignments_from_another_tree(fails, name):
+    write_lines("ali.txt", {key: [(int(i) + 1) % 16 + 1 for i in ids] for key, ids in table("ali.txt").items()})
+    saying = ["ali.txt", "lat.txt", "different trees"]
+    fails(*training(name), saying=saying)
+    fails("derivs", "ark:scores.ark", "ark:out", *SUPERVISION[name], saying=saying)
+    assert not Path("out").exists()
+
+
+def test_alignments_that_are_no_paths_of_the_transition_model(fails):
+    write_lines(
+        "ali.txt", {key: [1, 1, 3, 3, *alignment_of([1], [2, len(ids) - 6])] for key, ids in table("ali.txt").items()}
+    )
+    fails(*training("ce"), saying=["ali.txt does not follow the HMMs of trans.mdl"])
+
+
+def test_what_does_not_fit_the_model(run, fails):
+    run(*training("ce", "ce"), "--epochs", 1)
+    fails(*training("ce", "ce"), saying="already holds a trained model")
+    fails(
+        *training("mmi"),
+        "--init",
+        "ce",
+        "--scorer",
+        "lstm",
+        saying="scorer.name is lstm, but the --init model has tdnn",
+    )
+    fails("decode", "ce", "data", "out", saying="--graph")
+    fails("decode", "ce", "data", "data", *GRAPH, saying="would overwrite")
+    Path("trans.mdl").write_text(transition_model(phones=5))
+    fails(*training("mmi"), "--init", "ce", saying=["trans.mdl has 10 pdfs", "ce has 8"])
+    Path("words.txt").write_text("a 1\n")
+    fails("decode", "ce", "data", "out", *GRAPH, saying="words.txt has no symbol for 4")
+    Path("HCLG.txt").write_text("0 0 17 0\n0\n")
+    fails("decode", "ce", "data", "out", *GRAPH, saying=["reach 17", "16 transition-ids"])
+    write_matrices("data/feats/s1-u01", {"": np.ones((9, 4))})
+    fails("forward", "ce", "data", "ark:out", saying=["s1-u01: 4 columns", "the model takes 5"])
+
+
+@pytest.mark.parametrize("epochs", [1, 5])
+def test_divergence_leaves_no_model(fails, epochs):
+    Path("small.toml").write_text(SMALL.replace("0.01", "1e25"))
+    fails(*training("ce"), "--epochs", epochs, saying="diverged")
+    assert not Path("exp/final.model").exists()
