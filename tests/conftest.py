@@ -12,7 +12,8 @@ from synthetic import write_corpus
 from seqtrain.cli import main
 from seqtrain.kaldi.filenames import allow_pipes
 
-SHARED = Path(__file__).resolve().parents[2] / "shared"
+ROOT = Path(__file__).resolve().parents[1]
+SHARED = ROOT.parent / "shared"
 
 
 @dataclass
@@ -76,9 +77,9 @@ def an4(monkeypatch):
 @pytest.fixture
 def kaldi():
     """Runs a shell pipeline of real Kaldi programs."""
-    path = os.pathsep.join([os.environ["PATH"], os.environ.get("KALDI_BIN", "")])
+    path = os.pathsep.join([os.environ["PATH"], os.environ.get("KALDI_BIN", str(ROOT / ".kaldi" / "bin"))])
     if not shutil.which("lattice-to-post", path=path):
-        pytest.skip("Kaldi is not installed: put it on PATH, or set KALDI_BIN")
+        pytest.skip("Kaldi is not installed: run `make oracles`, put it on PATH, or set KALDI_BIN")
 
     def shell(command):
         done = subprocess.run(

@@ -54,7 +54,7 @@ class Trainer:
         self._model, self._objective, self._corpus, self._config, self._pool = model, objective, corpus, config, pool
         self._scorers = [model.scorer, *(model.scorer.replica() for _ in range(workers - 1))]
         self._optimiser = Optimiser(config.optimiser, model.scorer.weights)
-        self._criterion_lock = threading.Lock()  # neither tables nor plug-ins need be thread-safe
+        self._lock = threading.Lock()  # neither tables nor plug-ins need be thread-safe
         self._failures_in_a_row = 0
 
     def epoch(self, epoch: int) -> Iterator[EpochSoFar]:
@@ -92,14 +92,16 @@ class Trainer:
         self, epoch: int, so_far: EpochSoFar, scorer: Network, keys: list[str]
     ) -> tuple[Window, Sequence[Derivative | Skip]]:
         """Leave the gradient of these utterances in `scorer`. There are no results if a score was not finite."""
-        training, utterances = self._config.training, [self._load(key, epoch) for key in keys]
+        training = self._config.training
+        with self._lock:
+            utterances = [self._load(key, epoch) for key in keys]
         window = Window(scorer, utterances, training.streams // len(self._scorers), training.chunk_frames)
         scorer.gradient[:] = 0
         with np.errstate(all="ignore"):  # what is not finite is caught, and counted
             scores = window.forward(record=training.update == "window")
             if any(unusable(each, "scores") for each in scores):
                 return window, []
-            with self._criterion_lock:
+            with self._lock:
                 results = self._objective.compute(scores, [each.supervision for each in utterances])
             window.take_derivatives(results)
             if training.update == "window":
@@ -111,8 +113,7 @@ class Trainer:
     def _load(self, key: str, epoch: int) -> Utterance:
         """Masks and dropout depend on the seed, the epoch and the key, and not on the window or its layout."""
         features = self._corpus.reader.normalised(key)
-        with self._criterion_lock:
-            supervision = self._objective.prepare(key, self._corpus.lengths[key])
+        supervision = self._objective.prepare(key, self._corpus.lengths[key])
         if isinstance(features, Skip) or isinstance(supervision, Skip):
             raise InputError(f"{key} was usable when training began, and no longer is. Have its files changed?")
         rng = np.random.default_rng([self._config.training.seed, epoch, zlib.crc32(key.encode())])

@@ -1,0 +1,53 @@
+PYTHON ?= python3
+SHARED ?= ../shared
+WORK ?= work
+VENV := .venv
+export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
+
+.PHONY: demo test lint bench an4-kaldi an4 oracles
+
+demo: $(VENV)/.core
+	$(VENV)/bin/seqtrain demo
+
+test: $(VENV)/.dev
+	$(VENV)/bin/pytest
+
+lint: $(VENV)/.dev
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports
+
+# The allocator settings spare PyTorch the page faults that would slow it by up to 2.5 times.
+bench: $(VENV)/.torch
+	MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=4000000000 MALLOC_ARENA_MAX=1 $(VENV)/bin/python benchmarks/ctc.py
+
+an4-kaldi: $(VENV)/.core
+	egs/an4_kaldi/run.sh $(SHARED)/kaldi-an4 $(WORK)/an4_kaldi
+	cp $(WORK)/an4_kaldi/RESULTS.md egs/an4_kaldi/RESULTS.md
+
+an4: $(VENV)/.dev
+	egs/an4/run.sh $(wildcard $(SHARED)/an4) $(WORK)/an4
+	cp $(WORK)/an4/RESULTS.md egs/an4/RESULTS.md
+
+# PyTorch and Kaldi, which many tests compare against. Without them those tests skip.
+oracles: $(VENV)/.torch .kaldi/.installed
+
+.kaldi/.installed:
+	micromamba create --yes --quiet --prefix $(CURDIR)/.kaldi --channel conda-forge 'kaldi=5.5.1172=cpu*'
+	touch $@
+
+$(VENV)/bin/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.core: pyproject.toml | $(VENV)/bin/pip
+	$(VENV)/bin/pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.dev: pyproject.toml | $(VENV)/bin/pip
+	$(VENV)/bin/pip install --quiet --editable '.[dev]'
+	touch $@
+
+$(VENV)/.torch: $(VENV)/.core
+	$(VENV)/bin/pip install --quiet torch==2.13.0
+	touch $@
