@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -78,6 +78,11 @@ def whole_file(path: Path | str) -> Iterator[BinaryIO]:
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def write_keyed_lines(path: Path | str, values: Mapping[str, object]) -> None:
+    """Sorted by key, as Kaldi wants them."""
+    write_text(path, "".join(f"{key} {values[key]}".rstrip(" ") + "\n" for key in sorted(values)))
 
 
 def write_text(path: Path | str, text: str) -> None:

@@ -35,6 +35,13 @@ def convert(value: object, kind: type[T]) -> T:
         raise InputError(f"{place}: {cause}" if place else cause) from None
 
 
+def from_json(text: str, kind: type[T]) -> T:
+    try:
+        return convert(msgspec.json.decode(text), kind)
+    except msgspec.DecodeError as error:
+        raise InputError(str(error)) from None
+
+
 def merged(*layers: Mapping[str, Any]) -> dict[str, Any]:
     """Nested tables, each overriding those before it. None stands for "not given"."""
     result: dict[str, Any] = {}

@@ -304,9 +304,7 @@ def test_kaldi_reads_back_what_we_write(kaldi, here, kind, form):
 
 def test_kaldi_and_we_decode_each_others_compression(run, kaldi, here):
     rng = np.random.default_rng(0)
-    write_matrices(
-        "plain", {"long": rng.normal(size=(40, 3)), "short": rng.normal(size=(2, 3)), "last": [[1]]}
-    )
+    write_matrices("plain", {"long": rng.normal(size=(40, 3)), "short": rng.normal(size=(2, 3)), "last": [[1]]})
     run("copy", "matrix", "ark:plain", "ark:ours", "--compress")
     for method in range(1, 8):
         kaldi(f"copy-feats --compress=true --compression-method={method} ark:plain ark:kaldi{method}")

@@ -3,7 +3,13 @@
 Each command imports what it needs when it runs, so that `--help` loads neither numpy nor numba.
 """
 
-from seqtrain.cli import criterion_commands, file_commands, model_commands  # noqa: F401 (they register commands)
+from seqtrain.cli import (  # noqa: F401
+    criterion_commands,
+    decoding_commands,
+    file_commands,
+    model_commands,
+    preparation_commands,
+)
 from seqtrain.cli.app import main
 
 __all__ = ["main"]

@@ -54,14 +54,14 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
     members = {name: inspect.signature(group).parameters for name, group in groups.items()}
 
     @functools.wraps(function)
-    def run(context: typer.Context, no_pipes: bool, **options: Any) -> None:
+    def run(invocation: typer.Context, no_pipes: bool, **options: Any) -> None:
         from seqtrain.kaldi.filenames import allow_pipes
 
-        allow_pipes(not (no_pipes or context.find_root().params["no_pipes"]))
+        allow_pipes(not (no_pipes or invocation.find_root().params["no_pipes"]))
         grouped = {name: group(**{each: options.pop(each) for each in members[name]}) for name, group in groups.items()}
         function(**options, **grouped)
 
-    parameters = [inspect.Parameter("context", keyword, annotation=typer.Context)]
+    parameters = [inspect.Parameter("invocation", keyword, annotation=typer.Context)]
     parameters += [each for name, each in own.items() if name not in groups]
     parameters += [each for group in members.values() for each in group.values()]
     parameters.append(inspect.Parameter("no_pipes", keyword, default=False, annotation=NoPipes))

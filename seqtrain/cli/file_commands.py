@@ -23,24 +23,6 @@ class Kind(StrEnum):
 
 
 @command
-def score(
-    reference: Annotated[str, Argument(help="A `text` file, or a folder with one.")],
-    hypothesis: Annotated[str, Argument(help="The same.")],
-    ignore: Annotated[list[str] | None, text("Drop this word from both sides. May be repeated.", "WORD")] = None,
-    lexicon: Annotated[Path | None, text("Spell the reference as phones, for a phone error rate.", "FILE")] = None,
-    as_json: Json = False,
-) -> None:
-    """Print the word error rate, in Kaldi's form."""
-    from seqtrain.tasks.score import score
-
-    result = score(reference, hypothesis, ignore or (), lexicon)
-    if as_json:
-        show({"wer": result.percent, "errors": result.errors, **asdict(result)}, as_json)
-    else:
-        print(result)
-
-
-@command
 def copy(
     kind: Kind,
     rspec: Annotated[str, Argument(help="A table, or a file with one bare object.")],

@@ -5,7 +5,7 @@ import tempfile
 from contextlib import nullcontext
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -20,6 +20,7 @@ from seqtrain.cli.options import (
     Supervision,
     Threads,
     TransitionModel,
+    blas_threads,
     plain,
     text,
 )
@@ -38,12 +39,6 @@ class Cmvn(StrEnum):
     none = "none"
     mean = "mean"
     mean_var = "mean-var"
-
-
-def _blas_threads(threads: int) -> Any:
-    from threadpoolctl import threadpool_limits
-
-    return threadpool_limits(threads)
 
 
 @command
@@ -110,7 +105,7 @@ def forward(
     """Write a model's log-likelihoods, as Kaldi's decoders take them."""
     from seqtrain.tasks.forward import write_log_likelihoods
 
-    with _blas_threads(threads):
+    with blas_threads(threads):
         write_log_likelihoods(model, data_dir, wspec)
 
 
@@ -128,40 +123,13 @@ def evaluate(
     from seqtrain.tasks.evaluate import Evaluation
 
     evaluation = Evaluation(model, data_dir, supervision.request())
-    with _blas_threads(threads):
+    with blas_threads(threads):
         if evaluation.is_labelled and not predictions:
             show(evaluation.figures(top), as_json)
             return
         for key, frames in evaluation.predictions(top):
             brackets = ("[ " + "".join(f"{name} {p:.6g} " for name, p in frame) + "]" for frame in frames)
             print(json.dumps({"key": key, "frames": frames}) if as_json else " ".join([key, *brackets]))
-
-
-@command
-def decode(
-    model: ModelPath,
-    data_dir: DataDir,
-    out_dir: Annotated[Path, Argument(help="The folder for the hypotheses, in `text`.")],
-    threads: Threads,
-    graph: Annotated[str | None, text("Search this graph. Without one, CTC is decoded greedily.", "HCLG.fst")] = None,
-    words: Annotated[Path | None, text("Names for the output numbers.", "words.txt")] = None,
-    transition_model: TransitionModel = None,
-    acoustic_scale: Annotated[float | None, Option(help="[default: the model's]")] = None,
-    beam: Annotated[float | None, Option(help="[default: 16]")] = None,
-    max_active: Annotated[int | None, Option(help="[default: 7000]")] = None,
-    insertion_penalty: Annotated[float | None, Option(help="A cost for each word. [default: 0]")] = None,
-) -> None:
-    """Write the best word sequence of each utterance."""
-    from seqtrain.tasks.decode import decode
-
-    search = {
-        "acoustic_scale": acoustic_scale,
-        "beam": beam,
-        "max_active": max_active,
-        "insertion_penalty": insertion_penalty,
-    }
-    with _blas_threads(threads):
-        decode(model, data_dir, out_dir, graph, words, transition_model, search)
 
 
 @command

@@ -19,6 +19,12 @@ def default_threads() -> int:
     return min(cores, _MAX_DEFAULT_THREADS)
 
 
+def blas_threads(threads: int) -> Any:
+    from threadpoolctl import threadpool_limits
+
+    return threadpool_limits(threads)
+
+
 def text(help: str, metavar: str) -> Any:
     return Option(help=help, metavar=metavar)
 

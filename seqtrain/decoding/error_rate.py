@@ -1,87 +1,130 @@
-"""Word errors, counted as Kaldi's compute-wer counts them."""
+"""Errors, counted as Kaldi's compute-wer counts them, and how sure such a count is."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from seqtrain.arrays import Ints
-from seqtrain.errors import InputError, examples
+from seqtrain.arrays import Floats, Ints
+from seqtrain.errors import InputError, examples, located
 from seqtrain.kernels.jit import kernel
 
 log = logging.getLogger(__name__)
 
 Transcripts = Mapping[str, Sequence[str]]
+Edit = tuple[str | None, str | None]  # reference and hypothesis; None on one side for an insertion or a deletion
+
+MAX_CELLS = 1 << 31  # reference length times hypothesis length, at a byte each
+_REPLICATES = 10_000
+_INSERT, _DELETE, _PAIR = range(3)
 
 
 @dataclass(frozen=True)
 class ErrorRate:
-    words: int
-    insertions: int
-    deletions: int
-    substitutions: int
-    sentences: int
-    wrong_sentences: int
-    missing_sentences: int
+    lengths: dict[str, int]  # of each reference
+    edits: dict[str, list[Edit]]
+    missing: int = 0  # utterances with no hypothesis
+    name: str = "WER"
+
+    @property
+    def words(self) -> int:
+        return sum(self.lengths.values())
 
     @property
     def errors(self) -> int:
-        return self.insertions + self.deletions + self.substitutions
+        return sum(map(len, self.edits.values()))
 
     @property
     def percent(self) -> float:
-        return 100 * self.errors / self.words
+        return 100 * self.errors / max(self.words, 1)
+
+    @property
+    def confusions(self) -> Counter[Edit]:
+        return Counter(edit for edits in self.edits.values() for edit in edits)
+
+    @property
+    def kinds(self) -> dict[str, int]:
+        insertions, deletions = (sum(n for edit, n in self.confusions.items() if edit[side] is None) for side in (0, 1))
+        return {"insertions": insertions, "deletions": deletions, "substitutions": self.errors - insertions - deletions}
+
+    def of(self, keys: Collection[str]) -> "ErrorRate":
+        return ErrorRate(
+            {key: self.lengths[key] for key in keys}, {key: self.edits[key] for key in keys}, name=self.name
+        )
 
     def __str__(self) -> str:
-        kinds = f"{self.insertions} ins, {self.deletions} del, {self.substitutions} sub"
-        return f"%WER {self.percent:.2f} [ {self.errors} / {self.words}, {kinds} ]"
+        kinds = ", ".join(f"{count} {kind[:3]}" for kind, count in self.kinds.items())
+        return f"%{self.name} {self.percent:.2f} [ {self.errors} / {self.words}, {kinds} ]"
+
+    def _counts(self) -> Ints:
+        return np.array([len(self.edits[key]) for key in sorted(self.lengths)])
+
+    def _bootstrap(self, counts: Ints) -> tuple[float, float]:
+        """A 95% interval of `counts` as a percentage of the words, from drawing utterances with replacement."""
+        rng, lengths = np.random.default_rng(0), np.array([self.lengths[key] for key in sorted(self.lengths)])
+        draws = (rng.integers(len(counts), size=len(counts)) for _ in range(_REPLICATES))
+        low, high = np.percentile([100 * counts[i].sum() / max(lengths[i].sum(), 1) for i in draws], [2.5, 97.5])
+        return float(low), float(high)
+
+    def interval(self) -> tuple[float, float]:
+        return self._bootstrap(self._counts())
+
+    def compared_with(self, other: "ErrorRate") -> tuple[float, tuple[float, float], float]:
+        """This rate minus the other's, its interval, and a two-sided p-value from swapping the systems by utterance."""
+        differences, rng = self._counts() - other._counts(), np.random.default_rng(0)
+        differing = differences[differences != 0]
+        swapped: Floats = np.array([differing @ rng.choice([-1, 1], len(differing)) for _ in range(_REPLICATES)])
+        p_value = (1 + np.count_nonzero(np.abs(swapped) >= abs(differences.sum()))) / (1 + _REPLICATES)
+        return self.percent - other.percent, self._bootstrap(differences), float(p_value)
 
 
-def error_rate(references: Transcripts, hypotheses: Transcripts) -> ErrorRate:
+def error_rate(references: Transcripts, hypotheses: Transcripts, name: str = "WER") -> ErrorRate:
     """A missing hypothesis counts as an empty one, so skipping an utterance never helps."""
     if not references.keys() & hypotheses.keys():
         raise InputError(
             f"no key matches: the references have {examples(references)}; the hypotheses, {examples(hypotheses)}"
         )
-    words = sum(map(len, references.values()))
-    if words == 0:
+    if not any(references.values()):
         raise InputError("the references hold no words")
     if missing := [key for key in references if key not in hypotheses]:
         log.warning("%d utterances have no hypothesis, and count as deletions: %s", len(missing), examples(missing))
     if extra := [key for key in hypotheses if key not in references]:
         log.warning("%d hypotheses have no reference, and are left out: %s", len(extra), examples(extra))
-    counts = np.array([edits(reference, hypotheses.get(key, ())) for key, reference in references.items()])
-    insertions, deletions, substitutions = counts.sum(axis=0).tolist()
-    wrong = int(counts.any(axis=1).sum())
-    return ErrorRate(words, insertions, deletions, substitutions, len(references), wrong, len(missing))
+    edits = {}
+    for key, reference in references.items():
+        with located(key):
+            edits[key] = list(_edits(reference, hypotheses.get(key, ())))[::-1]
+    return ErrorRate({key: len(words) for key, words in references.items()}, edits, len(missing), name)
 
 
-def edits(reference: Sequence[str], hypothesis: Sequence[str]) -> tuple[int, int, int]:
-    """The insertions, deletions and substitutions of a cheapest alignment."""
-    ids: dict[str, int] = {}
+def _edits(reference: Sequence[str], hypothesis: Sequence[str]) -> Iterator[Edit]:
+    """Of a cheapest alignment, last first."""
+    r, h, ids = len(reference), len(hypothesis), dict[str, int]()
+    if r * h > MAX_CELLS:
+        raise InputError(f"{r:,} by {h:,} symbols is too long to align; the limit is {MAX_CELLS:,} pairs")
     ref, hyp = (
         np.array([ids.setdefault(word, len(ids)) for word in each], np.int64) for each in (reference, hypothesis)
     )
-    errors, insertions = _align(ref, hyp)
-    deletions = insertions + len(ref) - len(hyp)
-    return insertions, deletions, errors - insertions - deletions
+    moves = _moves(ref, hyp)
+    while r or h:
+        move = moves[h, r]
+        r, h = r - int(move != _INSERT), h - int(move != _DELETE)
+        edit = None if move == _INSERT else reference[r], None if move == _DELETE else hypothesis[h]
+        if edit[0] != edit[1]:
+            yield edit
 
 
 @kernel
-def _align(ref: Ints, hyp: Ints) -> tuple[int, int]:
-    """Ties go to an insertion, then a deletion, as in Kaldi."""
-    errors, insertions = np.arange(len(ref) + 1), np.zeros(len(ref) + 1, np.int64)
-    for word in hyp:
-        diagonal = errors[0], insertions[0]
-        errors[0] += 1
-        insertions[0] += 1
+def _moves(ref: Ints, hyp: Ints) -> Ints:
+    """The last move of the cheapest way to each pair of prefixes. Ties go to insertion, then deletion, as in Kaldi."""
+    moves, errors = np.full((len(hyp) + 1, len(ref) + 1), _DELETE, np.uint8), np.arange(len(ref) + 1)
+    for h in range(1, len(hyp) + 1):
+        diagonal, errors[0], moves[h, 0] = errors[0], h, _INSERT
         for r in range(1, len(ref) + 1):
-            best = errors[r] + 1, insertions[r] + 1
-            if errors[r - 1] + 1 < best[0]:
-                best = errors[r - 1] + 1, insertions[r - 1]
-            if diagonal[0] + (word != ref[r - 1]) < best[0]:
-                best = diagonal[0] + (word != ref[r - 1]), diagonal[1]
-            diagonal = errors[r], insertions[r]
-            errors[r], insertions[r] = best
-    return errors[-1], insertions[-1]
+            best = min(
+                (errors[r] + 1, _INSERT), (errors[r - 1] + 1, _DELETE), (diagonal + (hyp[h - 1] != ref[r - 1]), _PAIR)
+            )
+            diagonal, errors[r], moves[h, r] = errors[r], best[0], best[1]
+    return moves

@@ -7,6 +7,7 @@ import numpy as np
 from msgspec import Meta
 
 from seqtrain.arrays import Floats
+from seqtrain.features.extraction import ExtractionSettings
 from seqtrain.settings import Settings
 
 _Reach = Annotated[int, Meta(ge=0, le=100)]
@@ -60,6 +61,7 @@ class FrontEnd:
     shift: Floats
     scale: Floats
     global_stats: Floats | None = None  # of the training data, for global CMVN
+    extraction: ExtractionSettings | None = None  # of the training data, if `seqtrain features` made it
 
     def inputs(self, normalised: Floats) -> Floats:
         """From features that have had their CMVN."""

@@ -1,6 +1,7 @@
 """The acyclic, timed automaton of MMI, sMBR and MPFE."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -32,6 +33,11 @@ class Lattice:
     def depth(self) -> float:
         """How many arcs cross a frame, on average."""
         return len(self.label) / max(self.num_frames, 1)
+
+    @cached_property
+    def first_arc(self) -> Ints:
+        """The arcs that leave state s are `[first_arc[s], first_arc[s + 1])`."""
+        return offsets_of(np.bincount(self.source, minlength=self.num_states))
 
     def sum_by_arc(self, by_label: Floats | Flags) -> Floats:
         return _sum_runs(by_label, self.first_label)

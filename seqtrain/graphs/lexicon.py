@@ -9,7 +9,7 @@ from seqtrain.files import read_text, rows
 Lexicon = dict[str, list[tuple[str, ...]]]  # each word's pronunciations, in the order of the file
 
 
-def read_lexicon(path: Path | str) -> Lexicon:
+def read_lexicon(path: Path | str, needs_phones: bool = True) -> Lexicon:
     """`WORD(2)` is another pronunciation of WORD. The probabilities of a `lexiconp.txt` are passed over."""
     entries = [(number, row) for number, row in rows(read_text(path)) if not row[0].startswith(";;;")]
     if not entries:
@@ -17,7 +17,7 @@ def read_lexicon(path: Path | str) -> Lexicon:
     weighted = all(len(row) > 2 and re.fullmatch(r"1|[01]?\.[0-9]*|[0-9.]+e-[0-9]+", row[1]) for _, row in entries)
     lexicon: Lexicon = {}
     for number, (word, *phones) in entries:
-        if not phones:
+        if needs_phones and not phones:
             raise InputError(f"{path}: line {number}: {word} has no phones")
         known = lexicon.setdefault(re.sub(r"(?<=.)\([0-9]+\)$", "", word), [])
         if tuple(phones[weighted:]) not in known:

@@ -28,14 +28,14 @@ class DataDir:
     def has(self, name: str) -> bool:
         return (self.path / name).exists()
 
-    def _needed(self, name: str) -> Path:
+    def needed(self, name: str) -> Path:
         if not self.has(name):
             raise InputError(f"{self.path}: the data directory has no {name}")
         return self.path / name
 
     @cached_property
     def features(self) -> Table[Floats]:
-        return Table(f"scp:{self._needed('feats.scp')}", MATRIX)
+        return Table(f"scp:{self.needed('feats.scp')}", MATRIX)
 
     @cached_property
     def keys(self) -> list[str]:
@@ -43,7 +43,7 @@ class DataDir:
 
     @cached_property
     def text(self) -> dict[str, list[str]]:
-        return read_transcripts(self._needed("text"))
+        return read_transcripts(self.needed("text"))
 
     @cached_property
     def speakers(self) -> dict[str, str]:

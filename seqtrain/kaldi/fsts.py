@@ -43,6 +43,15 @@ def to_graph(arcs: ArcList) -> Graph:
     return Graph.of(arcs.start, source, target, label, word, score[kept], final)
 
 
+def from_graph(graph: Graph) -> ArcList:
+    finals = np.flatnonzero(graph.final > -np.inf).astype(np.int32)
+    none = np.zeros_like(finals)
+    source, target = np.r_[graph.source, finals], np.r_[graph.target, none + FINAL]
+    costs = 0 - np.r_[graph.score, graph.final[finals]].astype(np.float32)[:, None]
+    labels, words = np.r_[graph.label, none], np.r_[graph.word, none]
+    return ArcList(graph.start, graph.num_states, source, target, labels, words, costs, 0 * source, none[:0])
+
+
 def read_graph(name: str) -> Graph:
     arcs = read_object(name, FST)
     with located(name):

@@ -87,3 +87,16 @@ def to_lattice(arcs: ArcList) -> Lattice | Skip:
     return build_lattice(
         arcs.start, arcs.num_states, arcs.source, target, arcs.output, -arcs.costs, first_label, arcs.strings
     )
+
+
+def from_lattice(lattice: Lattice) -> ArcList:
+    """A state's one wordless arc into the last state becomes its final weight, as in Kaldi's own lattices."""
+    last = lattice.num_states - 1
+    closing = (lattice.target == last) & (lattice.word == 0)
+    closing &= np.bincount(lattice.source[closing], minlength=last)[lattice.source] == 1
+    extra = np.zeros(int(((lattice.target == last) & ~closing).any()), np.int32)  # a record that makes `last` final
+    costs = np.zeros((len(closing) + len(extra), 2), np.float32)
+    costs[: len(closing)] -= np.column_stack([lattice.graph_score, lattice.acoustic_score])
+    source, target = np.r_[lattice.source, extra + last], np.r_[np.where(closing, FINAL, lattice.target), extra + FINAL]
+    word, lengths = np.r_[lattice.word, extra], np.r_[np.diff(lattice.first_label), extra]
+    return ArcList(0, last + len(extra), source, target, word, word, costs, lengths, lattice.label)

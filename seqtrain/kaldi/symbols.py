@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from seqtrain.arrays import Ints
 from seqtrain.errors import InputError
 from seqtrain.files import read_text, rows
 
@@ -14,3 +15,11 @@ def read_symbols(path: Path | str) -> dict[int, str]:
         if symbols.setdefault(int(row[1]), row[0]) != row[0]:
             raise InputError(f"{path}: line {number}: {row[1]} already stands for {symbols[int(row[1])]}")
     return symbols
+
+
+def names_of(ids: Ints, path: Path | None, origin: str) -> dict[int, str]:
+    """With no symbol table, each id stands for itself."""
+    names = read_symbols(path) if path else {i: str(i) for i in ids.tolist()}
+    if missing := set(ids.tolist()) - names.keys():
+        raise InputError(f"{path} has no symbol for {max(missing)}, which {origin} can output")
+    return names

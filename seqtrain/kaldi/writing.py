@@ -19,8 +19,8 @@ def write_object(name: str, codec: Codec[T], value: T, binary: bool = True) -> N
 
 
 @contextmanager
-def write_table(wspecifier: str | WriteSpecifier, codec: Codec[T]) -> Iterator[Callable[[str, T], None]]:
-    """Gives a function that writes one key and its value."""
+def write_table(wspecifier: str | WriteSpecifier, codec: Codec[T]) -> Iterator[Callable[[str, T], int]]:
+    """Gives a function that writes one key and its value, and returns the value's offset in its file."""
     specifier = parse_write(wspecifier) if isinstance(wspecifier, str) else wspecifier
     if specifier.archive is None:
         yield _scattering_writer(specifier, codec)
@@ -31,7 +31,7 @@ def write_table(wspecifier: str | WriteSpecifier, codec: Codec[T]) -> Iterator[C
         archive = stack.enter_context(open_output(specifier.archive))
         position, is_stream = 0, specifier.archive.startswith(("-", "|"))
 
-        def write(key: str, value: T) -> None:
+        def write(key: str, value: T) -> int:
             nonlocal position
             head, margin = f"{key} ".encode(), "\n" * codec.is_fst
             with located(key):
@@ -42,18 +42,20 @@ def write_table(wspecifier: str | WriteSpecifier, codec: Codec[T]) -> Iterator[C
             if is_stream:
                 archive.flush()
             position += len(head) + len(body)
+            return position - len(body)
 
         yield write
 
 
-def _scattering_writer(specifier: WriteSpecifier, codec: Codec[T]) -> Callable[[str, T], None]:
+def _scattering_writer(specifier: WriteSpecifier, codec: Codec[T]) -> Callable[[str, T], int]:
     """`scp:` alone: the script exists, and says which file each key goes to."""
     places = read_keyed_lines(str(specifier.script))
 
-    def write(key: str, value: T) -> None:
+    def write(key: str, value: T) -> int:
         if key in places:
             write_object(places[key], codec, value, specifier.binary)
         elif not specifier.permissive:
             raise InputError(f"{specifier.script}: no line says where to write {key}")
+        return 0
 
     return write

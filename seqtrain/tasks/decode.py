@@ -2,6 +2,8 @@
 
 import logging
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,97 +15,121 @@ from seqtrain.decoding.beam_search import BeamSearch, SearchSettings
 from seqtrain.decoding.greedy import greedy_labels
 from seqtrain.errors import InputError, Skip, located
 from seqtrain.files import whole_file
+from seqtrain.fsa.lattice import Lattice
+from seqtrain.graphs.lang import DECODING_GRAPH, RECORD, WORDS, load_lang
 from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.kaldi.fsts import read_graph
-from seqtrain.kaldi.symbols import read_symbols
+from seqtrain.kaldi.lattices import LATTICE, from_lattice
+from seqtrain.kaldi.specifiers import WriteSpecifier
+from seqtrain.kaldi.symbols import names_of
+from seqtrain.kaldi.writing import write_table
 from seqtrain.settings import convert, merged
 from seqtrain.tally import Tally
+from seqtrain.threads import map_in_order
 from seqtrain.training.inference import scorer_outputs
 from seqtrain.training.model import Model
 from seqtrain.training.model_file import load_model
 
 log = logging.getLogger(__name__)
 
-Decoder = Callable[[str, Floats], list[str] | Skip]
+LATTICES = "lat.gz"
+
+Decoder = Callable[[str, Floats], tuple[list[str], Lattice | None] | Skip]
 
 
-def decode(
-    model_path: Path,
-    data_dir: Path,
-    out_dir: Path,
-    graph: str | None = None,
-    words: Path | None = None,
-    transition_model: str | None = None,
-    search: Mapping[str, Any] | None = None,
-) -> None:
-    model, data, tally, search = load_model(model_path), DataDir(data_dir), Tally(), merged(search or {})
-    if out_dir.resolve() == data_dir.resolve() or (out_dir / "feats.scp").exists():
-        raise InputError(f"{out_dir} is a data directory, and decoding would overwrite its text")
-    if graph is None:
-        if options := [*search, *(["transition_model"] if transition_model else [])]:
-            raise InputError(f"{flag(options[0])} needs --graph")
-        decoder = _greedy_decoder(model, words)
-    else:
-        transitions = Sources(
-            SupervisionSettings(transition_model=transition_model), model.outputs(model_path)
-        ).transitions
-        settings = convert({"acoustic_scale": model.acoustic_scale, **search}, SearchSettings)
-        decoder = _graph_decoder(model, graph, words, transitions.pdf if transitions else model.pdf_of_id, settings)
-    with whole_file(out_dir / "text") as text:
-        for key, outputs in scorer_outputs(model, model.reader(data), data.keys, tally):
-            if isinstance(found := decoder(key, model.log_likelihoods(outputs)), Skip):
+@dataclass(frozen=True)
+class GraphOptions:
+    graph: str | None = None  # an FST, or a folder with HCLG.fst
+    words: Path | None = None
+    transition_model: str | None = None
+    search: Mapping[str, Any] | None = None
+    lattices: bool = False
+
+
+def check_output_folder(folder: Path) -> None:
+    if (folder / "feats.scp").exists() or (folder / "wav.scp").exists():
+        raise InputError(f"{folder} is a data directory, and the hypotheses would overwrite its text")
+
+
+def decode(model_path: Path, data_dir: Path, out_dir: Path, options: GraphOptions, threads: int = 1) -> None:
+    model, data, tally = load_model(model_path), DataDir(data_dir), Tally()
+    check_output_folder(out_dir)
+    decoder = _greedy_decoder(model, options) if options.graph is None else _graph_decoder(model, model_path, options)
+    scored = scorer_outputs(model, model.reader(data), data.keys, tally)
+    with ExitStack() as stack:
+        text = stack.enter_context(whole_file(out_dir / "text"))
+        if options.lattices:
+            write_lattice = stack.enter_context(write_table(WriteSpecifier(str(out_dir / LATTICES), None), LATTICE))
+        for (key, _), found in map_in_order(
+            lambda each: decoder(each[0], model.log_likelihoods(each[1])), scored, threads
+        ):
+            if isinstance(found, Skip):
                 tally.skip(key, found)
-            else:
-                tally.count(key)
-                text.write(" ".join([key, *found]).encode() + b"\n")
+                continue
+            tally.count(key)
+            text.write(" ".join([key, *found[0]]).encode() + b"\n")
+            if found[1]:
+                write_lattice(key, from_lattice(found[1]))
         tally.check(data)
-    log.info("%s; wrote %s", tally, out_dir / "text")
+    log.info("%s; wrote %s%s", tally, out_dir / "text", f" and {LATTICES}" * options.lattices)
 
 
-def _names(words: Path | None, ids: Ints, origin: str) -> dict[int, str]:
-    """With no symbol table, each id stands for itself."""
-    names = read_symbols(words) if words else {i: str(i) for i in ids.tolist()}
-    if missing := set(ids.tolist()) - names.keys():
-        raise InputError(f"{words} has no symbol for {max(missing)}, which {origin} can output")
-    return names
-
-
-def _greedy_decoder(model: Model, words: Path | None) -> Decoder:
+def _greedy_decoder(model: Model, options: GraphOptions) -> Decoder:
+    given = {
+        **(options.search or {}),
+        "transition_model": options.transition_model,
+        "lattices": options.lattices or None,
+    }
+    if needless := merged(given):
+        raise InputError(f"{flag(next(iter(needless)))} needs --graph")
     if not model.has_blank:
         raise InputError("only a CTC model can be decoded without a graph; give --graph HCLG.fst --words words.txt")
     if (units := model.units) is not None:
-        if words:
+        if options.words:
             raise InputError("--words needs --graph: this model knows its own units")
-        return lambda _, scores: units.decode(greedy_labels(scores))
-    names = _names(words, np.arange(1, model.scorer.outputs), "the model")
-    return lambda _, scores: [names[label] for label in greedy_labels(scores)]
+        return lambda _, scores: (units.decode(greedy_labels(scores)), None)
+    names = names_of(np.arange(1, model.scorer.outputs), options.words, "the model")
+    return lambda _, scores: ([names[label] for label in greedy_labels(scores)], None)
 
 
-def _graph_decoder(
-    model: Model, name: str, words: Path | None, pdf_of_id: Ints | None, settings: SearchSettings
-) -> Decoder:
-    graph = read_graph(name)
-    column_of_label = np.arange(-1, model.scorer.outputs) if pdf_of_id is None else pdf_of_id
-    limit = len(column_of_label) - 1
-    has = f"{limit} outputs, and no --transition-model" if pdf_of_id is None else f"{limit} transition-ids"
-    if graph.max_label > limit:
-        raise InputError(f"{name}: its labels reach {graph.max_label}, but the model has {has}")
-    if graph.max_label < 0.7 * limit:
-        log.warning(
-            "%s: its labels reach only %d, and the model has %s. Is it this model's graph?", name, graph.max_label, has
-        )
-    search, names = (
-        BeamSearch(graph, column_of_label, settings),
-        _names(words, np.unique(graph.word[graph.word != 0]), name),
-    )
+def _graph_decoder(model: Model, model_path: Path, options: GraphOptions) -> Decoder:
+    name = str(options.graph)
+    name = str(Path(name, DECODING_GRAPH)) if Path(name).is_dir() else name
+    folder, graph = Path(name).parent, read_graph(name)
+    if options.transition_model is None and (folder / RECORD).is_file():
+        columns = model.columns_for(load_lang(folder), folder)
+    else:
+        columns = _columns(model, model_path, options.transition_model, name, graph.max_label)
+    search = merged(options.search or {})
+    if "lattice_beam" in search and not options.lattices:
+        raise InputError("--lattice-beam needs --lattices")
+    settings = convert({"acoustic_scale": model.acoustic_scale, **search}, SearchSettings)
+    words = options.words or (folder / WORDS if (folder / WORDS).is_file() else None)
+    names = names_of(np.unique(graph.word[graph.word != 0]), words, name)
+    with located(name):
+        beam_search = BeamSearch(graph, columns, settings)
 
-    def decoder(key: str, scores: Floats) -> list[str] | Skip:
-        with located(name):
-            path = search.best_path(scores)
-        if isinstance(path, Skip):
-            return path
-        if not path.is_final:
+    def decoder(key: str, scores: Floats) -> tuple[list[str], Lattice | None] | Skip:
+        if isinstance(found := beam_search.decode(scores, lattice=options.lattices), Skip):
+            return found
+        if not found.is_final:
             log.warning("%s: no path reached a final state, so the best partial one is written", key)
-        return [names[word] for word in path.words]
+        return [names[word] for word in found.words], found.lattice
 
     return decoder
+
+
+def _columns(model: Model, model_path: Path, transition_model: str | None, graph: str, max_label: int) -> Ints:
+    """By label, for a graph from elsewhere: transition-ids if there is a transition model, and otherwise pdf + 1."""
+    given = Sources(SupervisionSettings(transition_model=transition_model), model.outputs(model_path)).transitions
+    pdf_of_id = given.pdf if given else model.pdf_of_id
+    columns = np.arange(-1, model.scorer.outputs) if pdf_of_id is None else pdf_of_id
+    limit = len(columns) - 1
+    has = f"{limit} outputs, and no --transition-model" if pdf_of_id is None else f"{limit} transition-ids"
+    if max_label > limit:
+        raise InputError(f"{graph}: its labels reach {max_label}, but the model has {has}")
+    if max_label < 0.7 * limit:
+        log.warning(
+            "%s: its labels reach only %d, and the model has %s. Is it this model's graph?", graph, max_label, has
+        )
+    return columns

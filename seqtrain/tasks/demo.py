@@ -10,8 +10,8 @@ from seqtrain.kaldi.matrices import MATRIX
 from seqtrain.kaldi.specifiers import WriteSpecifier
 from seqtrain.kaldi.tables import read_table
 from seqtrain.kaldi.writing import write_table
-from seqtrain.tasks.decode import decode
-from seqtrain.tasks.score import score
+from seqtrain.tasks.decode import GraphOptions, decode
+from seqtrain.tasks.score import Scoring
 from seqtrain.tasks.train import Watcher, train
 from seqtrain.training.config import Request
 from seqtrain.training.model_file import FINAL_MODEL
@@ -34,8 +34,8 @@ def demo(folder: Path, threads: int, watch: Watcher) -> ErrorRate:
     data, exp = folder / "data", folder / "ctc"
     (exp / FINAL_MODEL).unlink(missing_ok=True)
     train(data / "train", exp, Request(folder / _CONFIG), threads=threads, watch=watch)
-    decode(exp, data / "test", exp / "decode_test")
-    return score(str(data / "test"), str(exp / "decode_test"))
+    decode(exp, data / "test", exp / "decode_test", GraphOptions())
+    return Scoring(str(data / "test")).rate(str(exp / "decode_test"))
 
 
 def _unpack(source: Path, target: Path) -> None:

@@ -2,16 +2,20 @@
 
 from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
 from seqtrain.decoding.error_rate import ErrorRate, error_rate
-from seqtrain.errors import InputError, Skip, located
-from seqtrain.files import decode, fields, keyed_lines
+from seqtrain.errors import InputError, Skip, examples, located
+from seqtrain.files import decode, fields, keyed_lines, read_keyed_lines
+from seqtrain.graphs.lang import SPACE
 from seqtrain.graphs.lexicon import pronounce, read_lexicon
 from seqtrain.kaldi.filenames import open_input
 from seqtrain.kaldi.specifiers import parse_read
 
+_CONFUSIONS = 10
 
-def _transcripts(name: str, ignored: Collection[str]) -> dict[str, list[str]]:
+
+def read_text_table(name: str, ignored: Collection[str] = ()) -> dict[str, list[str]]:
     """From a `text` file, a folder that holds one, or a specifier."""
     name = str(Path(name, "text")) if Path(name).is_dir() else parse_read(name).name
     with located(name), open_input(name) as source:
@@ -19,14 +23,54 @@ def _transcripts(name: str, ignored: Collection[str]) -> dict[str, list[str]]:
     return {key: [word for word in fields(line) if word not in ignored] for key, line in lines.items()}
 
 
-def score(reference: str, hypothesis: str, ignored: Collection[str] = (), lexicon: Path | None = None) -> ErrorRate:
-    """With a lexicon, the hypotheses are phones, and the reference words are spelled as phones too."""
-    references, hypotheses = _transcripts(reference, ignored), _transcripts(hypothesis, ignored)
-    if lexicon:
-        pronunciations = read_lexicon(lexicon)
-        for key, words in references.items():
-            if isinstance(phones := pronounce(words, pronunciations), Skip):
-                raise InputError(f"{reference}: {key}: {phones.detail} is not in {lexicon}")
-            references[key] = [phone for phone in phones if phone not in ignored]
-    with located(f"{reference} against {hypothesis}"):
-        return error_rate(references, hypotheses)
+class Scoring:
+    """With a lexicon, hypotheses are phones and the reference is spelled as phones too. Spaces count as characters."""
+
+    def __init__(
+        self, reference: str, ignored: Collection[str] = (), lexicon: Path | None = None, characters: bool = False
+    ) -> None:
+        if lexicon and characters:
+            raise InputError("give either --lexicon or --cer")
+        self._name, self._ignored, self._characters = reference, ignored, characters
+        self._references = self._read(reference)
+        if lexicon:
+            pronunciations = read_lexicon(lexicon)
+            for key, words in self._references.items():
+                if isinstance(phones := pronounce(words, pronunciations), Skip):
+                    raise InputError(f"{reference}: {key}: {phones.detail} is not in {lexicon}")
+                self._references[key] = [phone for phone in phones if phone not in ignored]
+
+    def _read(self, name: str) -> dict[str, list[str]]:
+        table = read_text_table(name, self._ignored)
+        if not self._characters:
+            return table
+        return {key: [char.replace(" ", SPACE) for char in " ".join(words)] for key, words in table.items()}
+
+    def rate(self, hypothesis: str) -> ErrorRate:
+        hypotheses = self._read(hypothesis)
+        with located(f"{self._name} against {hypothesis}"):
+            return error_rate(self._references, hypotheses, "CER" if self._characters else "WER")
+
+    def by_speaker(self, rate: ErrorRate, utt2spk: Path | None) -> dict[str, ErrorRate]:
+        """By default, from the `utt2spk` beside the reference, if there is one."""
+        reference = Path(self._name)
+        path = utt2spk or (reference if reference.is_dir() else reference.parent) / "utt2spk"
+        speakers = read_keyed_lines(path) if utt2spk or path.is_file() else {}
+        if missing := [key for key in rate.lengths if key not in speakers]:
+            if utt2spk:
+                raise InputError(f"{path}: no speaker for {examples(missing)}")
+            return {}
+        keys: dict[str, list[str]] = {}
+        for key in rate.lengths:
+            keys.setdefault(speakers[key], []).append(key)
+        return {speaker: rate.of(keys[speaker]) for speaker in sorted(keys)}
+
+
+def figures(rate: ErrorRate) -> dict[str, Any]:
+    counts = {rate.name.lower(): rate.percent, "errors": rate.errors, "words": rate.words, **rate.kinds}
+    return counts | {"sentences": len(rate.lengths), "wrong_sentences": sum(map(bool, rate.edits.values()))}
+
+
+def commonest_confusions(rate: ErrorRate) -> list[dict[str, Any]]:
+    pairs = rate.confusions.most_common(_CONFUSIONS)
+    return [{"reference": said, "hypothesis": heard, "count": count} for (said, heard), count in pairs]

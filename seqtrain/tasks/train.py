@@ -7,6 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 from threadpoolctl import threadpool_limits
 
 from seqtrain.criteria.objective import Objective, Totals
@@ -88,6 +89,8 @@ def _run_epochs(
     watch: Watcher,
 ) -> None:
     workers, epochs = count_workers(config, threads), config.training.epochs
+    averaged, weights = min(config.training.average_epochs, epochs), model.scorer.weights
+    mean = np.zeros_like(weights)
     with ThreadPoolExecutor(workers) as pool, threadpool_limits(threads if workers == 1 else 1):
         trainer = Trainer(model, objective, corpus, config, pool, workers)
         for epoch in range(1, epochs + 1):
@@ -105,6 +108,12 @@ def _run_epochs(
             if so_far.failed_updates:
                 parts.append(f"{so_far.failed_updates} updates left out as not finite")
             log.info("epoch %d/%d: %s", epoch, epochs, "; ".join(parts))
+            if epoch > epochs - averaged:
+                mean += weights / averaged
+    if averaged > 1:
+        weights[:] = mean
+        figure = f": valid {_validate(model, objective, valid)}" if valid else ""
+        log.info("averaged the last %d epochs%s", averaged, figure)
 
 
 def _validate(model: Model, objective: Objective, corpus: Corpus) -> Totals:

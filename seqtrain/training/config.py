@@ -30,6 +30,7 @@ class TrainingSettings(Settings, frozen=True):
     streams: Count = 32
     chunk_frames: Count = 1000
     update: Literal["window", "chunk"] = "window"
+    average_epochs: Count = 1  # the final model is the mean of the weights after each of the last so many
     valid_share: BelowOne = 0.05
 
 

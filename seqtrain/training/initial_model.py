@@ -12,6 +12,7 @@ from seqtrain.criteria.objective import Term
 from seqtrain.criteria.sources import Sources
 from seqtrain.errors import Skip
 from seqtrain.features.cmvn import mean_and_deviation, statistics
+from seqtrain.features.extraction import recorded_extraction
 from seqtrain.features.front_end import FrontEnd, expand
 from seqtrain.scorers.network import Network
 from seqtrain.training.config import Config
@@ -70,7 +71,9 @@ def _front_end(corpus: Corpus) -> FrontEnd:
     is_global = settings.cmvn != "none" and settings.cmvn_scope == "global"
     assert reader.dim is not None
     shift, global_stats = -mean.astype(np.float32), reader.global_stats if is_global else None
-    return FrontEnd(settings, reader.dim, shift, scale.astype(np.float32), global_stats)
+    return FrontEnd(
+        settings, reader.dim, shift, scale.astype(np.float32), global_stats, recorded_extraction(reader.data)
+    )
 
 
 def _log_priors(corpus: Corpus, sources: Sources) -> Floats:

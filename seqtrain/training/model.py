@@ -2,11 +2,16 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from seqtrain.arrays import Floats, Ints
 from seqtrain.criteria.softmax import log_softmax
 from seqtrain.criteria.sources import Outputs
+from seqtrain.errors import InputError
+from seqtrain.features.extraction import recorded_extraction
 from seqtrain.features.front_end import FrontEnd
 from seqtrain.features.reader import FeatureReader
+from seqtrain.graphs.lang import Lang, unit_names
 from seqtrain.graphs.units import Units
 from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.scorers.network import Network
@@ -28,7 +33,23 @@ class Model:
         return scores if self.log_priors is None else scores - self.log_priors
 
     def reader(self, data: DataDir) -> FeatureReader:
+        trained_on, given = self.front_end.extraction, recorded_extraction(data)
+        if trained_on and given and trained_on != given:
+            raise InputError(f"{data} has features of ({given}), but the model was trained on ({trained_on})")
         return FeatureReader(data, self.front_end.settings, self.front_end.dim, self.front_end.global_stats)
+
+    def columns_for(self, lang: Lang, origin: object) -> Ints:
+        """The output that each of the lang directory's transition-ids reads, if the two belong together."""
+        columns, outputs = lang.topology.pdf_of_id, self.scorer.outputs
+        if self.units and (lang.topology_name != "ctc" or lang.phones != unit_names(self.units)):
+            raise InputError(
+                f"{origin} is not in this CTC model's {self.units.kind} units; use `seqtrain lang --model`"
+            )
+        if columns.max() + 1 != outputs:
+            raise InputError(f"{origin} has {columns.max() + 1} pdfs, but the model has {outputs} outputs")
+        if self.pdf_of_id is not None and not np.array_equal(self.pdf_of_id, columns):
+            raise InputError(f"{origin} does not have the transition model that the model was trained with")
+        return columns
 
     def outputs(self, name: object) -> Outputs:
         return Outputs(self.scorer.outputs, f"the model {name}", self.units, self.pdf_of_id)

@@ -12,6 +12,7 @@ import msgspec
 import numpy as np
 
 from seqtrain.errors import InputError, located
+from seqtrain.features.extraction import ExtractionSettings
 from seqtrain.features.front_end import FeatureSettings, FrontEnd
 from seqtrain.files import whole_file
 from seqtrain.graphs.units import Units
@@ -37,6 +38,7 @@ class _Header(Settings, frozen=True):
     softmax: bool
     has_blank: bool
     units: Units | None
+    extraction: ExtractionSettings | None = None
 
 
 def save_model(model: Model, path: Path) -> None:
@@ -51,6 +53,7 @@ def save_model(model: Model, path: Path) -> None:
         softmax=model.softmax,
         has_blank=model.has_blank,
         units=model.units,
+        extraction=front_end.extraction,
     )
     arrays = {f"scorer/{name}": parameter.value for name, parameter in scorer.parameters.items()}
     arrays |= {"shift": front_end.shift, "scale": front_end.scale}
@@ -117,7 +120,7 @@ def _read(archive: zipfile.ZipFile) -> Model:
     pdfs_fit = pdf_of_id is None or 0 <= pdf_of_id.min() <= pdf_of_id.max() < outputs
     if unread or not pdfs_fit or (header.units and len(header.units.symbols) + 1 != outputs):
         raise InputError("damaged: its parts do not fit together")
-    front_end = FrontEnd(header.features, header.feature_dim, shift, scale, stats)
+    front_end = FrontEnd(header.features, header.feature_dim, shift, scale, stats, header.extraction)
     return Model(
         front_end, scorer, header.acoustic_scale, header.softmax, header.has_blank, log_priors, header.units, pdf_of_id
     )

@@ -1,0 +1,127 @@
+"""Commands that find words, and count their errors."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from seqtrain.cli.app import command
+from seqtrain.cli.display import show
+from seqtrain.cli.options import DataDir, Json, ModelPath, Threads, TransitionModel, blas_threads, text
+from seqtrain.errors import InputError
+
+OutDir = Annotated[Path, Argument(help="The folder to write.")]
+
+
+@command
+def decode(
+    model: ModelPath,
+    data_dir: DataDir,
+    out_dir: OutDir,
+    threads: Threads,
+    graph: Annotated[
+        str | None, text("A graph, or its folder. Without one, CTC is decoded greedily.", "HCLG.fst")
+    ] = None,
+    words: Annotated[
+        Path | None, text("Names for the output numbers. [default: beside the graph]", "words.txt")
+    ] = None,
+    transition_model: TransitionModel = None,
+    acoustic_scale: Annotated[float | None, Option(help="[default: the model's]")] = None,
+    beam: Annotated[float | None, Option(help="[default: 16]")] = None,
+    max_active: Annotated[int | None, Option(help="[default: 7000]")] = None,
+    insertion_penalty: Annotated[float | None, Option(help="A cost for each word. [default: 0]")] = None,
+    lattices: Annotated[bool, Option("--lattices", help="Also write OUT_DIR/lat.gz.")] = False,
+    lattice_beam: Annotated[float | None, Option(help="[default: 8]")] = None,
+) -> None:
+    """Write each utterance's best words to OUT_DIR/text."""
+    from seqtrain.tasks.decode import GraphOptions, decode
+
+    search = {"acoustic_scale": acoustic_scale, "beam": beam, "max_active": max_active}
+    search |= {"insertion_penalty": insertion_penalty, "lattice_beam": lattice_beam}
+    with blas_threads(threads):
+        decode(model, data_dir, out_dir, GraphOptions(graph, words, transition_model, search, lattices), threads)
+
+
+@command
+def align(
+    model: ModelPath,
+    data_dir: DataDir,
+    lang_dir: Annotated[Path, Argument(help="From `seqtrain lang` or `seqtrain graph`.")],
+    out_dir: OutDir,
+    threads: Threads,
+    frame_shift: Annotated[float, Option(min=1e-6, max=10, help="Seconds between stored frames.")] = 0.01,
+) -> None:
+    """Write alignments to OUT_DIR/ali.gz, and word times to OUT_DIR/ctm."""
+    from seqtrain.tasks.align import align_data
+
+    with blas_threads(threads):
+        align_data(model, data_dir, lang_dir, out_dir, frame_shift, threads)
+
+
+@command
+def rescore(
+    lattices: Annotated[str, Argument(metavar="LATTICES_RSPEC")],
+    out_dir: OutDir,
+    words: Annotated[Path, text("Names for the word numbers.", "words.txt")],
+    acoustic_scale: Annotated[float, Option(help="0.1 suits a CE model, and 1 a CTC or LF-MMI one.")],
+    lm_scale: Annotated[float, Option(help="Of the graph costs.")] = 1.0,
+    insertion_penalty: Annotated[float, Option(help="A further cost for each word.")] = 0.0,
+    old_lm: Annotated[str | None, text("The model that the lattices were made with.", "ARPA")] = None,
+    lm: Annotated[str | None, text("Put this one in its place, and also write OUT_DIR/lat.gz.", "ARPA")] = None,
+    nbest: Annotated[int | None, Option(min=1, help="Also write so many word sequences to OUT_DIR/nbest.")] = None,
+    oracle: Annotated[str | None, text("Print the fewest errors that any paths have against this.", "TEXT")] = None,
+) -> None:
+    """Find the best words of lattices again, with other scales or another language model."""
+    from seqtrain.settings import convert
+    from seqtrain.tasks.rescore import Weights, rescore
+
+    if bool(old_lm) != bool(lm):
+        raise InputError("--lm and --old-lm go together: one model's scores come out, and the other's go in")
+    weights = convert(
+        {"acoustic_scale": acoustic_scale, "lm_scale": lm_scale, "insertion_penalty": insertion_penalty}, Weights
+    )
+    if found := rescore(lattices, out_dir, words, weights, (old_lm, lm) if old_lm and lm else None, nbest, oracle):
+        errors, total = found
+        print(f"%WER {100 * errors / max(total, 1):.2f} [ {errors} / {total} ] oracle")
+
+
+@command
+def score(
+    reference: Annotated[str, Argument(help="A `text` file, or a folder with one.")],
+    hypothesis: Annotated[str, Argument(help="The same.")],
+    cer: Annotated[bool, Option("--cer", help="Count characters, spaces included, and not words.")] = False,
+    ignore: Annotated[list[str] | None, text("Drop this word from both sides. May be repeated.", "WORD")] = None,
+    lexicon: Annotated[Path | None, text("Spell the reference as phones, for a phone error rate.", "FILE")] = None,
+    details: Annotated[bool, Option("--details", help="Add the interval, the speakers and the confusions.")] = False,
+    utt2spk: Annotated[Path | None, text("For the speakers. [default: beside the reference]", "FILE")] = None,
+    against: Annotated[str | None, text("Add a paired test against another system's hypotheses.", "TEXT")] = None,
+    as_json: Json = False,
+) -> None:
+    """Print the word error rate, in Kaldi's form."""
+    from seqtrain.tasks.score import Scoring, commonest_confusions, figures
+
+    scoring = Scoring(reference, ignore or (), lexicon, cer)
+    rate = scoring.rate(hypothesis)
+    facts: dict[str, Any] = {**figures(rate), "missing_sentences": rate.missing}
+    lines = [str(rate)]
+    if details or utt2spk or as_json:
+        speakers = scoring.by_speaker(rate, utt2spk)
+        facts |= {"interval": rate.interval(), "speakers": {name: figures(each) for name, each in speakers.items()}}
+        facts["confusions"] = commonest_confusions(rate)
+        lines.append("95% interval: {:.2f} to {:.2f}".format(*facts["interval"]))
+        lines += [f"speaker {name}: {each}" for name, each in speakers.items()]
+        lines += [
+            f"{each['count']} x {each['reference'] or '*'} -> {each['hypothesis'] or '*'}"
+            for each in facts["confusions"]
+        ]
+    if against:
+        other = scoring.rate(against)
+        difference, (low, high), p_value = rate.compared_with(other)
+        facts["against"] = {**figures(other), "difference": difference, "interval": (low, high), "p_value": p_value}
+        lines.append(
+            f"against {other.percent:.2f}: {difference:+.2f}, 95% interval {low:+.2f} to {high:+.2f}, p = {p_value:.4f}"
+        )
+    if as_json:
+        show(facts, as_json)
+    else:
+        print("\n".join(lines))

@@ -1,0 +1,112 @@
+"""Commands that turn recordings, a lexicon and text into what training and decoding read."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, BadParameter, Option
+
+from seqtrain.cli.app import command
+from seqtrain.cli.display import progress
+from seqtrain.cli.options import Threads, plain, text
+
+FeatureKind = StrEnum("FeatureKind", "fbank mfcc")
+Topology = StrEnum("Topology", "chain hmm ctc")
+Context = StrEnum("Context", "monophone biphone")
+
+
+@command
+def features(
+    data_dir: Annotated[Path, Argument(help="A data directory with wav.scp, and perhaps segments.")],
+    threads: Threads,
+    kind: FeatureKind = FeatureKind.fbank,
+    num_mel_bins: Annotated[int | None, Option(help="[default: 40; 23 for mfcc]")] = None,
+    num_ceps: Annotated[int | None, Option(help="mfcc. [default: 13]")] = None,
+    use_energy: Annotated[bool, Option("--use-energy", help="Log energy first; for mfcc, in place of C0.")] = False,
+    sample_rate: Annotated[int | None, Option(help="Resample all recordings to this.")] = None,
+    channel: Annotated[int | None, Option(min=0, help="Of recordings with several; 0 is the first.")] = None,
+    speeds: Annotated[str, text("A copy of each utterance at each speed. Needs --out.", "0.9,1,1.1")] = "1",
+    out: Annotated[Path | None, text("Write a new data directory.", "DIR")] = None,
+    compress: Annotated[bool, Option("--compress", help="A quarter of the size, and less exact.")] = False,
+) -> None:
+    """Compute features and CMVN statistics from audio."""
+    from seqtrain.tasks.features import compute_features
+
+    try:
+        factors = [float(speed) for speed in speeds.split(",")]
+    except ValueError:
+        raise BadParameter("expected numbers such as 0.9,1,1.1", param_hint="--speeds") from None
+    options = {"kind": kind.value, "num_mel_bins": num_mel_bins, "num_ceps": num_ceps}
+    options |= {"use_energy": use_energy, "sample_rate": sample_rate}
+    with progress() as watch:
+        compute_features(
+            data_dir,
+            options,
+            out_dir=out,
+            speeds=factors,
+            channel=channel,
+            compress=compress,
+            threads=threads,
+            watch=watch,
+        )
+
+
+@command
+def lang(
+    lexicon: Annotated[Path, Argument(help="A word and its phones on each line.")],
+    lang_dir: Annotated[Path, Argument(help="The folder to write.")],
+    topology: Annotated[Topology | None, Option(help="[default: chain; ctc with --model]")] = None,
+    context: Context = Context.monophone,
+    model: Annotated[Path | None, text("Spell the words in the units of this CTC model.", "FILE")] = None,
+    silence_phone: Annotated[
+        str | None, text("The optional silence. [default: SIL, or the lexicon's sil]", "PHONE")
+    ] = None,
+    silence_probability: Annotated[float, Option(help="Of silence between two words, and at each end.")] = 0.5,
+    unknown: Annotated[
+        str | None, text("Stands for words that the lexicon lacks. [default: skip them]", "WORD")
+    ] = None,
+) -> None:
+    """Number a lexicon's words and phones, and give the phones a topology."""
+    from seqtrain.tasks.language import make_lang
+
+    make_lang(
+        lexicon,
+        lang_dir,
+        topology=plain(topology),
+        context=context.value,
+        model_path=model,
+        silence=silence_phone,
+        silence_probability=silence_probability,
+        unknown=unknown,
+    )
+
+
+@command
+def lm(
+    source: Annotated[Path, Argument(metavar="TEXT", help="A Kaldi `text` file, or a folder with one.")],
+    arpa: Annotated[Path, Argument(help="The model to write.")],
+    order: Annotated[int, Option(min=1, max=9)] = 3,
+    keys: Annotated[bool, Option(help="Whether each line starts with an utterance's key.")] = True,
+    lexicon: Annotated[Path | None, text("Give its words a probability even if the text lacks them.", "FILE")] = None,
+) -> None:
+    """Estimate a Kneser-Ney n-gram language model."""
+    from seqtrain.tasks.language import make_lm
+
+    make_lm(source, arpa, order, keys, lexicon)
+
+
+@command
+def graph(
+    lang_dir: Annotated[Path, Argument(help="From `seqtrain lang`.")],
+    graph_dir: Annotated[Path, Argument(help="The folder to write.")],
+    lm: Annotated[str | None, text("Write HCLG.fst, for decoding with this model.", "ARPA")] = None,
+    data: Annotated[
+        list[Path] | None,
+        text("Write num.fsts and den.fst, for LF-MMI. Repeat it for validation data, which den.fst leaves out.", "DIR"),
+    ] = None,
+    phone_lm_order: Annotated[int, Option(min=1, max=5, help="Of the denominator.")] = 2,
+) -> None:
+    """Build a decoding graph, or LF-MMI's numerator and denominator graphs."""
+    from seqtrain.tasks.language import make_graphs
+
+    make_graphs(lang_dir, graph_dir, lm, data or [], phone_lm_order)

@@ -1,0 +1,82 @@
+"""The lexicon and the phone language model, as transducers."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from seqtrain.fsa.graph import Graph
+from seqtrain.graphs.lang import END, START, Lang
+from seqtrain.graphs.ngram import count_ngrams
+
+_Arc = tuple[int, int, int, int, float]  # source, target, phone, word, score
+_START, _BETWEEN_WORDS, _BEFORE_SILENCE, _AFTER_SILENCE = range(4)
+
+
+def _graph(arcs: list[_Arc], final: list[float]) -> Graph:
+    source, target, label, word, score = zip(*arcs, strict=True)
+    return Graph.of(0, source, target, label, word, score, final)
+
+
+def lexicon_transducer(lang: Lang, disambiguate: bool) -> Graph:
+    """From phones to words. With `disambiguate` it can be determinised with an LM, thanks to labels past the phones."""
+    entries = [
+        (word, tuple(map(lang.phone_ids.__getitem__, each))) for word in lang.lexicon for each in lang.lexicon[word]
+    ]
+    backoff_label, silence_label, next_label = (len(lang.phones) + i for i in (1, 2, 3))
+    p = lang.silence_probability if lang.silence else 0.0
+    exits = [(_BETWEEN_WORDS, math.log(1 - p)), *([(_BEFORE_SILENCE, math.log(p))] if p else [])]
+
+    arcs: list[_Arc] = [(_START, state, 0, 0, score) for state, score in exits]
+    if p and lang.silence:
+        arcs.append(
+            (_BEFORE_SILENCE, _AFTER_SILENCE if disambiguate else _BETWEEN_WORDS, lang.phone_ids[lang.silence], 0, 0)
+        )
+    if disambiguate:
+        arcs.append((_AFTER_SILENCE, _BETWEEN_WORDS, silence_label, 0, 0))
+        arcs.append((_BETWEEN_WORDS, _BETWEEN_WORDS, backoff_label, len(lang.lexicon) + 1, 0))
+
+    # A pronunciation that two words share, or that starts another, ends in a label of its own.
+    prefixes = Counter(phones[:end] for _, phones in entries for end in range(1, len(phones) + 1))
+    marked, states = Counter[tuple[int, ...]](), _AFTER_SILENCE + 1
+    for word, phones in entries:
+        labels = [*phones, next_label + marked[phones]] if disambiguate and prefixes[phones] > 1 else phones
+        marked[phones] += 1
+        state, output = _BETWEEN_WORDS, lang.word_ids[word]
+        for label in labels[:-1]:
+            arcs.append((state, states, label, output, 0))
+            state, output, states = states, 0, states + 1
+        arcs += [(state, target, labels[-1], output, score) for target, score in exits]
+    return _graph(arcs, [0 if state == _BETWEEN_WORDS else -math.inf for state in range(states)])
+
+
+def _spoken_forms(lang: Lang, words: list[str], draws: int, rng: np.random.Generator) -> Iterator[list[str]]:
+    """With pronunciations and silences drawn at random. The first draw has no silence, and the second all."""
+    for draw in range(draws):
+        chance = (0.0, 1.0, lang.silence_probability)[min(draw, 2)] if lang.silence_probability else 0.0
+        pauses = [[lang.silence] if lang.silence and pause else [] for pause in rng.random(len(words) + 1) < chance]
+        phones = pauses[0]
+        for word, pause in zip(words, pauses[1:], strict=True):
+            phones += [*lang.lexicon[word][rng.integers(len(lang.lexicon[word]))], *pause]
+        yield phones
+
+
+def phone_model(lang: Lang, transcripts: Iterable[list[str]], order: int, draws: int) -> Graph:
+    """An n-gram of phones with no smoothing, as LF-MMI wants: only what the transcripts can sound like."""
+    rng = np.random.default_rng(0)
+    counts = count_ngrams((form for words in transcripts for form in _spoken_forms(lang, words, draws, rng)), order)
+    totals = Counter[tuple[str, ...]]({(START,)[: order - 1]: 0})
+    for ngram, count in counts.items():
+        totals[ngram[:-1]] += count
+    state_of = {history: state for state, history in enumerate(totals)}
+    arcs: list[_Arc] = []
+    final = [-math.inf] * len(state_of)
+    for ngram, count in counts.items():
+        source, score = state_of[ngram[:-1]], math.log(count / totals[ngram[:-1]])
+        if ngram[-1] == END:
+            final[source] = score
+        else:
+            phone = lang.phone_ids[ngram[-1]]
+            arcs.append((source, state_of[ngram[len(ngram) == order :]], phone, phone, score))
+    return _graph(arcs, final)

@@ -1,0 +1,61 @@
+"""`seqtrain align`."""
+
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from seqtrain.arrays import Floats, Ints
+from seqtrain.decoding.alignment import TimedWord, align
+from seqtrain.errors import Skip, examples
+from seqtrain.files import whole_file
+from seqtrain.fsa.graph import Graph
+from seqtrain.graphs.compiler import GraphCompiler
+from seqtrain.graphs.lang import load_lang
+from seqtrain.kaldi.data_dir import DataDir
+from seqtrain.kaldi.sequences import INT_VECTOR
+from seqtrain.kaldi.specifiers import WriteSpecifier
+from seqtrain.kaldi.writing import write_table
+from seqtrain.tally import Tally
+from seqtrain.threads import map_in_order
+from seqtrain.training.inference import scorer_outputs
+from seqtrain.training.model_file import load_model
+
+log = logging.getLogger(__name__)
+
+
+def align_data(
+    model_path: Path, data_dir: Path, lang_dir: Path, out_dir: Path, frame_shift: float, threads: int
+) -> None:
+    """Writes `ali.gz`, of transition-ids, and `ctm`, whose times count from the start of each utterance."""
+    model, data, lang, tally = load_model(model_path), DataDir(data_dir), load_lang(lang_dir), Tally()
+    columns, compiler, names = model.columns_for(lang, lang_dir), GraphCompiler(lang), ["", *lang.lexicon]
+    is_pause = np.isin(lang.topology.phone_of_id, lang.pauses)
+    seconds = frame_shift * model.front_end.settings.subsampling
+
+    def with_graphs() -> Iterator[tuple[str, Floats, Graph]]:
+        for key, outputs in scorer_outputs(model, model.reader(data), data.keys, tally):
+            absent = Skip("no transcript", f"text has {examples(data.text)}")
+            if isinstance(words := lang.known_words(data.text[key], key) if key in data.text else absent, Skip):
+                tally.skip(key, words)
+            else:
+                yield key, outputs, compiler.training_graph(words)
+
+    def work(item: tuple[str, Floats, Graph]) -> tuple[Ints, list[TimedWord]] | Skip:
+        return align(item[2], columns, is_pause, model.log_likelihoods(item[1]), model.acoustic_scale)
+
+    with (
+        whole_file(out_dir / "ctm") as ctm,
+        write_table(WriteSpecifier(str(out_dir / "ali.gz"), None), INT_VECTOR) as write,
+    ):
+        for (key, _, _), found in map_in_order(work, with_graphs(), threads):
+            if isinstance(found, Skip):
+                tally.skip(key, found)
+                continue
+            tally.count(key)
+            write(key, found[0])
+            for word, start, end in found[1]:
+                ctm.write(f"{key} 1 {start * seconds:.3f} {(end - start) * seconds:.3f} {names[word]}\n".encode())
+        tally.check(data)
+    log.info("%s; wrote %s and ctm", tally, out_dir / "ali.gz")
