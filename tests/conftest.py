@@ -106,3 +106,15 @@ def here(tmp_path, monkeypatch):
 def corpus(here):
     write_corpus(here)
     return here
+
+
+@pytest.fixture
+def imported(run, an4, tmp_path):
+    files = (
+        "--feature-transform",
+        "exp/dnn/final.feature_transform",
+        "--class-frame-counts",
+        "exp/dnn/ali_train_pdf.counts",
+    )
+    run("import-nnet1", "exp/dnn/final.nnet", tmp_path / "model", *files, "--cmvn", "mean-var", "--deltas", 2)
+    return tmp_path / "model"

@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import numpy as np
@@ -32,7 +33,7 @@ def test_a_wide_beam_finds_the_best_of_all_paths(seed):
             gain = graph.score[a] - 0.3 * len(word) + (0.5 * x[t, graph.label[a] - 1] if emits else 0)
             yield from ((gain + score, word + words) for score, words in paths(graph.target[a], t + emits))
 
-    found = BeamSearch(graph, np.arange(-1, 3), SearchSettings(0.5, 1e3, 100, 0.3)).best_path(x)
+    found = BeamSearch(graph, np.arange(-1, 3), SearchSettings(0.5, 1e3, 100, 0.3)).decode(x)
     best = max(score for score, _ in paths(0, 0))
     assert found.score == pytest.approx(best, abs=1e-5)
     assert found.words in [words for score, words in paths(0, 0) if score > best - 1e-5]
@@ -52,7 +53,7 @@ def test_beam_and_max_active_prune():
     )
 
     def best(**settings):
-        return BeamSearch(graph, np.array([0, 0]), SearchSettings(**settings)).best_path(np.zeros((2, 1))).words
+        return BeamSearch(graph, np.array([0, 0]), SearchSettings(**settings)).decode(np.zeros((2, 1))).words
 
     assert [best(beam=99.0), best(beam=29.5), best(beam=1.0), best(beam=99.0, max_active=5)] == [[40], [30], [20], [5]]
 
@@ -61,7 +62,7 @@ def test_graphs_that_cannot_end_well():
     def search(*arcs):
         return BeamSearch(
             Graph.of(0, *zip(*arcs, strict=True), [0, -np.inf]), np.array([0, 0]), SearchSettings()
-        ).best_path
+        ).decode
 
     assert not search((0, 1, 1, 7, 0))(np.zeros((1, 1))).is_final
     assert search((0, 1, 1, 7, 0))(np.zeros((2, 1))).reason == "no path"
@@ -86,16 +87,21 @@ def test_score_matches_compute_wer(run, kaldi, here):
     assert run("score", "ref", "hyp").out.strip() == kaldi("compute-wer --text ark:ref ark:hyp").splitlines()[0]
 
 
-@pytest.fixture
-def imported(run, an4, tmp_path):
-    files = (
-        "--feature-transform",
-        "exp/dnn/final.feature_transform",
-        "--class-frame-counts",
-        "exp/dnn/ali_train_pdf.counts",
-    )
-    run("import-nnet1", "exp/dnn/final.nnet", tmp_path / "model", *files, "--cmvn", "mean-var", "--deltas", 2)
-    return tmp_path / "model"
+def test_score_details_characters_and_the_paired_test(run, here):
+    keys = [f"s{i % 2}-{i}" for i in range(400)]
+    write_lines("text", {key: ["ab", "c"] for key in keys})
+    write_lines("utt2spk", {key: [key[:2]] for key in keys})
+    write_lines("ours", {key: ["ab", "x" if i % 2 else "c"] for i, key in enumerate(keys)})
+    write_lines("other", {key: ["ab", "x" if i % 2 else "c"][i < 4 :] for i, key in enumerate(keys)})
+    facts = json.loads(run("score", "text", "ours", "--against", "other", "--json").out)
+    assert facts["wer"] == 25
+    assert facts["interval"] == pytest.approx([25 - 2.45, 25 + 2.45], abs=0.2)  # binomial: 1.96 * 25 / sqrt(400)
+    assert {name: each["wer"] for name, each in facts["speakers"].items()} == {"s0": 0, "s1": 50}
+    assert facts["confusions"] == [{"reference": "c", "hypothesis": "x", "count": 200}]
+    assert facts["against"]["difference"] == -0.5
+    assert facts["against"]["p_value"] == pytest.approx(2 / 2**4, abs=0.01)  # four utterances differ, all one way
+    assert run("score", "text", "ours", "--cer").out == "%CER 12.50 [ 200 / 1600, 0 ins, 0 del, 200 sub ]\n"
+    assert "200 x c -> x" in run("score", "text", "ours", "--details").out
 
 
 def test_kaldis_model_reproduces_its_scores(run, imported, tmp_path):
@@ -133,5 +139,5 @@ def test_kaldis_decoder_takes_our_scores_and_finds_paths_as_good(run, imported, 
         read_graph("exp/tri1/graph/HCLG.fst"), read_transition_model("exp/dnn/final.mdl").pdf, SearchSettings(0.1)
     )
     scores = matrices(tmp_path / "scores").values()
-    per_frame = sum(search.best_path(x).score for x in scores) / sum(map(len, scores))
+    per_frame = sum(search.decode(x).score for x in scores) / sum(map(len, scores))
     assert per_frame == pytest.approx(float(log.split("Overall log-likelihood per frame is ")[1].split()[0]), abs=1e-5)

@@ -253,3 +253,13 @@ def test_divergence_leaves_no_model(fails, epochs):
     Path("small.toml").write_text(SMALL.replace("0.01", "1e25"))
     fails(*training("ce"), "--epochs", epochs, saying="diverged")
     assert not Path("exp/final.model").exists()
+
+
+def test_averaging_takes_the_mean_of_the_last_epochs(run):
+    """With a constant rate, a shorter run is the start of a longer one."""
+    constant = SMALL.replace("[training]", 'warmup = 0.0\ndecay = "none"\n[training]')
+    for folder, epochs, averaged in ("two", 2, 1), ("three", 3, 1), ("mean", 3, 2):
+        Path("small.toml").write_text(f"{constant}average_epochs = {averaged}\n")
+        run(*training("ce", folder), "--epochs", epochs)
+    two, three, mean = (load_model(Path(folder)).scorer.weights for folder in ("two", "three", "mean"))
+    np.testing.assert_allclose(mean, (two + three) / 2, atol=1e-6)

@@ -55,7 +55,7 @@ def align(
     from seqtrain.tasks.align import align_data
 
     with blas_threads(threads):
-        align_data(model, data_dir, lang_dir, out_dir, frame_shift, threads)
+        align_data(model, data_dir, lang_dir, out_dir, frame_shift=frame_shift, threads=threads)
 
 
 @command

@@ -27,15 +27,12 @@ def align(
     """
     for beam in _BEAMS:
         found = BeamSearch(graph, pdf_of_id, SearchSettings(acoustic_scale, beam, 1 << 30)).decode(scores)
-        if not isinstance(found, Skip) and found.is_final:
+        if isinstance(found, Skip) or found.is_final:
             break
-    else:
-        too_long = isinstance(found, Skip) and found.reason != "no path"
-        return (
-            found
-            if isinstance(found, Skip) and too_long
-            else Skip("too few frames", f"the words do not fit {len(scores)}")
-        )
+    if isinstance(found, Skip):
+        return found
+    if not found.is_final:
+        return Skip("too few frames", f"the words do not fit in {len(scores)}")
     arcs = found.arcs[graph.label[found.arcs] != 0]
     ids, starts = graph.label[arcs], np.flatnonzero(graph.word[arcs]).tolist()
     words = []

@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import Meta
 
 from seqtrain.arrays import Floats, Ints, offsets_of
-from seqtrain.decoding.token_passing import Arcs, Trellis, links_within, search, trace_back
+from seqtrain.decoding.token_passing import Arcs, Pruning, Trellis, links_within, search, trace_back
 from seqtrain.errors import InputError, Skip
 from seqtrain.fsa.determinise import determinise
 from seqtrain.fsa.graph import Graph
@@ -58,7 +58,9 @@ class BeamSearch:
             raise InputError(f"the graph needs {self._num_columns} columns of scores, but there are {scores.shape[1]}")
         graph, settings = self._graph, self._settings
         x = np.ascontiguousarray(scores * settings.acoustic_scale, np.float32)
-        trellis = search(graph.start, self._emitting, self._epsilon, x, settings.beam, settings.max_active, MAX_TOKENS)
+        min_active = 200 if lattice else 20  # as in Kaldi's two decoders
+        pruning = Pruning(settings.beam, min_active, settings.max_active, MAX_TOKENS)
+        trellis = search(graph.start, self._emitting, self._epsilon, x, pruning)
         if trellis.first[-1] < 0:
             return Skip("too long to search", f"it needs over {MAX_TOKENS:,} tokens; cut it, or lower --max-active")
         last = slice(*trellis.first[-2:])

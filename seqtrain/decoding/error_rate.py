@@ -123,8 +123,7 @@ def _moves(ref: Ints, hyp: Ints) -> Ints:
     for h in range(1, len(hyp) + 1):
         diagonal, errors[0], moves[h, 0] = errors[0], h, _INSERT
         for r in range(1, len(ref) + 1):
-            best = min(
-                (errors[r] + 1, _INSERT), (errors[r - 1] + 1, _DELETE), (diagonal + (hyp[h - 1] != ref[r - 1]), _PAIR)
-            )
-            diagonal, errors[r], moves[h, r] = errors[r], best[0], best[1]
+            inserted, deleted, paired = errors[r] + 1, errors[r - 1] + 1, diagonal + (hyp[h - 1] != ref[r - 1])
+            diagonal, errors[r] = errors[r], min(inserted, deleted, paired)
+            moves[h, r] = _INSERT if errors[r] == inserted else _DELETE if errors[r] == deleted else _PAIR
     return moves

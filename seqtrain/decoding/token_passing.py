@@ -8,7 +8,6 @@ import numpy as np
 from seqtrain.arrays import Floats, Ints
 from seqtrain.kernels.jit import inline, kernel
 
-_MIN_ACTIVE = 20  # tokens that survive whatever the beam, as in Kaldi
 FROM_START = -1
 
 
@@ -20,6 +19,13 @@ class Arcs(NamedTuple):
     column: Ints
     score: Floats
     number: Ints  # in the graph
+
+
+class Pruning(NamedTuple):
+    beam: float
+    min_active: int  # tokens that survive at each time, whatever the beam
+    max_active: int
+    max_tokens: int  # over all times
 
 
 class Trellis(NamedTuple):
@@ -59,13 +65,13 @@ def _count_from(front: _Front, cutoff: float) -> int:
 
 
 @kernel
-def _cutoff(front: _Front, beam: float, max_active: int) -> float:
+def _cutoff(front: _Front, pruning: Pruning) -> float:
     """The lowest score that survives: by the beam, unless that keeps too many tokens or too few."""
-    high, low = -math.inf, math.inf
+    high, low, beam = -math.inf, math.inf, pruning.beam
     for i in range(front.size[0]):
         high, low = max(high, front.score[front.active[i]]), min(low, front.score[front.active[i]])
     in_beam = _count_from(front, high - beam)
-    wanted = min(max(in_beam, _MIN_ACTIVE), max_active, front.size[0])
+    wanted = min(max(in_beam, pruning.min_active), pruning.max_active, front.size[0])
     if wanted == in_beam:
         return high - beam
     for _ in range(30):
@@ -119,8 +125,8 @@ def _record(front: _Front, cutoff: float, trellis: Trellis, t: int, token_of: In
 
 
 @kernel
-def search(start: int, emitting: Arcs, epsilon: Arcs, x: Floats, beam: float, max_active: int, limit: int) -> Trellis:
-    """`x` holds scaled scores. Past `limit` tokens it gives up, and `first` ends in -1."""
+def search(start: int, emitting: Arcs, epsilon: Arcs, x: Floats, pruning: Pruning) -> Trellis:
+    """`x` holds scaled scores. Past `max_tokens` it gives up, and `first` ends in -1."""
     states, frames = len(emitting.first) - 1, len(x)
     ints, one = np.empty((3, states), np.int32), np.zeros(1, np.int64)
     front, token_of = _Front(np.full(states, -math.inf), ints[0], ints[1], ints[2], one), np.full(states, -1, np.int32)
@@ -131,13 +137,13 @@ def search(start: int, emitting: Arcs, epsilon: Arcs, x: Floats, beam: float, ma
     for t in range(frames + 1):
         _follow_epsilons(epsilon, front)
         needed = first[t] + front.size[0]
-        if needed > limit:
+        if needed > pruning.max_tokens:
             break
         if needed > len(trellis.state):
             size = 2 * needed + 64 * frames
             state, score = _grown(trellis.state, size), _grown(trellis.score, size)
             trellis = Trellis(first, state, score, _grown(trellis.before, size), _grown(trellis.arc, size))
-        _record(front, _cutoff(front, beam, max_active) if t < frames else -math.inf, trellis, t, token_of)
+        _record(front, _cutoff(front, pruning) if t < frames else -math.inf, trellis, t, token_of)
         for token in range(first[t], first[t + 1] if t < frames else 0):
             s = trellis.state[token]
             for a in range(emitting.first[s], emitting.first[s + 1]):

@@ -1,7 +1,7 @@
 """Pruned determinisation of a lattice on its words: each word sequence keeps its best path, and no other.
 
 1. A node is a path from the start: an arc, and the node before. Nodes form a tree.
-2. A new state stands for a word sequence. It holds the best node for each old state that the last word leads to.
+2. A new state stands for a word sequence. It holds the best node for each old state where the next word can start.
 3. Those nodes share a deepest ancestor, the state's root. A new arc is the stretch of path from one root to the next.
 4. Two word sequences whose nodes lie the same way beyond their roots have the same future, and share a state.
 5. States are expanded best first, and a new arc is dropped if the best path through it falls outside the beam.
@@ -30,7 +30,8 @@ def best_completions(lattice: Lattice, score: Floats) -> Floats:
 def determinise(lattice: Lattice, score: Floats, beam: float) -> Lattice | Skip:
     """`score` is by arc, and decides which path is best."""
     beta = best_completions(lattice, score)
-    states, arcs, path = _subsets(lattice.first_arc, lattice.target, lattice.word, score, beta, beta[0] - beam - 1e-6)
+    old = _Arcs(lattice.first_arc, lattice.target.astype(np.int64), lattice.word.astype(np.int64), score)
+    states, arcs, path = _subsets(old, beta, beta[0] - beam - 1e-6)
     source, target, word, length = arcs.T.astype(np.int32)
     owner, counts = np.repeat(np.arange(len(arcs)), length), np.diff(lattice.first_label)[path]
     sums = [np.bincount(owner, each[path], len(arcs)) for each in (lattice.graph_score, lattice.acoustic_score)]
@@ -46,6 +47,13 @@ def _best_completions(states: int, source: Ints, target: Ints, score: Floats) ->
     for a in range(len(source) - 1, -1, -1):
         beta[source[a]] = max(beta[source[a]], score[a] + beta[target[a]])
     return beta
+
+
+class _Arcs(NamedTuple):
+    first: Ints
+    target: Ints
+    word: Ints
+    score: Floats
 
 
 class _Node(NamedTuple):
@@ -64,37 +72,46 @@ def _hashed(x: Any) -> Any:
 
 
 @inline
-def _extended(nodes: list[_Node], parent: int, arc: int, target: Ints, score: Floats) -> _Node:
-    return _Node(
-        np.int64(target[arc]), parent, arc, nodes[parent].score + score[arc], nodes[parent].hash + _hashed(arc)
-    )
+def _extended(nodes: list[_Node], parent: int, arc: int, old: _Arcs) -> _Node:
+    before = nodes[parent]
+    return _Node(old.target[arc], parent, arc, before.score + old.score[arc], before.hash + _hashed(arc))
 
 
 @kernel
-def _closure(
-    members: list[int], nodes: list[_Node], first_arc: Ints, target: Ints, word: Ints, score: Floats, best: Ints
-) -> tuple[list[tuple[Any, Any, float, int, int]], int]:
-    """Follow the arcs that have no word. Returns the ways out by a word, sorted, and the node at the end, if any."""
-    frontier = [nodes[node].state for node in members]
+def _closure(entries: list[int], nodes: list[_Node], old: _Arcs, best: Ints) -> list[int]:
+    """Follow the arcs that have no word. Returns the best nodes where a word can start, or the lattice ends."""
+    frontier = [nodes[node].state for node in entries]
     heapq.heapify(frontier)
-    for node in members:
+    for node in entries:
         best[nodes[node].state] = node
-    exits, ending = [(0, 0, 0.0, 0, 0) for _ in range(0)], _END
+    members = []
     while frontier:
         state = heapq.heappop(frontier)  # in topological order, so its best node is known
-        node, best[state] = best[state], -1
-        ending = node if state == len(best) - 1 else ending
-        for a in range(first_arc[state], first_arc[state + 1]):
-            onward = _extended(nodes, node, a, target, score)
-            if word[a]:
-                exits.append((np.int64(word[a]), onward.state, -onward.score, node, a))
+        node, best[state], is_member = best[state], -1, state == len(best) - 1
+        for a in range(old.first[state], old.first[state + 1]):
+            onward = _extended(nodes, node, a, old)
+            if old.word[a]:
+                is_member = True
             elif best[onward.state] < 0 or onward.score > nodes[best[onward.state]].score:
                 if best[onward.state] < 0:
                     heapq.heappush(frontier, onward.state)
                 best[onward.state] = len(nodes)
                 nodes.append(onward)
-    exits.sort()
-    return exits, ending
+        if is_member:
+            members.append(node)
+    return members
+
+
+@inline
+def _exits(members: list[int], nodes: list[_Node], old: _Arcs) -> list[tuple[Any, Any, float, int, int]]:
+    """The word arcs out of a new state, sorted by word, then by the old state that they reach, then best first."""
+    exits = [(0, 0, 0.0, 0, 0) for _ in range(0)]
+    for node in members:
+        for a in range(old.first[nodes[node].state], old.first[nodes[node].state + 1]):
+            if old.word[a]:
+                exits.append((old.word[a], old.target[a], -nodes[node].score - old.score[a], node, a))
+    heapq.heapify(exits)
+    return [heapq.heappop(exits) for _ in range(len(exits))]
 
 
 @inline
@@ -121,38 +138,37 @@ def _stretch(nodes: list[_Node], first: int, last: int, path: list[int]) -> int:
 
 
 @kernel
-def _subsets(
-    first_arc: Ints, target: Ints, word: Ints, score: Floats, beta: Floats, floor: float
-) -> tuple[int, Ints, Ints]:
-    """The number of new states; their arcs as (source, target, word, old arcs); and those old arcs, end to end."""
-    nodes = [_Node(0, -1, -1, 0.0, 0)]
-    members_of, root_of, alpha, expanded = [[0]], [0], [0.0], [False]
-    state_of, queue, best = {0: 0}, [(-beta[0], 0)], np.full(len(beta), -1, np.int64)
+def _subsets(old: _Arcs, beta: Floats, floor: float) -> tuple[int, Ints, Ints]:
+    """The number of new states; their arcs as (source, target, word, count of old arcs); and those old arcs."""
+    nodes, best = [_Node(0, -1, -1, 0.0, 0)], np.full(len(beta), -1, np.int64)
+    members_of, root_of, alpha, expanded = [_closure([0], nodes, old, best)], [0], [0.0], [False]
+    state_of, queue = {0: 0}, [(-beta[0], 0)]
     arcs, path = [0 for _ in range(0)], [0 for _ in range(0)]
     while queue:
         rank, state = heapq.heappop(queue)
         if expanded[state] or (len(nodes) > _MAX_NODES and -rank < beta[0] - 1e-6):
             continue
-        expanded[state], root = True, root_of[state]
+        expanded[state], root, last = True, root_of[state], members_of[state][-1]
         offset = alpha[state] - nodes[root].score  # the state may have been found by a worse path than its best
-        exits, ending = _closure(members_of[state], nodes, first_arc, target, word, score, best)
-        if ending != _END and offset + nodes[ending].score >= floor:
-            arcs.extend([state, _END, 0, _stretch(nodes, root, ending, path)])
+        if nodes[last].state == len(beta) - 1:
+            arcs.extend([state, _END, 0, _stretch(nodes, root, last, path)])
 
-        members, promise = [0 for _ in range(0)], -math.inf
-        for i, (label, reached, _, parent, arc) in enumerate(exits):
-            if not members or nodes[members[-1]].state != reached:
-                members.append(len(nodes))
-                nodes.append(_extended(nodes, parent, arc, target, score))
+        exits = _exits(members_of[state], nodes, old)
+        entries, promise, mark = [0 for _ in range(0)], -math.inf, len(nodes)
+        for i, (word, reached, _, parent, arc) in enumerate(exits):
+            if not entries or nodes[entries[-1]].state != reached:
+                entries.append(len(nodes))
+                nodes.append(_extended(nodes, parent, arc, old))
                 promise = max(promise, offset + nodes[-1].score + beta[reached])
-            if i + 1 < len(exits) and exits[i + 1][0] == label:
+            if i + 1 < len(exits) and exits[i + 1][0] == word:
                 continue
             if promise >= floor:
+                members = _closure(entries, nodes, old, best)
                 new_root, key = _common_root(members, nodes), 1
                 for node in members:
                     key = _hashed(key ^ _hashed(nodes[node].state) + nodes[node].hash - nodes[new_root].hash)
                 if key not in state_of:
-                    state_of[key] = len(root_of)
+                    state_of[key], mark = len(root_of), len(nodes)
                     members_of.append(members)
                     root_of.append(new_root)
                     alpha.append(-math.inf)
@@ -160,6 +176,7 @@ def _subsets(
                 new = state_of[key]
                 alpha[new] = max(alpha[new], offset + nodes[new_root].score)
                 heapq.heappush(queue, (-promise, new))
-                arcs.extend([state, new, label, _stretch(nodes, root, new_root, path)])
-            members, promise = [0 for _ in range(0)], -math.inf
+                arcs.extend([state, new, word, _stretch(nodes, root, new_root, path)])
+            del nodes[mark:]  # unless they made a new state
+            entries, promise = [0 for _ in range(0)], -math.inf
     return len(root_of), np.array(arcs).reshape(-1, 4), np.array(path)

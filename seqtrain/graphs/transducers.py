@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from seqtrain.fsa.graph import Graph
-from seqtrain.graphs.lang import END, START, Lang
+from seqtrain.graphs.lang import END, SPACE, START, Lang
 from seqtrain.graphs.ngram import count_ngrams
 
 _Arc = tuple[int, int, int, int, float]  # source, target, phone, word, score
@@ -21,34 +21,36 @@ def _graph(arcs: list[_Arc], final: list[float]) -> Graph:
 
 def lexicon_transducer(lang: Lang, disambiguate: bool) -> Graph:
     """From phones to words. With `disambiguate` it can be determinised with an LM, thanks to labels past the phones."""
-    entries = [
-        (word, tuple(map(lang.phone_ids.__getitem__, each))) for word in lang.lexicon for each in lang.lexicon[word]
-    ]
-    backoff_label, silence_label, next_label = (len(lang.phones) + i for i in (1, 2, 3))
-    p = lang.silence_probability if lang.silence else 0.0
-    exits = [(_BETWEEN_WORDS, math.log(1 - p)), *([(_BEFORE_SILENCE, math.log(p))] if p else [])]
+    backoff_label, silence_label, first_mark = (len(lang.phones) + i for i in (1, 2, 3))
+    if lang.silence == SPACE:  # characters have one between every two words, and none at the ends
+        entrances, exits, finals = [(_BETWEEN_WORDS, 0.0)], [(_BEFORE_SILENCE, 0.0)], [_START, _BEFORE_SILENCE]
+    else:
+        p = lang.silence_probability if lang.silence else 0.0
+        entrances = exits = [(_BETWEEN_WORDS, math.log(1 - p)), *([(_BEFORE_SILENCE, math.log(p))] if p else [])]
+        finals = [_BETWEEN_WORDS]
 
-    arcs: list[_Arc] = [(_START, state, 0, 0, score) for state, score in exits]
-    if p and lang.silence:
-        arcs.append(
-            (_BEFORE_SILENCE, _AFTER_SILENCE if disambiguate else _BETWEEN_WORDS, lang.phone_ids[lang.silence], 0, 0)
-        )
+    arcs: list[_Arc] = [(_START, state, 0, 0, score) for state, score in entrances]
+    if lang.silence:
+        arcs.append((_BEFORE_SILENCE, _AFTER_SILENCE, lang.phone_ids[lang.silence], 0, 0))
+        arcs.append((_AFTER_SILENCE, _BETWEEN_WORDS, silence_label * disambiguate, 0, 0))
     if disambiguate:
-        arcs.append((_AFTER_SILENCE, _BETWEEN_WORDS, silence_label, 0, 0))
-        arcs.append((_BETWEEN_WORDS, _BETWEEN_WORDS, backoff_label, len(lang.lexicon) + 1, 0))
+        arcs += [(state, state, backoff_label, len(lang.lexicon) + 1, 0) for state in {_BETWEEN_WORDS, *finals}]
 
     # A pronunciation that two words share, or that starts another, ends in a label of its own.
+    entries = [(word, each) for word, variants in lang.lexicon.items() for each in variants]
     prefixes = Counter(phones[:end] for _, phones in entries for end in range(1, len(phones) + 1))
-    marked, states = Counter[tuple[int, ...]](), _AFTER_SILENCE + 1
+    marked, states = Counter[tuple[str, ...]](), _AFTER_SILENCE + 1
     for word, phones in entries:
-        labels = [*phones, next_label + marked[phones]] if disambiguate and prefixes[phones] > 1 else phones
-        marked[phones] += 1
+        labels = [lang.phone_ids[phone] for phone in phones]
+        if disambiguate and prefixes[phones] > 1:
+            labels.append(first_mark + marked[phones])
+            marked[phones] += 1
         state, output = _BETWEEN_WORDS, lang.word_ids[word]
         for label in labels[:-1]:
             arcs.append((state, states, label, output, 0))
             state, output, states = states, 0, states + 1
         arcs += [(state, target, labels[-1], output, score) for target, score in exits]
-    return _graph(arcs, [0 if state == _BETWEEN_WORDS else -math.inf for state in range(states)])
+    return _graph(arcs, [0 if state in finals else -math.inf for state in range(states)])
 
 
 def _spoken_forms(lang: Lang, words: list[str], draws: int, rng: np.random.Generator) -> Iterator[list[str]]:

@@ -1,7 +1,7 @@
 """`seqtrain align`."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -24,13 +24,23 @@ from seqtrain.training.model_file import load_model
 
 log = logging.getLogger(__name__)
 
+ALIGNMENTS = "ali.gz"
+
 
 def align_data(
-    model_path: Path, data_dir: Path, lang_dir: Path, out_dir: Path, frame_shift: float, threads: int
+    model_path: Path,
+    data_dir: Path,
+    lang_dir: Path,
+    out_dir: Path,
+    *,
+    frame_shift: float = 0.01,
+    threads: int = 1,
+    graph_of: Callable[[list[str]], Graph] | None = None,
 ) -> None:
     """Writes `ali.gz`, of transition-ids, and `ctm`, whose times count from the start of each utterance."""
     model, data, lang, tally = load_model(model_path), DataDir(data_dir), load_lang(lang_dir), Tally()
-    columns, compiler, names = model.columns_for(lang, lang_dir), GraphCompiler(lang), ["", *lang.lexicon]
+    columns, names = model.columns_for(lang, lang_dir), ["", *lang.lexicon]
+    training_graph = graph_of or GraphCompiler(lang).training_graph
     is_pause = np.isin(lang.topology.phone_of_id, lang.pauses)
     seconds = frame_shift * model.front_end.settings.subsampling
 
@@ -40,14 +50,14 @@ def align_data(
             if isinstance(words := lang.known_words(data.text[key], key) if key in data.text else absent, Skip):
                 tally.skip(key, words)
             else:
-                yield key, outputs, compiler.training_graph(words)
+                yield key, outputs, training_graph(words)
 
     def work(item: tuple[str, Floats, Graph]) -> tuple[Ints, list[TimedWord]] | Skip:
         return align(item[2], columns, is_pause, model.log_likelihoods(item[1]), model.acoustic_scale)
 
     with (
         whole_file(out_dir / "ctm") as ctm,
-        write_table(WriteSpecifier(str(out_dir / "ali.gz"), None), INT_VECTOR) as write,
+        write_table(WriteSpecifier(str(out_dir / ALIGNMENTS), None), INT_VECTOR) as write,
     ):
         for (key, _, _), found in map_in_order(work, with_graphs(), threads):
             if isinstance(found, Skip):
@@ -58,4 +68,4 @@ def align_data(
             for word, start, end in found[1]:
                 ctm.write(f"{key} 1 {start * seconds:.3f} {(end - start) * seconds:.3f} {names[word]}\n".encode())
         tally.check(data)
-    log.info("%s; wrote %s and ctm", tally, out_dir / "ali.gz")
+    log.info("%s; wrote %s and ctm", tally, out_dir / ALIGNMENTS)

@@ -1,41 +1,65 @@
-"""`seqtrain demo`: connected digits, from the features that ship in the package to a word error rate."""
+"""`seqtrain demo`: connected digits, from the features that ship in the package to a word error rate.
+
+CTC with word units comes first. That model then aligns the training data and decodes it into lattices, for MMI.
+"""
 
 import logging
+from functools import partial
 from pathlib import Path
+
+import numpy as np
 
 from seqtrain.decoding.error_rate import ErrorRate
 from seqtrain.errors import InputError
 from seqtrain.files import read_text, write_text
+from seqtrain.fsa.graph import Graph
+from seqtrain.graphs.lang import DECODING_GRAPH, TRANSITION_MODEL, Lang
+from seqtrain.kaldi.fsts import FST, from_graph
 from seqtrain.kaldi.matrices import MATRIX
 from seqtrain.kaldi.specifiers import WriteSpecifier
 from seqtrain.kaldi.tables import read_table
-from seqtrain.kaldi.writing import write_table
-from seqtrain.tasks.decode import GraphOptions, decode
+from seqtrain.kaldi.writing import write_object, write_table
+from seqtrain.tasks.align import ALIGNMENTS, align_data
+from seqtrain.tasks.decode import LATTICES, GraphOptions, decode
 from seqtrain.tasks.score import Scoring
 from seqtrain.tasks.train import Watcher, train
 from seqtrain.training.config import Request
-from seqtrain.training.model_file import FINAL_MODEL
+from seqtrain.training.model_file import FINAL_MODEL, load_model
 
 log = logging.getLogger(__name__)
 
 _CORPUS = Path(__file__).parent.parent / "demo_data"
-_CONFIG = "demo.toml"
+_MARK = "seqtrain-demo.txt"
+_NOTICE = "The speech is synthetic: digits spoken by espeak-ng, and the test voices are not trained on."
 
 
 def demo(folder: Path, threads: int, watch: Watcher) -> ErrorRate:
     """The folder ends up like a real recipe's. A second run in it starts afresh."""
     folder = folder.absolute()
-    if not (folder / _CONFIG).exists() and any((folder / name).exists() for name in ("data", "ctc")):
+    data, graph, ctc, mmi = places = [folder / name for name in ("data", "graph", "ctc", "mmi")]
+    if not (folder / _MARK).exists() and any(place.exists() for place in places):
         raise InputError(f"{folder} holds data that is not the demo's; choose another folder")
-    log.info("The speech is synthetic: digits spoken by espeak-ng, and the test voices are not trained on.")
-    write_text(folder / _CONFIG, read_text(_CORPUS / _CONFIG))
+    log.info(_NOTICE)
+    write_text(folder / _MARK, _NOTICE + "\n")
     for part in ("train", "test"):
-        _unpack(_CORPUS / part, folder / "data" / part)
-    data, exp = folder / "data", folder / "ctc"
-    (exp / FINAL_MODEL).unlink(missing_ok=True)
-    train(data / "train", exp, Request(folder / _CONFIG), threads=threads, watch=watch)
-    decode(exp, data / "test", exp / "decode_test", GraphOptions())
-    return Scoring(str(data / "test")).rate(str(exp / "decode_test"))
+        _unpack(_CORPUS / part, data / part)
+
+    def train_and_test(exp: Path, init: Path | None = None, **supervision: str) -> ErrorRate:
+        write_text(exp / "config.toml", read_text(_CORPUS / f"{exp.name}.toml"))
+        (exp / FINAL_MODEL).unlink(missing_ok=True)
+        request = Request(exp / "config.toml", {"supervision": supervision})
+        train(data / "train", exp, request, init=init, threads=threads, watch=watch)
+        decode(exp, data / "test", exp / "decode_test", GraphOptions(str(graph) if init else None), threads)
+        return Scoring(str(data / "test")).rate(str(exp / "decode_test"))
+
+    log.info("Stage 1: CTC.")
+    log.info("CTC makes %.2f%% word errors. Stage 2: MMI on its own lattices.", train_and_test(ctc).percent)
+    lang = _word_loop(ctc, graph)
+    align_data(ctc, data / "train", graph, ctc / "train", threads=threads, graph_of=partial(_sentence, lang))
+    options = GraphOptions(str(graph), search={"beam": 20.0, "lattice_beam": 15.0}, lattices=True)
+    decode(ctc, data / "train", ctc / "train", options, threads)
+    tables = {"alignments": f"ark:{ctc / 'train' / ALIGNMENTS}", "lattices": f"ark:{ctc / 'train' / LATTICES}"}
+    return train_and_test(mmi, ctc, **tables, transition_model=str(graph / TRANSITION_MODEL))
 
 
 def _unpack(source: Path, target: Path) -> None:
@@ -44,3 +68,23 @@ def _unpack(source: Path, target: Path) -> None:
     with write_table(WriteSpecifier(str(target / "feats.ark"), str(target / "feats.scp")), MATRIX) as write:
         for key, features in read_table(f"ark:{source / 'feats.ark'}", MATRIX):
             write(key, features)
+
+
+def _word_loop(model: Path, folder: Path) -> Lang:
+    """Each word is one unit and any may follow any, so the topology is the whole graph, and kaldifst is not needed."""
+    units = load_model(model).units
+    assert units is not None
+    lang = Lang(1, "ctc", "monophone", units.symbols, None, 0.0, None, {word: [(word,)] for word in units.symbols})
+    lang.save(folder)
+    write_object(str(folder / DECODING_GRAPH), FST, from_graph(lang.topology.transducer()))
+    return lang
+
+
+def _sentence(lang: Lang, words: list[str]) -> Graph:
+    """A copy of the loop for each number of words said so far. Only the next word leads to the next copy."""
+    loop, expected = lang.topology.transducer(), np.array([*map(lang.word_ids.get, words), -1])
+    said, arc = np.nonzero((loop.word == 0) | (loop.word == expected[:, None]))
+    source = said * loop.num_states + loop.source[arc]
+    target = (said + (loop.word[arc] != 0)) * loop.num_states + loop.target[arc]
+    final = np.r_[np.full(len(words) * loop.num_states, -np.inf), loop.final]
+    return Graph.of(loop.start, source, target, loop.label[arc], loop.word[arc], loop.score[arc], final)
