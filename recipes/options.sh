@@ -4,11 +4,11 @@
 fail() { echo "error: $*" >&2; exit 1; }
 usage() { sed -n '2,/^set /s/^# \{0,1\}//p' "$0" >&2; exit 2; }
 
-stage=0 arguments=()
+stage=0 redo="" arguments=()
 while [ $# -gt 0 ]; do
   case $1 in
-    --stage) [ $# -gt 1 ] || usage; stage=$2; shift ;;
-    --stage=*) stage=${1#*=} ;;
+    --stage) [ $# -gt 1 ] || usage; stage=$2 redo=yes; shift ;;
+    --stage=*) stage=${1#*=} redo=yes ;;
     -*) usage ;;
     *) arguments+=("$1") ;;
   esac

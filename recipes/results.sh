@@ -1,17 +1,18 @@
 #!/usr/bin/env bash
 # Print a Markdown table of the systems' errors and training times.
 #
-# usage: results.sh WORK_DIR DEV_DIR TEST_DIR PEER_TITLE SYSTEM=PEER_ERRORS ...
+# usage: results.sh WORK_DIR DEV_DIR TEST_DIR SYSTEM ...
 set -euo pipefail
-work=$1 dev=$2 test=$3 peer=$4
-shift 4
+work=$1 dev=$2 test=$3
+shift 3
 
-echo "| System | Scale, penalty | Dev errors | Test errors | Test WER % | $peer | Training, s |"
+echo "| System | Scale, penalty | Dev errors | Test errors | Test WER % | 95% interval | Training, s |"
 echo "| --- | --- | --- | --- | --- | --- | --- |"
 for system in "$@"; do
-  exp=$work/${system%%=*} weights=
+  exp=$work/$system weights=
   if [ -f "$exp/weights" ]; then weights=$(cat "$exp/weights"); fi
   on_dev=$(seqtrain score "$dev" "$exp/decode_dev" | awk '{ print $4, "/", $6 + 0 }')
-  on_test=$(seqtrain score "$test" "$exp/decode_test" | awk '{ print $4, "/", $6 + 0, "|", $2 }')
-  echo "| ${system%%=*} | $weights | $on_dev | $on_test | ${system#*=} | $(cat "$exp/seconds") |"
+  on_test=$(seqtrain score "$test" "$exp/decode_test" --details |
+    awk 'NR == 1 { printf "%s / %d | %s | ", $4, $6, $2 } NR == 2 { print $3, "to", $5 }')
+  echo "| $system | $weights | $on_dev | $on_test | $(cat "$exp/seconds") |"
 done

@@ -56,9 +56,8 @@ def test_segments_and_statistics_match_kaldi(run, kaldi, here, rate, flags, prog
     Path("data/segments").write_text("u1 r 0 0.5\nu2 r 0.333 1.27\nu3 r 1.5 2.2\nu4 r 1 -1\n")
     Path("data/utt2spk").write_text("u1 a\nu2 b\nu3 a\nu4 b\n")
     run("features", "data", *flags.split())
-    kaldi(
-        f"extract-segments scp:data/wav.scp data/segments ark:- | {program} --dither=0 --sample-frequency={rate} ark:- ark:out"
-    )
+    options = f"--dither=0 --sample-frequency={rate}"
+    kaldi(f"extract-segments scp:data/wav.scp data/segments ark:- | {program} {options} ark:- ark:out")
     assert_same(matrices("scp:data/feats.scp"), matrices("out"), 1e-3)
     kaldi("compute-cmvn-stats --spk2utt='ark:printf \"a u1 u3\\nb u2 u4\\n\" |' scp:data/feats.scp ark:stats")
     assert_same(matrices("scp:data/cmvn.scp"), matrices("stats"), 1e-2)
@@ -84,6 +83,7 @@ def test_speeds_make_a_new_directory(run, fails, here):
     assert {key: len(x) for key, x in found.items()} == {"sp0.8-u": 123, "sp1.25-u": 78, "u": 98}
     assert found["sp0.8-u"][30].argmax() < found["u"][30].argmax() < found["sp1.25-u"][30].argmax()
     assert Path("fast/text").read_text() == "sp0.8-u hello there\nsp1.25-u hello there\nu hello there\n"
+    assert Path("fast/spk2utt").read_text() == "sp0.8-u sp0.8-u\nsp1.25-u sp1.25-u\nu u\n"
     run("validate", "fast")
 
 

@@ -39,7 +39,8 @@ def test_matches_kaldis_programs(corpus, kaldi, settings, statistics, applicatio
     kaldi(f"compute-cmvn-stats {statistics}")
     kaldi(
         f"apply-cmvn {application} scp:data/feats.scp ark:- | add-deltas --delta-order={settings.deltas} ark:- ark:- | "
-        f"splice-feats --left-context=2 --right-context=1 ark:- ark:- | subsample-feats --n={settings.subsampling} ark:- ark:out"
+        f"splice-feats --left-context=2 --right-context=1 ark:- ark:- | "
+        f"subsample-feats --n={settings.subsampling} ark:- ark:out"
     )
     assert_same(front_end("data", settings, matrices("out")), matrices("out"), 1e-5)
 

@@ -69,7 +69,7 @@ ngram 2=2
 
 
 def forced(lang, phones):
-    """Scores that allow only these phones, with two frames in each state and `_` for blank. It lays out the pdfs anew."""
+    """Scores that allow only these phones, with two frames in each state and `_` for blank."""
     contexts, left, pdfs = len(lang.phones) + 1 if lang.context == "biphone" else 1, 0, []
     for phone in (lang.phone_ids.get(name, 0) for name in phones.split()):
         unit, context = phone - 1, left % contexts

@@ -144,7 +144,8 @@ def test_risk_with_several_silence_phones_matches_kaldi(run, an4, kaldi, tmp_pat
 
 
 def test_boosting_with_several_silence_phones_matches_kaldi(run, an4, kaldi, tmp_path):
-    boosted = "lattice-boost-ali --b=0.3 --silence-phones=1:14:27 --max-silence=0.5 golden/trans.mdl ark:- ark:golden/ali.ark ark:-"
+    options = "--b=0.3 --silence-phones=1:14:27 --max-silence=0.5"
+    boosted = f"lattice-boost-ali {options} golden/trans.mdl ark:- ark:golden/ali.ark ark:-"
     kaldi(f"ali-to-post ark:golden/ali.ark ark:- | {TO_PDFS} > {tmp_path}/numerator")
     difference = f"sum-post --scale2=-1 ark:{tmp_path}/numerator ark:- ark:{tmp_path}/kaldi"
     kaldi(f"{RESCORED} | {boosted} | lattice-to-post --acoustic-scale=0.1 ark:- ark:- | {TO_PDFS} | {difference}")

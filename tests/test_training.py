@@ -3,6 +3,7 @@
 import json
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from synthetic import (
     write_matrices,
 )
 
+from seqtrain.training.corpus import Corpus, hold_out
 from seqtrain.training.model_file import load_model
 
 pytestmark = pytest.mark.usefixtures("corpus")
@@ -263,3 +265,17 @@ def test_averaging_takes_the_mean_of_the_last_epochs(run):
         run(*training("ce", folder), "--epochs", epochs)
     two, three, mean = (load_model(Path(folder)).scorer.weights for folder in ("two", "three", "mean"))
     np.testing.assert_allclose(mean, (two + three) / 2, atol=1e-6)
+
+
+@pytest.mark.parametrize(("speakers", "held_out"), [(20, 2 * 3 * 3), (4, 3 * 3)])
+def test_the_hold_out_keeps_speakers_and_speed_copies_together(speakers, held_out):
+    originals = {f"s{s}-{u}": f"s{s}" for s in range(speakers) for u in range(60 // speakers)}
+    utt2spk = {speed + key: speed + name for key, name in originals.items() for speed in ("", "sp0.9-", "sp1.1-")}
+    whole = Corpus(SimpleNamespace(data=SimpleNamespace(speakers=utt2spk)), dict.fromkeys(utt2spk, 1), None)
+    train, valid = hold_out(whole, 0.1 if speakers == 20 else 0.05)
+    assert len(valid.lengths) == held_out == 180 - len(train.lengths)
+    groups = [
+        {(utt2spk[key] if speakers == 20 else key).rpartition("-s")[2].lstrip("s") for key in part.lengths}
+        for part in (train, valid)
+    ]
+    assert groups[0].isdisjoint(groups[1])

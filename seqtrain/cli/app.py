@@ -73,7 +73,15 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
 class _ToStderr(logging.Handler):
     """It looks up sys.stderr for each line, since a progress bar replaces that while it runs."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._warnings: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno == logging.WARNING:  # what is read in every epoch warns only once
+            if record.getMessage() in self._warnings:
+                return
+            self._warnings.add(record.getMessage())
         label = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
         text = "".join(char if char.isprintable() else repr(char)[1:-1] for char in record.getMessage())
         print(label + text, file=sys.stderr, flush=True)

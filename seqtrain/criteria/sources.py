@@ -252,9 +252,9 @@ class Sources:
         (unmatched, frames), limit = self._matches, self.settings.max_dropped
         if unmatched > limit * frames:
             raise InputError(
-                f"at {unmatched} of {frames} frames ({unmatched / frames:.0%}), the pdf of {self.table('alignments').name} "
-                f"is on no arc of {self.table('lattices').name}, so MMI would drop them. Are the two from different "
-                f"trees? The limit is {limit:.0%} (--max-dropped)"
+                f"at {unmatched} of {frames} frames ({unmatched / frames:.0%}), the pdf of "
+                f"{self.table('alignments').name} is on no arc of {self.table('lattices').name}, so MMI would drop "
+                f"them. Are the two from different trees? The limit is {limit:.0%} (--max-dropped)"
             )
 
     def check_alignments_are_paths(self) -> None:

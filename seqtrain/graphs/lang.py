@@ -22,7 +22,7 @@ SPACE = "<space>"
 
 
 class Lang(Settings, frozen=True, dict=True):
-    """Phone i is `phones[i - 1]`, and word i is the lexicon's ith. `silence` may stand between words and at the ends."""
+    """Phone i is `phones[i - 1]`, and word i is the lexicon's ith. `silence` may stand around words."""
 
     format_version: Literal[1]
     topology_name: TopologyName
@@ -98,7 +98,7 @@ def spelled_in(units: Units, lexicon: Lexicon) -> Lexicon:
     """The words that a CTC model can output, in its units."""
     known, spelled = set(units.symbols), {}
     for word, variants in lexicon.items():
-        candidates = {"phone": variants, "char": [tuple(word)], "word": [(word,)]}[units.kind]
+        candidates = variants if units.kind == "phone" else [tuple(word) if units.kind == "char" else (word,)]
         if kept := [variant for variant in candidates if known.issuperset(variant)]:
             spelled[word] = kept
     if lost := [word for word in lexicon if word not in spelled]:

@@ -53,7 +53,7 @@ class Topology:
         return self.num_phones + 1 if self.name == "ctc" else None
 
     def _emitters(self) -> Iterator[tuple[int, int, int, int]]:
-        """Phone, state, forward pdf and self-loop pdf, in Kaldi's order. Number n has transition-ids 2n + 1 and 2n + 2."""
+        """Phone, state, forward pdf and self-loop pdf, in Kaldi's order. The nth has ids 2n + 1 and 2n + 2."""
         phones = range(1, (self.blank or self.num_phones) + 1)
         for n, (phone, state, _) in enumerate(product(phones, range(self._states), range(self._contexts))):
             pdfs = {"chain": (2 * n, 2 * n + 1), "hmm": (n, n), "ctc": (phone % len(phones),) * 2}[self.name]

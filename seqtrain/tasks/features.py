@@ -119,8 +119,17 @@ def compute_features(
     for name in ("utt2num_frames",) if in_place else ("utt2num_frames", "utt2spk", "text"):
         if lists[name]:
             write_keyed_lines(out / name, lists[name])
+    if not in_place:
+        write_keyed_lines(out / "spk2utt", _inverted(lists["utt2spk"]))
     write_keyed_lines(out / "feats.scp", lists["feats.scp"])
     log.info("%s; wrote %s (%s)", tally, out / "feats.scp", job.extractor.settings)
+
+
+def _inverted(speakers: Mapping[str, object]) -> dict[str, str]:
+    keys: dict[str, list[str]] = {}
+    for key in sorted(speakers):
+        keys.setdefault(str(speakers[key]), []).append(key)
+    return {speaker: " ".join(each) for speaker, each in keys.items()}
 
 
 def _job(

@@ -37,11 +37,14 @@ log = logging.getLogger(__name__)
 _RESERVED = {EPSILON, START, END, BACKOFF}
 
 
-def _check_target(folder: Path) -> None:
-    if not (folder / RECORD).exists() and any(
-        (folder / name).exists() for name in ("lexicon.txt", "words.txt", DECODING_GRAPH)
-    ):
+def _check_target(folder: Path, lang: Lang) -> None:
+    def holds(*names: str) -> bool:
+        return any((folder / name).exists() for name in names)
+
+    if not holds(RECORD) and holds("lexicon.txt", "words.txt", DECODING_GRAPH):
         raise InputError(f"{folder} holds files that seqtrain did not make, and would overwrite; choose another folder")
+    if holds(RECORD) and holds(DECODING_GRAPH, "den.fst") and load_lang(folder) != lang:
+        raise InputError(f"{folder} holds graphs of another lang directory; remove it, or choose another folder")
 
 
 def make_lang(
@@ -55,7 +58,6 @@ def make_lang(
     silence_probability: float = 0.5,
     unknown: str | None = None,
 ) -> None:
-    _check_target(folder)
     topology, units = topology or ("ctc" if model_path else "chain"), None
     if model_path and ((units := load_model(model_path).units) is None or topology != "ctc"):
         raise InputError("--model is for the ctc topology, with a model that was trained on transcripts")
@@ -76,6 +78,7 @@ def make_lang(
     with located(lexicon_path):
         lang = convert(fields, Lang)
         pdfs = lang.topology.pdf_of_id.max() + 1
+    _check_target(folder, lang)
     lang.save(folder)
     quiet = ":".join(map(str, lang.pauses))
     log.info(
@@ -104,9 +107,7 @@ def make_graphs(lang_dir: Path, folder: Path, lm: str | None, data_dirs: list[Pa
     if not (lm or data_dirs):
         raise InputError("give --lm for a decoding graph, or --data for LF-MMI's graphs")
     lang = load_lang(lang_dir)
-    _check_target(folder)
-    if (folder / RECORD).exists() and load_lang(folder) != lang:
-        raise InputError(f"{folder} holds graphs of another lang directory; remove it, or choose another folder")
+    _check_target(folder, lang)
     compiler, decoding = GraphCompiler(lang), None
     if lm:
         model = read_arpa(lm)

@@ -1,5 +1,6 @@
 """The utterances that a run can use. One pass over all of them finds every fault before training starts."""
 
+import re
 import zlib
 from collections import Counter
 from dataclasses import dataclass
@@ -51,13 +52,19 @@ def survey(reader: FeatureReader, sources: Sources, objective: Objective) -> Cor
     return Corpus(reader, lengths, tally)
 
 
+def _original(name: str) -> str:
+    """Copies at other speeds must stay on the same side as what they were made from."""
+    return re.sub(r"^sp[0-9.]+-", "", name)
+
+
 def hold_out(corpus: Corpus, share: float) -> tuple[Corpus, Corpus]:
     """Training and validation parts. Whole speakers go where there are enough, and the same ones for every seed."""
     wanted, speakers = int(share * len(corpus.lengths)), corpus.reader.data.speakers
-    group_of = {key: speakers.get(key, key) for key in corpus.lengths}
+    group_of = {key: _original(speakers.get(key, key)) for key in corpus.lengths}
     sizes = Counter(group_of.values())
     if len(sizes) < _ENOUGH_SPEAKERS or min(sizes.values()) > 2 * wanted:
-        group_of, sizes = {key: key for key in group_of}, Counter(list(group_of))
+        group_of = {key: _original(key) for key in group_of}
+        sizes = Counter(group_of.values())
     chosen, count = set(), 0
     for group in sorted(sizes, key=lambda name: zlib.crc32(name.encode())):
         if count < wanted and count + sizes[group] <= min(2 * wanted, len(group_of) - 1):
