@@ -57,7 +57,7 @@ lattices() {
 on_lattices() {
   train "$1" lattices --init "$work/ctc" --criterion "$1" --transition-model "$work/graph_ctc/trans.mdl" \
     --alignments "ark:$work/lattices/*/ali.gz" --lattices "ark:$work/lattices/*/lat.gz"
-  decode "$1" graph_ctc "-2 -3 -1 -4 0"
+  decode "$1" graph_ctc "-1 0 -2 1 -3"
 }
 mmi() { on_lattices mmi; }
 smbr() { on_lattices smbr; }
