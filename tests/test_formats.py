@@ -323,3 +323,10 @@ def test_openfst_files_with_symbols_and_alignment(run, kaldi, here, conversion):
     kaldi(f"fstcompile {symbols} text | {conversion} > theirs")
     run("copy", "fst", "theirs", "ours")
     assert kaldi("fstprint ours") == "0\t1\t1\t2\t0.5\n1\t1\t2\t0\n1\t2\n"
+
+
+def test_blank_lines_in_a_text_graph_of_its_own_mean_nothing(run, fails, here):
+    Path("graph").write_bytes(b"\r\n\r\n0 1 2 3\r\n \r\n1 0.5\r\n\r\n")
+    assert run("copy", "fst", "graph", "-", "--text").out == "0\t1\t2\t3\n1\t0.5\n"
+    Path("archive").write_text("key\n0 1 2 3\n1\n\n")
+    fails("copy", "fst", "archive", "-", saying=["archive", "key"])

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from synthetic import pdf_of
+from synthetic import SUPERVISION, pdf_of
 
 from seqtrain.decoding.beam_search import BeamSearch, SearchSettings
 from seqtrain.graphs.arpa import read_arpa
@@ -179,6 +179,13 @@ def test_a_flat_start_then_sequence_training_on_its_own_lattices(run, corpus, ki
         )
         assert after["loss"] < before["loss"]
         assert errors(run, criterion) <= 3
+
+
+def test_lattice_training_keeps_the_models_acoustic_scale_unless_told(run, corpus):
+    run("train", "data", "chain", *SUPERVISION["lfmmi"], "--subsampling", 1, "--epochs", 1)
+    for scale, flags in (1, []), (0.4, ["--acoustic-scale", 0.4]):
+        run("train", "data", f"mmi{scale}", "--init", "chain", *SUPERVISION["mmi"], "--epochs", 1, *flags)
+        assert json.loads(run("info", f"mmi{scale}", "--json").out)["acoustic_scale"] == scale
 
 
 def test_word_times_are_the_true_ones(run, corpus):

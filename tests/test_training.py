@@ -7,6 +7,8 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from conftest import ROOT
+from msgspec.structs import replace
 from synthetic import (
     SMALL,
     SUPERVISION,
@@ -18,6 +20,7 @@ from synthetic import (
     write_matrices,
 )
 
+from seqtrain.training.config import Request
 from seqtrain.training.corpus import Corpus, hold_out
 from seqtrain.training.model_file import load_model
 
@@ -147,6 +150,14 @@ def test_the_model_records_its_front_end(run, scope):
     run("forward", "exp", "data", "ark:after")
     assert [len(x) for x in matrices("after").values()] == [(len(x) + 1) // 2 for x in features.values()]
     assert np.allclose(matrices("before")["s0-u00"], matrices("after")["s0-u00"], atol=1e-4) == (scope != "global")
+
+
+def test_the_manual_shows_the_true_defaults():
+    toml = re.search(r"```toml\n(.*?)```", (ROOT / "docs/training.md").read_text(), re.DOTALL)[1]
+    Path("shown.toml").write_text(toml)
+    shown, usual = Request(Path("shown.toml")).config(), Request(None, {"supervision": {"criterion": "ce"}}).config()
+    assert shown.scorer.dilation == usual.scorer.by_layer("dilation")
+    assert replace(shown, scorer=replace(shown.scorer, dilation=None)) == usual
 
 
 def test_a_flag_overrides_the_file(run):

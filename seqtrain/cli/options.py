@@ -61,7 +61,7 @@ class Supervision:
     alignments: Annotated[str | None, text("pdf-ids, or transition-ids with --transition-model.", "RSPEC")] = None
     transition_model: TransitionModel = None
     lattices: Annotated[str | None, text("mmi, smbr, mpfe: denominator lattices.", "RSPEC")] = None
-    acoustic_scale: Annotated[float | None, Option(help="On lattices. [default: 0.1]")] = None
+    acoustic_scale: Annotated[float | None, Option(help="On lattices. [default: the model's, or 0.1]")] = None
     lm_scale: Annotated[float | None, Option(help="Of the lattices' graph costs. [default: 1]")] = None
     silence_phones: Annotated[str | None, text("Phone numbers. [default: none]", "1:2")] = None
     boost: Annotated[float | None, Option(help="mmi: added to a path for each phone error. [default: 0]")] = None

@@ -91,7 +91,7 @@ class GraphCompiler:
             arpa.write_bytes(arpa_text(_within_lexicon(model, self._lang)).encode())
             words.write_bytes(self._lang.word_table().encode())
             # In a process of its own, since it logs to stderr and aborts on what it does not like.
-            done = subprocess.run([sys.executable, "-c", _ARPA_TO_FST, arpa, fst, BACKOFF, words], capture_output=True)
+            done = subprocess.run([sys.executable, "-Pc", _ARPA_TO_FST, arpa, fst, BACKOFF, words], capture_output=True)
             if done.returncode:
                 raise InputError(f"kaldilm failed: {done.stderr.decode(errors='replace').strip()[-200:]}")
             return self._fst.StdVectorFst.read(str(fst))

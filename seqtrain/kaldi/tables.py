@@ -1,5 +1,6 @@
 """Reading tables: archives and scripts, in order or by key."""
 
+import io
 import logging
 import re
 import tempfile
@@ -28,14 +29,20 @@ def read_object(name: str, codec: Codec[T]) -> T:
     with located(name):
         ranged = re.fullmatch(r"(.+)\[([^][]*)\]", name)
         with open_input(ranged[1] if ranged else name) as source:
-            value = codec.read(source)
-            if codec.is_fst and not re.search(r":[0-9]+$", name) and source.more():
-                raise InputError("more follows the FST: is there a blank line in it, or is this an archive?")
+            is_text_fst = codec.is_fst and not source.peek(3).startswith(_KEYLESS)
+            # Only inside an archive does a blank line end an FST.
+            value = codec.read(
+                _without_blank_lines(source) if is_text_fst and not re.search(r":[0-9]+$", name) else source
+            )
         if not ranged:
             return value
         if codec.cut is None:
             raise InputError("only a matrix can have a range")
         return codec.cut(value, ranged[2])
+
+
+def _without_blank_lines(source: Source) -> Source:
+    return Source(io.BytesIO(re.sub(rb"\s*[\r\n]\s*", b"\n", source.rest())).read)
 
 
 def read_key(source: Source) -> str:

@@ -13,7 +13,7 @@ from seqtrain.criteria.softmax import log_softmax
 from seqtrain.errors import Skip
 from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.tally import Tally
-from seqtrain.training.config import TRAINING_DEFAULTS, Request
+from seqtrain.training.config import Request, criterion_defaults
 from seqtrain.training.inference import derivatives, scorer_outputs
 from seqtrain.training.model_file import load_model
 
@@ -36,7 +36,9 @@ class Evaluation:
 
     def figures(self, top: int) -> dict[str, Any]:
         """Losses and statistics are per frame. With alignments, a mistake is a label outside the best `top` outputs."""
-        sources, terms = self._request.open(self._model.outputs(self._name), [self._data], TRAINING_DEFAULTS)
+        sources, terms = self._request.open(
+            self._model.outputs(self._name), [self._data], criterion_defaults(self._model)
+        )
         sources.check_keys(self._data.keys, self._data.features.name)
         objective, totals, nll, mistakes = Objective(terms, self._model.log_priors), Totals(), 0.0, 0
         for key, outputs, result in derivatives(objective, self._outputs(), self._tally):

@@ -15,7 +15,7 @@ from seqtrain.errors import InputError, examples
 from seqtrain.features.reader import FeatureReader
 from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.tally import Tally
-from seqtrain.training.config import TRAINING_DEFAULTS, Config, Request
+from seqtrain.training.config import Config, Request, criterion_defaults
 from seqtrain.training.corpus import Corpus, hold_out, survey
 from seqtrain.training.inference import derivatives, scorer_outputs
 from seqtrain.training.initial_model import initial_model
@@ -43,7 +43,7 @@ def train(
     given = load_model(init) if init else None
     config = request.training_config(given)
     data = [DataDir(path) for path in (data_dir, valid_dir) if path]
-    sources, terms = request.open(given.outputs(init) if given else None, data, TRAINING_DEFAULTS)
+    sources, terms = request.open(given.outputs(init) if given else None, data, criterion_defaults(given))
 
     reader = given.reader(data[0]) if given else FeatureReader(data[0], config.features)
     corpus, valid = survey(reader, sources, Objective(terms)), None

@@ -70,7 +70,10 @@ _IMPLIED = {
     "lexicon": "ctc",
 }
 
-TRAINING_DEFAULTS = {"output_l2": 5e-5}  # criterion options that `train` sets and `derivs` does not
+
+def criterion_defaults(model: Model | None) -> dict[str, Any]:
+    """Where `train` and `evaluate` differ from `derivs`, which has no model."""
+    return {"output_l2": 5e-5} | ({"acoustic_scale": model.acoustic_scale} if model else {})
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,47 @@
+"""The shell steps that the recipes are built from."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from conftest import ROOT
+from synthetic import SUPERVISION
+
+STEPS = ROOT / "recipes"
+
+
+def shell(*command):
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    return subprocess.run(
+        ["bash", *map(str, command)], env={**os.environ, "PATH": path}, capture_output=True, text=True
+    )
+
+
+def test_a_finished_stage_is_not_redone_unless_asked_or_outdated(here):
+    Path("run.sh").write_text(
+        f'set -euo pipefail; source "{STEPS}/options.sh"; work=${{arguments[0]}}; source "{STEPS}/stages.sh"\n'
+        "a() { echo a; }; fine() { :; }; shaky() { test -f works; echo b; }; b() { side_by_side shaky fine; }\n"
+        "c() { echo c; }; stage 0 a; stage 1 b; stage 2 c\n"
+    )
+
+    def ran(*options):
+        done = shell("run.sh", "my work", *options)
+        return "".join(done.stdout.split()), done.returncode
+
+    assert ran() == ("a", 1)
+    Path("works").touch()
+    assert [ran(), ran(), ran("--stage", 1), ran("--stage", "x")] == [("bc", 0), ("", 0), ("bc", 0), ("", 2)]
+
+
+def test_weights_are_chosen_on_dev_and_applied_to_test(run, corpus):
+    Path("held").write_text("s0-u00\ns1-u01\n")
+    for part, rule in ("dev", "only"), ("test", "except"):
+        assert shell(STEPS / "copy_data.sh", "data", ".", f"my {part}", rule, "held").returncode == 0
+    run("train", "data", "exp", "--config", "small.toml", *SUPERVISION["ce"], "--epochs", 8)
+    graph = "--graph", "HCLG.txt", "--words", "words.txt"
+    assert shell(STEPS / "tune_and_decode.sh", "exp", "my dev", "my test", "0.001 1", "0", *graph).returncode == 0
+    assert Path("exp/weights").read_text() == "1, 0\n"
+    run("decode", "exp", "my test", "expected", *graph, "--acoustic-scale", 1)
+    assert Path("exp/decode_test/text").read_text() == Path("expected/text").read_text()
+    assert len(Path("expected/text").read_text().splitlines()) == 22
