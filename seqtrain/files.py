@@ -59,10 +59,17 @@ def read_keyed_lines(path: Path | str) -> dict[str, str]:
 def whole_file(path: Path | str) -> Iterator[BinaryIO]:
     """Write a file that appears only if the block ends well."""
     path = Path(path)
-    if path.exists() and not path.is_file():  # a device or a named pipe cannot be replaced
-        with path.open("wb") as stream:
+    is_special = path.exists() and not path.is_file()  # a device or a named pipe cannot be replaced
+    try:
+        with path.open("wb") if is_special else _replacing(path) as stream:
             yield stream
-        return
+    except OSError as error:
+        error.filename = error.filename or str(path)  # a full disk does not say where
+        raise
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[BinaryIO]:
     target = path.resolve()
     draft = target.with_name(f".{target.name}.{os.getpid()}.part")
     try:

@@ -23,6 +23,7 @@ from synthetic import SUPERVISION, write_matrices
         ("exp/tri1/final.mdl", {"kind": "transition model", "pdfs": 208, "transition_ids": 464, "phones": 34}),
         ("exp/dnn/final.nnet", {"kind": "nnet1 model", "parameters": 295_120}),
         ("exp/dnn/ali_train_pdf.counts", {"kind": "vector", "length": 208}),
+        ("lang/lm.arpa", {"kind": "arpa model", "order": 2, "ngrams": [107, 1]}),
         ("data/test/text", {"kind": "text", "words": 773}),
         ("golden/den_loglike.txt", {"kind": "float", "entries": 12}),
         ("golden/mmi_grad.txt.gz", {"kind": "posterior", "entries": 12}),

@@ -2,6 +2,10 @@
 
 import json
 import re
+import signal
+import subprocess
+import sys
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -290,3 +294,27 @@ def test_the_hold_out_keeps_speakers_and_speed_copies_together(speakers, held_ou
         for part in (train, valid)
     ]
     assert groups[0].isdisjoint(groups[1])
+
+
+def test_numerators_that_the_denominator_does_not_allow(fails):
+    Path("num.txt").write_text("".join(f"{key}\n0 1 1 1\n1 2 4 4\n2 2 4 4\n2\n\n" for key in table("ali.txt")))
+    graphs = "--criterion", "lfmmi", "--den-graph", "den.txt", "--num-graphs", "ark:num.txt"
+    fails("train", "data", "exp", *graphs, saying=["num.txt has no path", "den.txt", "--transition-model"])
+    assert "den.txt allows" in fails("validate", "data", *graphs, saying="problems found: 1").out
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="there is no /dev/full")
+def test_a_full_disk_is_named(fails):
+    fails("derivs", "ark:scores.ark", "ark:/dev/full", *SUPERVISION["ce"], saying="/dev/full: No space")
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_training_with_no_model_and_no_traceback(number):
+    command = [sys.executable, "-m", "seqtrain", *training("ce"), "--epochs", "100000"]
+    restore = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job inherits it as ignored
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=restore) as process:
+        next(line for line in process.stderr if line.startswith("epoch 2/"))
+        process.send_signal(number)
+        assert "Traceback" not in process.communicate(timeout=60)[1]
+    assert process.returncode == 128 + number
+    assert not list(Path("exp").iterdir())

@@ -21,6 +21,8 @@ from seqtrain.settings import NonNegative, Share
 
 log = logging.getLogger(__name__)
 
+_SAMPLE = 50
+
 
 class LatticeFreeMmi:
     reads = ("den_graph", "num_graphs", "transition_model", "normalization_graph")
@@ -56,10 +58,25 @@ class LatticeFreeMmi:
             graph = numerator_graph(graph, self._sources.transitions, self._normalization)
             check_trellis(num_frames, graph.num_states)
         if not np.isfinite(graph.final).any():
-            return Skip("empty numerator", "it has no path that the denominator allows")
+            return Skip("empty numerator", self._mismatch("has no path"))
         if not has_path(graph, num_frames):
             return Skip("too few frames", f"the numerator has no path of {num_frames} frames")
         return graph
+
+    def check_set_up(self, keys: Sequence[str]) -> None:
+        """Numerators that are taken as they are may be of another tree, and then the loss has no lower bound."""
+        if self._normalization is not None:
+            return
+        allowed = normalization_graph(self._sources.denominator, initial_distribution(self._sources.denominator))
+        graphs = [graph for key in keys[:_SAMPLE] if not isinstance(graph := self._sources.training_graph(key), Skip)]
+        strays = sum(not np.isfinite(numerator_graph(graph, None, allowed).final).any() for graph in graphs)
+        if strays > len(graphs) / 2:
+            found = self._mismatch(f"has no path, in {strays} of its first {len(graphs)} graphs,")
+            raise InputError(f"{found}. Transition-ids need --transition-model")
+
+    def _mismatch(self, finding: str) -> str:
+        table, graph = self._sources.table("num_graphs").name, self._sources.settings.den_graph
+        return f"{table} {finding} that {graph} allows; they may be of different trees"
 
     def compute(self, scores: Sequence[Floats], supervisions: Sequence[Graph]) -> list[Derivative | Skip]:
         denominators = self._denominator.occupancies(scores)

@@ -83,6 +83,12 @@ class Objective:
                 return supervisions[-1]
         return supervisions
 
+    def check_set_up(self, keys: Sequence[str]) -> None:
+        """For faults that show only across utterances, before training starts."""
+        for term in self.terms:
+            if check := getattr(term.criterion, "check_set_up", None):
+                check(keys)
+
     def compute(self, scores: Sequence[Floats], supervisions: Sequence[list[Any]]) -> list[Derivative | Skip]:
         by_term = [self._term(term, scores, [each[i] for each in supervisions]) for i, term in enumerate(self.terms)]
         return [self._weighted_sum(parts) for parts in zip(*by_term, strict=True)]

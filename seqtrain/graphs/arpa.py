@@ -4,7 +4,6 @@ import logging
 import math
 import re
 import sys
-from collections import Counter
 
 from seqtrain.errors import InputError, located
 from seqtrain.files import decode, rows
@@ -16,19 +15,19 @@ log = logging.getLogger(__name__)
 
 
 def read_arpa(name: str) -> NgramModel:
-    with located(name):
-        with open_input(name) as source:
-            text = decode(source.rest())
-        # A preamble may quote the markers, but not at the start of a line with the counts after it.
-        if not (
-            header := re.search(r"^[ \t]*\\data\\\s+((?:ngram[ \t]+[0-9]+[ \t]*=[ \t]*[0-9]+\s+)+)", text, re.MULTILINE)
-        ):
-            raise InputError("not an ARPA model: there is no \\data\\ line followed by `ngram 1=`")
-        model = _parse(text[header.end() :], text.count("\n", 0, header.end()))
-    found = Counter(map(len, model.probabilities))
+    with located(name), open_input(name) as source:
+        return parse_arpa(decode(source.rest()))
+
+
+def parse_arpa(text: str) -> NgramModel:
+    # A preamble may quote the markers, but not at the start of a line with the counts after it.
+    header = re.search(r"^[ \t]*\\data\\\s+((?:ngram[ \t]+[0-9]+[ \t]*=[ \t]*[0-9]+\s+)+)", text, re.MULTILINE)
+    if not header:
+        raise InputError("not an ARPA model: there is no \\data\\ line followed by `ngram 1=`")
+    model = _parse(text[header.end() :], text.count("\n", 0, header.end()))
     for order, stated in re.findall(r"([0-9]+)\s*=\s*([0-9]+)", header[1]):
-        if found[int(order)] != int(stated):
-            log.warning("%s: the header promises %s %s-grams, and there are %d", name, stated, order, found[int(order)])
+        if (found := model.sizes[int(order)]) != int(stated):
+            log.warning("the ARPA header promises %s %s-grams, and there are %d", stated, order, found)
     return model
 
 

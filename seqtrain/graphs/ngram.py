@@ -32,6 +32,11 @@ class NgramModel:
         return (penalty + self.probabilities[ngram]) * math.log(10), ngram[len(ngram) == self.order :]
 
     @property
+    def sizes(self) -> Counter[int]:
+        """The number of n-grams of each order."""
+        return Counter(map(len, self.probabilities))
+
+    @property
     def start(self) -> Words:
         return (START,)[: self.order - 1]
 

@@ -18,6 +18,8 @@ def sniff(sample: bytes) -> tuple[str, str]:
     sample = sample.removeprefix(b"\xef\xbb\xbf").lstrip()
     if not sample:
         raise InputError("it is empty")
+    if re.search(rb"^\\data\\\s+ngram", sample, re.MULTILINE):
+        return "object", "arpa model"
     if sample.startswith((BINARY, MAGIC, b"[", b"<TransitionModel>", b"<Nnet>")) or _is_text_fst(sample):
         return "object", sniff_value(sample)
     if not (match := re.match(rb"[^\0-\x20]+[ \t]?", sample)):

@@ -10,6 +10,7 @@ import numpy as np
 
 from seqtrain.errors import InputError, Skip, located
 from seqtrain.files import decode, fields, keyed_lines
+from seqtrain.graphs.arpa import parse_arpa
 from seqtrain.kaldi.arc_list import FINAL, ArcList
 from seqtrain.kaldi.codec import Codec
 from seqtrain.kaldi.data_dir import DataDir
@@ -83,6 +84,9 @@ def _object(source: Source, kind: str) -> Facts:
         model = parse_transition_model(source)
         phones = len(np.unique(model.phone[1:]))
         return {"kind": kind, "transition_ids": model.num_ids, "pdfs": model.num_pdfs, "phones": phones}
+    if kind == "arpa model":
+        sizes = parse_arpa(decode(source.rest())).sizes
+        return {"kind": kind, "order": max(sizes), "ngrams": [sizes[order] for order in sorted(sizes)]}
     if kind == "nnet1 model":
         components = list(parse_nnet1(source))
         parameters = sum(array.size for each in components if each.kind != "Splice" for array in each.arrays)

@@ -113,3 +113,6 @@ def _check_utterances(
     for check in (sources.check_lattices_match, sources.check_alignments_are_paths) if sources else ():
         with report.noting():
             check()
+    for objective in objectives:
+        with report.noting():
+            objective.check_set_up(keys)

@@ -49,6 +49,7 @@ def survey(reader: FeatureReader, sources: Sources, objective: Objective) -> Cor
     tally.check(data)
     sources.check_lattices_match()
     sources.check_alignments_are_paths()
+    objective.check_set_up(list(lengths))
     return Corpus(reader, lengths, tally)
 
 
