@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -33,12 +34,13 @@ def _plain(value: Any) -> str:
 @contextmanager
 def progress() -> Iterator[Callable[[float, str], None]]:
     """Gives a function of the share done and a status, which draws a bar on a terminal and logs lines elsewhere."""
-    start = last_line = 0.0
+    start, last_line, last_done = 0.0, 0.0, math.inf
 
     def with_time_left(done: float, status: str) -> str:
-        nonlocal start, last_line
-        if not start:
+        nonlocal start, last_line, last_done
+        if done < last_done:  # a new piece of work
             start = last_line = time.monotonic()
+        last_done = done
         return f"{status}, {timedelta(seconds=round((time.monotonic() - start) * (1 - done) / done))} left"
 
     def write_line(done: float, status: str) -> None:

@@ -56,7 +56,7 @@ def demo(folder: Path, threads: int, watch: Watcher) -> ErrorRate:
     log.info("CTC makes %.2f%% word errors. Stage 2: MMI on its own lattices.", train_and_test(ctc).percent)
     lang = _word_loop(ctc, graph)
     align_data(ctc, data / "train", graph, ctc / "train", threads=threads, graph_of=partial(_sentence, lang))
-    options = GraphOptions(str(graph), search={"beam": 20.0, "lattice_beam": 15.0}, lattices=True)
+    options = GraphOptions(str(graph), search={"lattice_beam": 10.0}, lattices=True)
     decode(ctc, data / "train", ctc / "train", options, threads)
     tables = {"alignments": f"ark:{ctc / 'train' / ALIGNMENTS}", "lattices": f"ark:{ctc / 'train' / LATTICES}"}
     return train_and_test(mmi, ctc, **tables, transition_model=str(graph / TRANSITION_MODEL))
