@@ -168,6 +168,9 @@ SMALL = """
 [scorer]
 layers = 2
 width = 32
+[masking]
+time_share = 0.0
+bands = 0
 [optimiser]
 learning_rate = 0.01
 [training]

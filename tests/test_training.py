@@ -110,6 +110,8 @@ def test_a_weighted_sum_with_priors(run):
 
 @pytest.mark.parametrize("scorer", ["tdnn", "lstm"])
 def test_the_model_depends_on_the_seed_and_not_on_streams_chunks_or_threads(run, scorer):
+    Path("small.toml").write_text(SMALL.replace("time_share = 0.0\nbands = 0", ""))  # with masks, as well as dropout
+
     def weights(folder, *flags):
         run(*training("ctc", folder), "--scorer", scorer, "--epochs", 1, "--threads", 1, *flags)
         return load_model(Path(folder)).scorer.weights
