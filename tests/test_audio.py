@@ -12,6 +12,8 @@ import soundfile
 from conftest import ROOT, SHARED
 from synthetic import assert_same, matrices, write_lines
 
+from seqtrain.files import read_keyed_lines
+
 
 def noise(seconds, rate=16000, seed=0):
     return np.random.default_rng(seed).integers(-9000, 9000, int(seconds * rate)).astype(np.int16)
@@ -63,14 +65,21 @@ def test_segments_and_statistics_match_kaldi(run, kaldi, here, rate, flags, prog
     assert_same(matrices("scp:data/cmvn.scp"), matrices("stats"), 1e-2)
 
 
-def test_real_speech_matches_kaldis_features(run, an4, tmp_path):
+@pytest.mark.parametrize(
+    ("kind", "program"),
+    [("fbank", "compute-fbank-feats --num-mel-bins=40"), ("mfcc", "compute-mfcc-feats --use-energy=false")],
+)
+def test_real_speech_matches_kaldi(run, kaldi, here, kind, program):
     if not (SHARED / "an4").is_dir():
         pytest.skip("../shared/an4 is absent")
-    subprocess.run([ROOT / "egs/an4/prepare_data.sh", SHARED / "an4", tmp_path], check=True)
-    run("features", tmp_path / "train", "--kind", "mfcc")
-    found, expected = matrices(f"scp:{tmp_path}/train/feats.scp"), matrices("golden/dnn/raw.ark")
-    # Kaldi's went through compression, at one byte a value.
-    assert_same({"u": found["fash-an253-b"]}, {"u": expected["fash-an253-b"]}, 0.5)
+    subprocess.run([ROOT / "egs/an4/prepare_data.sh", SHARED / "an4", "."], check=True)
+    run("features", "dev", "--kind", kind)
+    places = read_keyed_lines("dev/wav.scp")
+    for key, place in places.items():
+        soundfile.write(f"{key}.wav", *soundfile.read(place, dtype="int16"))
+    write_lines("wav.scp", {key: [f"{key}.wav"] for key in places})
+    kaldi(f"{program} --dither=0 scp:wav.scp ark:out")
+    assert_same(matrices("scp:dev/feats.scp"), matrices("out"), 1e-3)
 
 
 def test_speeds_make_a_new_directory(run, fails, here):

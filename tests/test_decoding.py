@@ -8,9 +8,8 @@ from synthetic import assert_same, matrices, write_lines
 from seqtrain.decoding.beam_search import BeamSearch, SearchSettings
 from seqtrain.decoding.greedy import greedy_labels
 from seqtrain.errors import InputError
+from seqtrain.files import read_keyed_lines
 from seqtrain.fsa.graph import Graph
-from seqtrain.kaldi.fsts import read_graph
-from seqtrain.kaldi.transitions import read_transition_model
 
 
 def test_greedy_merges_repeats_and_drops_blanks():
@@ -131,13 +130,17 @@ def test_kaldis_model_makes_about_kaldis_errors(run, fails, imported, tmp_path):
     assert ours == kaldis
 
 
-def test_kaldis_decoder_takes_our_scores_and_finds_paths_as_good(run, imported, kaldi, tmp_path):
+@pytest.mark.parametrize("beam", [8, 16])
+def test_kaldis_decoder_takes_our_scores_and_finds_our_paths(run, imported, kaldi, tmp_path, beam):
+    model, graph = "exp/dnn/final.mdl", "exp/tri1/graph/HCLG.fst"
     run("forward", imported, "data/test", f"ark:{tmp_path}/scores")
-    files = f"exp/dnn/final.mdl exp/tri1/graph/HCLG.fst ark:{tmp_path}/scores"
-    log = kaldi(f"decode-faster-mapped --acoustic-scale=0.1 --beam=16 {files} ark:/dev/null 2>&1")
-    search = BeamSearch(
-        read_graph("exp/tri1/graph/HCLG.fst"), read_transition_model("exp/dnn/final.mdl").pdf, SearchSettings(0.1)
+    run("decode", imported, "data/test", tmp_path, "--graph", graph, "--transition-model", model, "--beam", beam)
+    kaldis = kaldi(
+        f"decode-faster-mapped --acoustic-scale=0.1 --beam={beam} {model} {graph} ark:{tmp_path}/scores ark,t:-"
     )
-    scores = matrices(tmp_path / "scores").values()
-    per_frame = sum(search.decode(x).score for x in scores) / sum(map(len, scores))
-    assert per_frame == pytest.approx(float(log.split("Overall log-likelihood per frame is ")[1].split()[0]), abs=1e-5)
+    ids = read_keyed_lines("lang/words.txt")
+    ours, kaldis = (
+        [ids["O"] if word == ids["OH"] else word for word in text.split()]
+        for text in ((tmp_path / "text").read_text(), kaldis)
+    )
+    assert ours == kaldis

@@ -10,6 +10,7 @@ import pytest
 from synthetic import assert_same, joined, matrices
 
 from seqtrain.errors import InputError
+from seqtrain.graphs.lang import load_lang
 from seqtrain.training.model_file import load_model, save_model
 
 STORED = Path(__file__).parent / "models"
@@ -23,6 +24,13 @@ def test_a_model_of_every_format_version_gives_the_scores_that_it_gave(run, here
         run("forward", model, ".", "ark:out")
         assert_same(matrices("out"), matrices(path.with_suffix(".txt")), 1e-4)
     assert load_model(here / "saved").units == load_model(path).units
+
+
+def test_a_lang_directory_of_version_1_numbers_everything_as_it_did(here):
+    stored = STORED / "v1-lang"
+    load_lang(stored).save(here)
+    for name in "words.txt", "phones.txt", "trans.mdl":
+        assert Path(name).read_text() == (stored / name).read_text()
 
 
 def rewritten(path, name, change):

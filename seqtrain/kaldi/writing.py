@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import TypeVar
 
 from seqtrain.errors import InputError, located
@@ -19,8 +20,13 @@ def write_object(name: str, codec: Codec[T], value: T, binary: bool = True) -> N
 
 
 @contextmanager
-def write_table(wspecifier: str | WriteSpecifier, codec: Codec[T]) -> Iterator[Callable[[str, T], int]]:
-    """Gives a function that writes one key and its value, and returns the value's offset in its file."""
+def write_table(wspecifier: str | Path | WriteSpecifier, codec: Codec[T]) -> Iterator[Callable[[str, T], int]]:
+    """Gives a function that writes one key and its value, and returns the value's offset in its file.
+
+    A path stands for a binary archive.
+    """
+    if isinstance(wspecifier, Path):
+        wspecifier = WriteSpecifier(str(wspecifier), None)
     specifier = parse_write(wspecifier) if isinstance(wspecifier, str) else wspecifier
     if specifier.archive is None:
         yield _scattering_writer(specifier, codec)

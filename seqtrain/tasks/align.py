@@ -15,7 +15,6 @@ from seqtrain.graphs.compiler import GraphCompiler
 from seqtrain.graphs.lang import load_lang
 from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.kaldi.sequences import INT_VECTOR
-from seqtrain.kaldi.specifiers import WriteSpecifier
 from seqtrain.kaldi.writing import write_table
 from seqtrain.tally import Tally
 from seqtrain.threads import map_in_order
@@ -57,7 +56,7 @@ def align_data(
 
     with (
         whole_file(out_dir / "ctm") as ctm,
-        write_table(WriteSpecifier(str(out_dir / ALIGNMENTS), None), INT_VECTOR) as write,
+        write_table(out_dir / ALIGNMENTS, INT_VECTOR) as write,
     ):
         for (key, _, _), found in map_in_order(work, with_graphs(), threads):
             if isinstance(found, Skip):

@@ -20,7 +20,6 @@ from seqtrain.graphs.lang import DECODING_GRAPH, RECORD, WORDS, load_lang
 from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.kaldi.fsts import read_graph
 from seqtrain.kaldi.lattices import LATTICE, from_lattice
-from seqtrain.kaldi.specifiers import WriteSpecifier
 from seqtrain.kaldi.symbols import names_of
 from seqtrain.kaldi.writing import write_table
 from seqtrain.settings import convert, merged
@@ -59,7 +58,7 @@ def decode(model_path: Path, data_dir: Path, out_dir: Path, options: GraphOption
     with ExitStack() as stack:
         text = stack.enter_context(whole_file(out_dir / "text"))
         if options.lattices:
-            write_lattice = stack.enter_context(write_table(WriteSpecifier(str(out_dir / LATTICES), None), LATTICE))
+            write_lattice = stack.enter_context(write_table(out_dir / LATTICES, LATTICE))
         for (key, _), found in map_in_order(
             lambda each: decoder(each[0], model.log_likelihoods(each[1])), scored, threads
         ):

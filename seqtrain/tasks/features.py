@@ -93,7 +93,7 @@ def compute_features(
     lists: dict[str, dict[str, object]] = {name: {} for name in ("feats.scp", "utt2num_frames", "utt2spk", "text")}
     stats: dict[str, Floats] = {}
     codec = COMPRESSED_MATRIX if compress else MATRIX
-    with write_table(WriteSpecifier(str(out / "feats.ark"), None), codec) as write, located(data.path / "wav.scp"):
+    with write_table(out / "feats.ark", codec) as write, located(data.path / "wav.scp"):
         for done, (_, results) in enumerate(map_in_order(job, todo, threads), 1):
             for original, speed, features in results:
                 key, speaker = _prefix(speed) + original, _prefix(speed) + speakers[original]

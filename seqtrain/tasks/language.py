@@ -1,6 +1,7 @@
 """`seqtrain lang`, `seqtrain lm` and `seqtrain graph`."""
 
 import logging
+from collections import ChainMap
 from pathlib import Path
 
 from seqtrain.errors import InputError, Skip, located
@@ -26,7 +27,6 @@ from seqtrain.graphs.units import Units
 from seqtrain.kaldi.data_dir import DataDir, read_transcripts
 from seqtrain.kaldi.filenames import open_output
 from seqtrain.kaldi.fsts import FST, from_graph
-from seqtrain.kaldi.specifiers import WriteSpecifier
 from seqtrain.kaldi.writing import write_object, write_table
 from seqtrain.settings import convert
 from seqtrain.tally import Tally
@@ -121,10 +121,8 @@ def make_graphs(lang_dir: Path, folder: Path, lm: str | None, data_dirs: list[Pa
             write_object(str(folder / name), FST, from_graph(graph))
             log.info("wrote %s, with %d states and %d arcs", folder / name, graph.num_states, graph.num_arcs)
     if transcripts:
-        with write_table(WriteSpecifier(str(folder / "num.fsts"), None), FST) as write:
-            for key, words in sorted(
-                {key: words for each in reversed(transcripts) for key, words in each.items()}.items()
-            ):
+        with write_table(folder / "num.fsts", FST) as write:
+            for key, words in sorted(ChainMap(*transcripts).items()):
                 write(key, from_graph(compiler.training_graph(words)))
         log.info("wrote %s", folder / "num.fsts")
 

@@ -13,7 +13,6 @@ from seqtrain.files import whole_file
 from seqtrain.fsa.lattice import Lattice
 from seqtrain.graphs.arpa import read_arpa
 from seqtrain.kaldi.lattices import LATTICE, from_lattice, to_lattice
-from seqtrain.kaldi.specifiers import WriteSpecifier
 from seqtrain.kaldi.symbols import read_symbols
 from seqtrain.kaldi.tables import read_table
 from seqtrain.kaldi.writing import write_table
@@ -66,9 +65,7 @@ def rescore(
     with ExitStack() as stack:
         text = stack.enter_context(whole_file(out_dir / "text"))
         lists = stack.enter_context(whole_file(out_dir / "nbest")) if nbest else None
-        write = (
-            stack.enter_context(write_table(WriteSpecifier(str(out_dir / LATTICES), None), LATTICE)) if lms else None
-        )
+        write = stack.enter_context(write_table(out_dir / LATTICES, LATTICE)) if lms else None
         for key, lattice in _lattices(rspecifier, words, names, lms, tally):
             score = weights.acoustic_scale * lattice.acoustic_score + weights.lm_scale * lattice.graph_score
             score -= weights.insertion_penalty * (lattice.word != 0)
