@@ -79,7 +79,8 @@ def test_real_speech_matches_kaldi(run, kaldi, here, kind, program):
         soundfile.write(f"{key}.wav", *soundfile.read(place, dtype="int16"))
     write_lines("wav.scp", {key: [f"{key}.wav"] for key in places})
     kaldi(f"{program} --dither=0 scp:wav.scp ark:out")
-    assert_same(matrices("scp:dev/feats.scp"), matrices("out"), 1e-3)
+    # The lifter magnifies float32 rounding twelvefold: Kaldi's own MFCCs are up to 1e-3 from a float64 computation.
+    assert_same(matrices("scp:dev/feats.scp"), matrices("out"), 1e-3 if kind == "fbank" else 2e-3)
 
 
 def test_speeds_make_a_new_directory(run, fails, here):

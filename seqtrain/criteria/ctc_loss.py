@@ -52,9 +52,11 @@ def utterance_loss(x: Floats, y: Ints, blank: int) -> tuple[float, Floats]:
         raise InputError(f"label {label} is not allowed: labels lie in 0..{x.shape[1] - 1}, and {blank} is blank")
     if loss == math.inf and frames_needed(y) > len(x):
         return loss, np.zeros_like(grad)
-    if loss == math.inf or (loss > EXACT_SPREAD and float(x.max()) - float(x.min()) > EXACT_SPREAD):
-        return _in_logs(x, y, blank)
-    return loss, grad
+    # The kernel takes a logit far below its frame's highest for -inf, which is wrong only if the paths need it.
+    too_spread = loss > EXACT_SPREAD and float(x.max()) - float(x.min()) > EXACT_SPREAD
+    # A state that gathers thousands of like terms drifts in float32. That takes few labels, so logs cost little.
+    too_sparse = len(x) > 3000 and 0 < len(y) < 4
+    return _in_logs(x, y, blank) if loss == math.inf or too_spread or too_sparse else (loss, grad)
 
 
 def frames_needed(labels: Ints) -> int:
@@ -63,7 +65,7 @@ def frames_needed(labels: Ints) -> int:
 
 
 def _in_logs(x: Floats, y: Ints, blank: int) -> tuple[float, Floats]:
-    """The slow way, for logits so far apart that the best path may use one that the kernel takes for -inf."""
+    """The slow way, in float64."""
     column = np.full(2 * len(y) + 1, blank)
     column[1::2] = y
     states = np.arange(len(column))
