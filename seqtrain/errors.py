@@ -1,6 +1,6 @@
 """The two ways in which input can be bad: fatal to the run, or to one utterance."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
@@ -33,3 +33,9 @@ def located(*places: object) -> Iterator[None]:
 def examples(names: Iterable[object], limit: int = 3) -> str:
     first = [str(name) for name in islice(names, limit + 1)]
     return ", ".join(first[:limit]) + (", ..." if len(first) > limit else "") or "nothing"
+
+
+def check_shared_key(name: object, keys: Collection[str], other_name: object, other_keys: Collection[str]) -> None:
+    """Two tables with no key in common are of different corpora."""
+    if set(keys).isdisjoint(other_keys):
+        raise InputError(f"no key matches: {name} has {examples(keys)}; {other_name} has {examples(other_keys)}")

@@ -36,20 +36,19 @@ class LatticeFreeMmi:
             _check_labels(denominator, columns)
             if not denominator.label.all():
                 raise InputError("a denominator graph cannot have epsilon arcs")
-            initial = initial_distribution(denominator)
+            self._initial = initial_distribution(denominator)
         if denominator.max_label < columns:
             log.warning("%s uses only %d of %d columns", settings.den_graph, denominator.max_label, columns)
-        self._denominator = LeakyGraph(denominator, initial, leaky_hmm)
-        self._known_labels = np.bincount(denominator.label, minlength=columns + 1) > 0
+        self._denominator = LeakyGraph(denominator, self._initial, leaky_hmm)
         self._normalization = None
         if settings.normalization_graph:
             self._normalization = remove_epsilons(read_graph(settings.normalization_graph))
             with located(settings.normalization_graph):
                 _check_labels(self._normalization, columns)
-                if not self._known_labels[self._normalization.label].all():
+                if not np.isin(self._normalization.label, denominator.label).all():
                     raise InputError(f"it has pdfs that {settings.den_graph} lacks. Are the two from different trees?")
         elif settings.transition_model:
-            self._normalization = normalization_graph(denominator, initial)
+            self._normalization = normalization_graph(denominator, self._initial)
 
     def prepare(self, key: str, num_frames: int) -> Graph | Skip:
         if isinstance(graph := self._sources.training_graph(key), Skip):
@@ -67,7 +66,7 @@ class LatticeFreeMmi:
         """Numerators that are taken as they are may be of another tree, and then the loss has no lower bound."""
         if self._normalization is not None:
             return
-        allowed = normalization_graph(self._sources.denominator, initial_distribution(self._sources.denominator))
+        allowed = normalization_graph(self._sources.denominator, self._initial)
         graphs = [graph for key in keys[:_SAMPLE] if not isinstance(graph := self._sources.training_graph(key), Skip)]
         strays = sum(not np.isfinite(numerator_graph(graph, None, allowed).final).any() for graph in graphs)
         if strays > len(graphs) / 2:

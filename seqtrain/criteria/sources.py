@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from seqtrain.arrays import Flags, Ints
-from seqtrain.errors import InputError, Skip, examples, located
+from seqtrain.errors import InputError, Skip, check_shared_key, examples, located
 from seqtrain.fsa.graph import Graph
 from seqtrain.fsa.lattice import Lattice
 from seqtrain.graphs.lexicon import Lexicon, read_lexicon
@@ -242,10 +242,8 @@ class Sources:
         """Refuse at once when a table is of another corpus."""
         tables = [self.table(option) for option in _TABLES if getattr(self.settings, option)]
         for table in tables:
-            if keys and table.keys().isdisjoint(keys):
-                raise InputError(
-                    f"no key matches: {origin} has {examples(keys)}; {table.name} has {examples(table.keys())}"
-                )
+            if keys:
+                check_shared_key(origin, keys, table.name, table.keys())
 
     def check_lattices_match(self) -> None:
         """Of all that has been read so far."""

@@ -1,5 +1,6 @@
 """Kaldi's data directories. The files may be in any order, since they are joined by key."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 
@@ -12,6 +13,14 @@ from seqtrain.kaldi.tables import Table
 
 def read_transcripts(path: Path | str) -> dict[str, list[str]]:
     return {key: fields(words) for key, words in read_keyed_lines(path).items()}
+
+
+def utterances_by_speaker(speakers: Mapping[str, object]) -> dict[str, list[str]]:
+    """`utt2spk` turned into `spk2utt`, sorted."""
+    keys: dict[str, list[str]] = {}
+    for key in sorted(speakers):
+        keys.setdefault(str(speakers[key]), []).append(key)
+    return dict(sorted(keys.items()))
 
 
 class DataDir:

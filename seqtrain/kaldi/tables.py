@@ -29,11 +29,10 @@ def read_object(name: str, codec: Codec[T]) -> T:
     with located(name):
         ranged = re.fullmatch(r"(.+)\[([^][]*)\]", name)
         with open_input(ranged[1] if ranged else name) as source:
-            is_text_fst = codec.is_fst and not source.peek(3).startswith(_KEYLESS)
-            # Only inside an archive does a blank line end an FST.
-            value = codec.read(
-                _without_blank_lines(source) if is_text_fst and not re.search(r":[0-9]+$", name) else source
-            )
+            # Only inside an archive does a blank line end a text FST.
+            is_bare_fst = codec.is_fst and not re.search(r":[0-9]+$", name)
+            is_bare_text = is_bare_fst and not source.peek(3).startswith(_KEYLESS)
+            value = codec.read(_without_blank_lines(source) if is_bare_text else source)
         if not ranged:
             return value
         if codec.cut is None:

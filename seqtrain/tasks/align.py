@@ -42,10 +42,10 @@ def align_data(
     training_graph = graph_of or GraphCompiler(lang).training_graph
     is_pause = np.isin(lang.topology.phone_of_id, lang.pauses)
     seconds = frame_shift * model.front_end.settings.subsampling
+    absent = Skip("no transcript", f"text has {examples(data.text)}")
 
     def with_graphs() -> Iterator[tuple[str, Floats, Graph]]:
         for key, outputs in scorer_outputs(model, model.reader(data), data.keys, tally):
-            absent = Skip("no transcript", f"text has {examples(data.text)}")
             if isinstance(words := lang.known_words(data.text[key], key) if key in data.text else absent, Skip):
                 tally.skip(key, words)
             else:

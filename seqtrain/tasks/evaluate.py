@@ -11,6 +11,7 @@ from seqtrain.arrays import Floats
 from seqtrain.criteria.objective import Objective, Totals
 from seqtrain.criteria.softmax import log_softmax
 from seqtrain.errors import Skip
+from seqtrain.graphs.lang import unit_names
 from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.tally import Tally
 from seqtrain.training.config import Request, criterion_defaults
@@ -62,7 +63,7 @@ class Evaluation:
         """Outputs are named by their units where the model has them, and otherwise by number."""
         units, names = self._model.units, [str(i) for i in range(self._model.scorer.outputs)]
         if units:
-            names = ["<blank>", *(symbol.replace(" ", "<space>") for symbol in units.symbols)]
+            names = ["<blank>", *unit_names(units)]
         for key, outputs in self._outputs():
             probabilities = np.exp(log_softmax(outputs))
             best = np.argsort(-probabilities, axis=1, kind="stable")[:, :top]

@@ -15,7 +15,7 @@ from seqtrain.features.audio import Audio, Recording, recordings
 from seqtrain.features.cmvn import statistics
 from seqtrain.features.extraction import RECORD, ExtractionSettings, Extractor
 from seqtrain.files import read_keyed_lines, write_keyed_lines, write_text
-from seqtrain.kaldi.data_dir import DataDir
+from seqtrain.kaldi.data_dir import DataDir, utterances_by_speaker
 from seqtrain.kaldi.matrices import COMPRESSED_MATRIX, MATRIX
 from seqtrain.kaldi.specifiers import WriteSpecifier
 from seqtrain.kaldi.writing import write_table
@@ -120,16 +120,10 @@ def compute_features(
         if lists[name]:
             write_keyed_lines(out / name, lists[name])
     if not in_place:
-        write_keyed_lines(out / "spk2utt", _inverted(lists["utt2spk"]))
+        spoken = utterances_by_speaker(lists["utt2spk"])
+        write_keyed_lines(out / "spk2utt", {speaker: " ".join(each) for speaker, each in spoken.items()})
     write_keyed_lines(out / "feats.scp", lists["feats.scp"])
     log.info("%s; wrote %s (%s)", tally, out / "feats.scp", job.extractor.settings)
-
-
-def _inverted(speakers: Mapping[str, object]) -> dict[str, str]:
-    keys: dict[str, list[str]] = {}
-    for key in sorted(speakers):
-        keys.setdefault(str(speakers[key]), []).append(key)
-    return {speaker: " ".join(each) for speaker, each in keys.items()}
 
 
 def _job(

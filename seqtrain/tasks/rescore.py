@@ -8,7 +8,7 @@ from pathlib import Path
 
 from seqtrain.decoding.beam_search import Penalty
 from seqtrain.decoding.rescoring import best_sequences, oracle_errors, with_other_lm
-from seqtrain.errors import InputError, Skip, examples, located
+from seqtrain.errors import InputError, Skip, check_shared_key, examples, located
 from seqtrain.files import whole_file
 from seqtrain.fsa.lattice import Lattice
 from seqtrain.graphs.arpa import read_arpa
@@ -79,10 +79,8 @@ def rescore(
                 write(key, from_lattice(lattice))
             if key in references:
                 fewest[key] = oracle_errors(lattice, [ids.get(word, -1) for word in references[key]])
-        if oracle and tally.done.isdisjoint(references):
-            raise InputError(
-                f"no key matches: {rspecifier} has {examples(sorted(tally.done))}; {oracle} has {examples(references)}"
-            )
+        if oracle:
+            check_shared_key(rspecifier, sorted(tally.done), oracle, references)
     if absent := [key for key in references if key not in tally.done]:
         log.warning("%d references have no lattice, and count as deletions: %s", len(absent), examples(absent))
     log.info("%s; wrote %s", tally, out_dir / "text")

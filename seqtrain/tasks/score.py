@@ -9,6 +9,7 @@ from seqtrain.errors import InputError, Skip, examples, located
 from seqtrain.files import decode, fields, keyed_lines, read_keyed_lines
 from seqtrain.graphs.lang import SPACE
 from seqtrain.graphs.lexicon import pronounce, read_lexicon
+from seqtrain.kaldi.data_dir import utterances_by_speaker
 from seqtrain.kaldi.filenames import open_input
 from seqtrain.kaldi.specifiers import parse_read
 
@@ -60,10 +61,8 @@ class Scoring:
             if utt2spk:
                 raise InputError(f"{path}: no speaker for {examples(missing)}")
             return {}
-        keys: dict[str, list[str]] = {}
-        for key in rate.lengths:
-            keys.setdefault(speakers[key], []).append(key)
-        return {speaker: rate.of(keys[speaker]) for speaker in sorted(keys)}
+        spoken = utterances_by_speaker({key: speakers[key] for key in rate.lengths})
+        return {speaker: rate.of(keys) for speaker, keys in spoken.items()}
 
 
 def figures(rate: ErrorRate) -> dict[str, Any]:

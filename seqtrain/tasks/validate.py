@@ -7,7 +7,7 @@ from pathlib import Path
 
 from seqtrain.criteria.objective import Objective
 from seqtrain.criteria.sources import Sources
-from seqtrain.errors import InputError, Skip, examples
+from seqtrain.errors import InputError, Skip, check_shared_key
 from seqtrain.features.reader import FeatureReader
 from seqtrain.files import fields, read_keyed_lines
 from seqtrain.kaldi.data_dir import DataDir
@@ -74,8 +74,7 @@ def _check_lists(data: DataDir, keys: list[str], report: Report) -> None:
         with report.noting():
             if data.has(name) and keys:
                 listed = (data.text if name == "text" else data.speakers).keys()
-                if listed.isdisjoint(keys):
-                    raise InputError(f"no key matches: feats.scp has {examples(keys)}; {name} has {examples(listed)}")
+                check_shared_key("feats.scp", keys, name, listed)
                 for key in sorted(listed ^ set(keys)):
                     report.add(key, f"in {name}, but not in feats.scp" if key in listed else f"not in {name}")
     with report.noting():
