@@ -1,16 +1,16 @@
-"""CTC loss and gradient beside PyTorch: one thread, ragged lengths, the same input, in turn."""
+"""CTC's loss and gradient, from logits."""
 
-import statistics
-import time
 from functools import partial
 
 import numpy as np
-import torch
 
 import seqtrain
+from benchmarks.harness import Row, agreement, in_turn, library, timed
 
-SHAPES = [(32, 150, 28, 40), (32, 500, 32, 100), (16, 400, 500, 80), (16, 150, 5000, 20), (1, 3000, 32, 600)]
-ROUNDS = 15
+# Utterances, frames, columns and labels; and the target beside PyTorch.
+SHAPES = {(32, 150, 28, 40): 20, (32, 500, 32, 100): 20, (16, 400, 500, 80): 16, (16, 150, 5000, 20): 9}
+SHAPES[1, 3000, 32, 600] = 20
+ROUNDS = 21
 
 
 def ragged_batch(batch, frames, columns, labels):
@@ -21,42 +21,53 @@ def ragged_batch(batch, frames, columns, labels):
     return logits, [rng.integers(1, columns, int(labels * share)) for share in shares]
 
 
-def torch_ctc(padded, targets, frames, lengths):
-    padded.grad = None
-    losses = torch.nn.functional.ctc_loss(padded.log_softmax(-1), targets, frames, lengths, reduction="none")
-    losses.sum().backward()
-    return losses.detach().numpy(), padded.grad.numpy()
+def padded(arrays):
+    """[utterances, longest, ...], and 1 where that is padding."""
+    longest = max(map(len, arrays))
+    stacked = np.stack([np.pad(each, [(0, longest - len(each))] + [(0, 0)] * (each.ndim - 1)) for each in arrays])
+    return stacked, np.float32([np.arange(longest) >= len(each) for each in arrays])
 
 
-def seconds(work):
-    start = time.process_time()
-    work()
-    return time.process_time() - start
+def torch_ctc(logits, labels, dtype):
+    torch = library("torch")
+    x = torch.from_numpy(padded(logits)[0].swapaxes(0, 1).astype(dtype, order="C")).requires_grad_()
+    rest = torch.from_numpy(np.concatenate(labels)), [len(each) for each in logits], [len(each) for each in labels]
+
+    def gradient():
+        x.grad = None
+        torch.nn.functional.ctc_loss(x.log_softmax(-1), *rest, reduction="sum").backward()
+        return x.grad.numpy().swapaxes(0, 1)
+
+    return gradient
 
 
-def compare(shape):
+def optax_ctc(logits, labels, dtype):
+    jax, optax = library("jax"), library("optax")
+    compiled = jax.jit(jax.value_and_grad(lambda *arguments: optax.ctc_loss(*arguments).sum()))
+    arguments = [*padded([each.astype(dtype) for each in logits]), *padded(labels)]
+    arguments = jax.device_put(arguments)
+    return lambda: np.asarray(compiled(*arguments)[1])
+
+
+def row(shape, peer_name, target, peer, exact):
+    """`exact` gives the peer's gradient in float64, since in float32 it is the peer that errs."""
     logits, labels = ragged_batch(*shape)
-    padded = torch.nn.utils.rnn.pad_sequence([torch.from_numpy(x) for x in logits])
-    rest = torch.from_numpy(np.concatenate(labels)), [len(x) for x in logits], [len(y) for y in labels]
-    ours, peer = partial(seqtrain.ctc_loss, logits, labels), partial(torch_ctc, padded.requires_grad_(), *rest)
-
-    losses, grads = ours()
-    true_losses, true_grads = torch_ctc(padded.detach().double().requires_grad_(), *rest)
-    np.testing.assert_allclose(losses, true_losses, rtol=1e-6)
-    error = max(np.abs(grad - true_grads[: len(grad), i]).max() for i, grad in enumerate(grads))
-    assert error < 1e-5, error
-
-    peer()
-    our_times, peer_times = zip(*((seconds(ours), seconds(peer)) for _ in range(ROUNDS)), strict=True)
-    low, _, high = statistics.quantiles(np.divide(peer_times, our_times), n=4)
-    mine, theirs = statistics.median(our_times), statistics.median(peer_times)
-    cells = f"{mine * 1e3:.2f} | {theirs * 1e3:.1f} | {theirs / mine:.1f} ({low:.1f}-{high:.1f}) | {error:.0e}"
-    print(f"| {', '.join(map(str, shape))} | {cells} |")
+    ours, theirs = partial(seqtrain.ctc_loss, logits, labels), peer(logits, labels, np.float32)
+    expected = [grad[: len(x)] for grad, x in zip(exact(logits, labels), logits, strict=True)]
+    agreed = agreement("gradients", ours()[1], expected, 1e-5)
+    theirs()
+    return Row(f"CTC, {' x '.join(map(str, shape))}", peer_name, target, agreed, *in_turn(timed(ours), timed(theirs), ROUNDS))
 
 
-if __name__ == "__main__":
-    torch.set_num_threads(1)
-    print(f"| B, T, V, L | seqtrain, ms | PyTorch {torch.__version__}, ms | Speed-up (quartiles) | Gradient error |")
-    print("| --- | --- | --- | --- | --- |")
+def beside_torch(work):
+    for shape, target in SHAPES.items():
+        yield row(shape, "PyTorch", target, torch_ctc, lambda *batch: torch_ctc(*batch, np.float64)())
+
+
+def beside_optax(work):
+    def exact(*batch):
+        with library("jax").enable_x64():
+            return optax_ctc(*batch, np.float64)()
+
     for shape in SHAPES:
-        compare(shape)
+        yield row(shape, "optax", 4, optax_ctc, exact)

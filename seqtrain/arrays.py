@@ -1,13 +1,24 @@
-"""Names for array types, and two idioms for ragged data kept in flat arrays."""
+"""Names for array types, aligned arrays, and two idioms for ragged data kept in flat arrays."""
 
+import math
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 Floats: TypeAlias = NDArray[np.floating[Any]]
 Ints: TypeAlias = NDArray[np.integer[Any]]
 Flags: TypeAlias = NDArray[np.bool_]
+
+_CACHE_LINE = 64
+
+
+def aligned_empty(*shape: int, dtype: DTypeLike = np.float32) -> Floats:
+    """It starts on a cache line, so that no vector lies across two."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.empty(size + _CACHE_LINE, np.uint8)
+    first = -memory.ctypes.data % _CACHE_LINE
+    return memory[first : first + size].view(dtype).reshape(shape)
 
 
 def offsets_of(lengths: Ints) -> Ints:

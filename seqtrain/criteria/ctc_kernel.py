@@ -11,6 +11,7 @@ There are L label states, and a blank state before each and after the last. With
 
 Every state has an exponent of its own, since one scale for a whole frame loses the states that matter later on
 peaky or long input. Only the band of states that can be reached, and can still reach the end, is visited.
+With few columns, a frame's emissions wait in `grad` as plain floats if they all fit, and are not computed again.
 """
 
 import math
@@ -23,6 +24,7 @@ from seqtrain.kernels.jit import inline, kernel
 from seqtrain.kernels.vector import (
     LANES,
     Vector,
+    any_lane,
     bits_of,
     from_bits,
     gather,
@@ -31,6 +33,7 @@ from seqtrain.kernels.vector import (
     load,
     load_first,
     maximum,
+    minimum,
     next_lanes,
     previous_lanes,
     splat,
@@ -40,6 +43,7 @@ from seqtrain.kernels.vector import (
 from seqtrain.kernels.wide import (
     EXP_RANGE,
     LOG2_E,
+    NARROW_RANGE,
     ZERO_EXPONENT,
     Wide,
     narrow,
@@ -53,6 +57,8 @@ from seqtrain.kernels.wide import (
 _MAX_PEAK = 10_000.0  # a frame whose highest logit is further from zero is shifted to zero first
 EXACT_SPREAD = EXP_RANGE - _MAX_PEAK - 100  # a logit further below its frame's highest may count as -inf
 
+_FEW_COLUMNS = 128  # with more, a later pass over the frame would find it out of the cache
+
 BAD_LOGITS, BAD_LABELS = -1.0, -2.0  # in place of a loss
 
 
@@ -61,6 +67,7 @@ class _Scale(NamedTuple):
 
     shift: Floats
     power: Ints
+    pending: Floats  # what turns the emissions that wait in `grad` into the softmax; 0 if none wait
 
 
 class _States(NamedTuple):
@@ -68,6 +75,7 @@ class _States(NamedTuple):
     repeats: Ints
     blank: Ints  # wide numbers
     label: Ints
+    alpha: Ints  # of the labels, at every frame
 
 
 @inline
@@ -102,6 +110,29 @@ def _emission(logits: Vector, shift: Any, power: Any) -> Wide:
 
 
 @inline
+def _blank_emission(x: Floats, grad: Floats, t: int, scale: _Scale, blank: int) -> Wide:
+    if scale.pending[t]:
+        return splat(grad[t, blank]), splat(0)
+    return _emission(splat(x[t, blank]), scale.shift[t], scale.power[t])
+
+
+@inline
+def _label_emissions(x: Floats, grad: Floats, t: int, scale: _Scale, column: Ints, i: int) -> Wide:
+    if scale.pending[t]:
+        return gather(grad, t * x.shape[1], column, i), splat(0)
+    return _emission(gather(x, t * x.shape[1], column, i), scale.shift[t], scale.power[t])
+
+
+@inline
+def _multiply_row(out: Floats, t: int, factor: Any) -> None:
+    row, rest = t * out.shape[1], (out.shape[1] - 1) % LANES + 1
+    last = row + out.shape[1] - rest
+    for i in range(row, last, LANES):
+        store(out, i, load(out, i) * factor)
+    store_first(out, last, rest, load_first(out, last, rest, 0.0) * factor)
+
+
+@inline
 def _band(t: int, frames: int, labels: int) -> tuple[int, int]:
     """The first positions of the lowest and the highest vector that frame t needs."""
     return max(0, labels - frames + t) & -LANES, min(labels, t + 1) & -LANES
@@ -109,13 +140,13 @@ def _band(t: int, frames: int, labels: int) -> tuple[int, int]:
 
 @inline
 def _softmax(x: Floats, t: int, scale: _Scale, out: Floats) -> float:
-    """Write frame t's softmax and scale. Return the sum of its emissions, or NaN if it has no softmax."""
+    """Write frame t's emissions or softmax, and its scale. Return the sum of its emissions, or NaN if it has no softmax."""
     row, rest = t * x.shape[1], (x.shape[1] - 1) % LANES + 1
     last = row + x.shape[1] - rest
     tail = load_first(x, last, rest, -math.inf)
-    highest = tail
+    highest, lowest = tail, load_first(x, last, rest, math.inf)
     for i in range(row, last, LANES):
-        highest = maximum(highest, load(x, i))
+        highest, lowest = maximum(highest, load(x, i)), minimum(lowest, load(x, i))
     peak = lane_max(highest)
     if not abs(peak) < math.inf:
         return math.nan
@@ -123,27 +154,26 @@ def _softmax(x: Floats, t: int, scale: _Scale, out: Floats) -> float:
     power = np.int32((peak - shift) * LOG2_E)
     scale.shift[t], scale.power[t] = shift, power
 
-    sums = splat(0.0)
     probe = maximum(tail, 0.0)  # keeps a NaN, which the exponential would swallow
-    tail = narrow(_emission(tail, shift, power))
+    sums = narrow(_emission(tail, shift, power))
+    store_first(out, last, rest, sums)
     for i in range(row, last, LANES):
         logits = load(x, i)
         emission = narrow(_emission(logits, shift, power))
         store(out, i, emission)
         sums += emission
         probe += maximum(logits, 0.0)
-    total = lane_sum(sums + tail)
-    inverse = np.float32(1) / total
-    for i in range(row, last, LANES):
-        store(out, i, load(out, i) * inverse)
-    store_first(out, last, rest, tail * inverse)
-    return math.nan if math.isnan(lane_sum(probe)) else total
+    total = lane_sum(sums + minimum(probe, 0.0))
+    scale.pending[t] = np.float32(1) / total
+    if x.shape[1] > _FEW_COLUMNS or any_lane(lowest < peak - NARROW_RANGE):
+        _multiply_row(out, t, scale.pending[t])
+        scale.pending[t] = 0
+    return total
 
 
 @inline
-def _forward(x: Floats, t: int, labels: int, blank: int, scale: _Scale, states: _States, alpha: Ints) -> None:
-    shift, power = scale.shift[t], scale.power[t]
-    p_blank = _emission(splat(x[t, blank]), shift, power)
+def _forward(x: Floats, grad: Floats, t: int, labels: int, blank: int, scale: _Scale, states: _States) -> None:
+    p_blank = _blank_emission(x, grad, t, scale, blank)
     low, high = _band(t, len(x), labels)
     below = _get(states.label, low - LANES) if low else wide_zero()
     for i in range(low, high + 1, LANES):
@@ -151,19 +181,18 @@ def _forward(x: Floats, t: int, labels: int, blank: int, scale: _Scale, states: 
         entry = wide_add(in_blank, (previous_lanes(below[0], in_label[0]), previous_lanes(below[1], in_label[1])))
         below = in_label
         in_label = wide_add(in_label, wide_where(0 < load(states.repeats, i), in_blank, entry))  # noqa: SIM300
-        in_label = wide_multiply(in_label, _emission(gather(x, t * x.shape[1], states.column, i), shift, power))
+        in_label = wide_multiply(in_label, _label_emissions(x, grad, t, scale, states.column, i))
         _put(states.blank, i, wide_multiply(entry, p_blank))
         _put(states.label, i, in_label)
-        _put(alpha, t * len(states.column) + i, in_label)
+        _put(states.alpha, t * len(states.column) + i, in_label)
 
 
 @inline
 def _backward(
-    x: Floats, t: int, labels: int, blank: int, scale: _Scale, states: _States, alpha: Ints, z: Wide, occupancy: Floats
+    x: Floats, grad: Floats, t: int, labels: int, blank: int, scale: _Scale, states: _States, z: Wide, occupancy: Floats
 ) -> float:
     """The states hold beta times the emission of frame t + 1, and then of t. Returns the labels' whole occupancy."""
-    shift, power = scale.shift[t], scale.power[t]
-    p_blank = _emission(splat(x[t, blank]), shift, power)
+    p_blank = _blank_emission(x, grad, t, scale, blank)
     low, high = _band(t, len(x), labels)
     above, total, inverse = wide_zero(), splat(0.0), 1.0 / z[0]
     for i in range(high, low - 1, -LANES):
@@ -172,12 +201,12 @@ def _backward(
         entry = wide_where(0 < load(states.repeats, i), in_blank, from_blank)  # noqa: SIM300
         beta = wide_add(in_label, (next_lanes(entry[0], above[0]), next_lanes(entry[1], above[1])))
         above = entry
-        stored = _get(alpha, t * len(states.column) + i)
+        stored = _get(states.alpha, t * len(states.column) + i)
         share = narrow((stored[0] * beta[0] * inverse, stored[1] + beta[1] - z[1]))
         store(occupancy, i, share)
         total += share
         _put(states.blank, i, wide_multiply(from_blank, p_blank))
-        _put(states.label, i, wide_multiply(beta, _emission(gather(x, t * x.shape[1], states.column, i), shift, power)))
+        _put(states.label, i, wide_multiply(beta, _label_emissions(x, grad, t, scale, states.column, i)))
     return lane_sum(total)
 
 
@@ -197,13 +226,14 @@ def ctc_kernel(x: Floats, y: Ints, blank: int, grad: Floats) -> float:
         np.empty(width, np.int32),
         np.empty(2 * width, np.int32),
         np.empty(2 * width, np.int32),
+        np.empty(2 * frames * width if labels <= frames else 0, np.int32),
     )
     for i in range(width):
         if i < labels and (y[i] == blank or not 0 <= y[i] < x.shape[1]):
             return BAD_LABELS
         states.column[i] = y[i] if i < labels else blank
         states.repeats[i] = 0 < i < labels and y[i] == y[i - 1]
-    scale = _Scale(np.empty(frames, np.float32), np.empty(frames, np.int32))
+    scale = _Scale(np.empty(frames, np.float32), np.empty(frames, np.int32), np.empty(frames, np.float32))
 
     log_norm, product = 0.0, 1.0
     for t in range(frames):
@@ -215,10 +245,9 @@ def ctc_kernel(x: Floats, y: Ints, blank: int, grad: Floats) -> float:
     if labels > frames:
         return math.inf
 
-    alpha = np.empty(2 * frames * width, np.int32)
     _start_in_blank(states, 0)
     for t in range(frames):
-        _forward(x, t, labels, blank, scale, states, alpha)
+        _forward(x, grad, t, labels, blank, scale, states)
     ends_blank = _state(states.blank, labels)
     ends_label = _state(states.label, labels - 1) if labels else (0.0, ends_blank[1])
     exponent = max(ends_blank[1], ends_label[1])
@@ -229,7 +258,10 @@ def ctc_kernel(x: Floats, y: Ints, blank: int, grad: Floats) -> float:
     z, occupancy = (splat(mantissa), splat(exponent)), np.empty(width, np.float32)
     _start_in_blank(states, labels)
     for t in range(frames - 1, -1, -1):
-        grad[t, blank] -= np.float32(1) - _backward(x, t, labels, blank, scale, states, alpha, z, occupancy)
+        in_labels = _backward(x, grad, t, labels, blank, scale, states, z, occupancy)
+        if scale.pending[t]:
+            _multiply_row(grad, t, scale.pending[t])
+        grad[t, blank] -= np.float32(1) - in_labels
         for position in range(np.uint64(max(0, labels - frames + t)), np.uint64(min(labels, t + 1))):
             grad[t, np.uint32(states.column[position])] -= occupancy[position]
     return max(0.0, log_norm - math.log(mantissa) - exponent * math.log(2.0))

@@ -85,7 +85,7 @@ class LatticeFreeMmi:
 
     def _derivative(self, x: Floats, numerator: Graph, log_den: float, den_occupancy: Floats) -> Derivative | Skip:
         log_num, num_occupancy = graph_occupancy(numerator, x)
-        if log_num == -math.inf or not np.abs(den_occupancy.sum(axis=1) - 1).max() < 1e-2:
+        if not math.isfinite(log_den - log_num):
             return Skip("underflow", "the occupancies do not sum to one; raise --leaky-hmm")
         loss, grad = log_den - log_num, den_occupancy - num_occupancy
         if self._output_l2:

@@ -1,4 +1,4 @@
-"""Forward-backward over a graph, in float64 logs: exact for any length and any scores."""
+"""Forward-backward over a graph, for any length and any scores: rescaled where that is safe, and otherwise in logs."""
 
 import math
 
@@ -7,6 +7,8 @@ import numpy as np
 from seqtrain.arrays import Floats, Ints
 from seqtrain.errors import InputError
 from seqtrain.fsa.graph import Graph
+from seqtrain.fsa.scaled_sum import scaled_occupancy
+from seqtrain.fsa.stretches import ONE_STRETCH_BYTES, stretches
 from seqtrain.kernels.jit import kernel
 from seqtrain.kernels.scalar import log_add
 
@@ -26,14 +28,17 @@ def graph_occupancy(graph: Graph, scores: Floats) -> tuple[float, Floats]:
 
     An arc with label l takes its score from column l - 1. With no path, the result is -inf and zeros.
     """
-    if graph.num_arcs and not 1 <= graph.label.min() <= graph.max_label <= scores.shape[1]:
+    if not _labels_fit(graph.label, scores.shape[1]):
         raise InputError(f"the graph's labels must lie in 1..{scores.shape[1]}")
     check_trellis(len(scores), graph.num_states)
     occupancy = np.zeros(scores.shape, np.float32)
     if graph.num_states == 0:
         return -math.inf, occupancy
-    arcs = graph.first_arc, graph.target, graph.label, graph.score
-    return _forward_backward(graph.start, *arcs, graph.final, scores, occupancy), occupancy
+    if scores.dtype == np.float32 and 8 * len(scores) * graph.num_states <= ONE_STRETCH_BYTES:
+        if not math.isnan(total := scaled_occupancy(graph, np.ascontiguousarray(scores), occupancy)):
+            return total, occupancy
+        occupancy[:] = 0
+    return _in_logs(graph, scores, occupancy), occupancy
 
 
 def has_path(graph: Graph, num_arcs: int) -> bool:
@@ -41,44 +46,72 @@ def has_path(graph: Graph, num_arcs: int) -> bool:
 
 
 @kernel
+def _labels_fit(label: Ints, columns: int) -> bool:
+    fit = True
+    for each in label:
+        fit &= 1 <= each <= columns
+    return fit
+
+
+@kernel
 def _reaches_final(start: int, source: Ints, target: Ints, final: Floats, steps: int) -> bool:
     reached = np.zeros((2, len(final)), np.bool_)
     reached[0, start] = True
     for step in range(steps):
-        here, onward = step % 2, 1 - step % 2
+        here, onward, changed = step % 2, 1 - step % 2, False
         for s in range(len(final)):
             reached[onward, s] = False
         for a in range(len(source)):
             reached[onward, target[a]] |= reached[here, source[a]]
+        for s in range(len(final)):
+            changed |= reached[0, s] != reached[1, s]
+        if not changed:
+            break
     found = False
     for s in range(len(final)):
         found |= reached[steps % 2, s] and final[s] > -math.inf
     return found
 
 
+def _in_logs(graph: Graph, x: Floats, occupancy: Floats) -> float:
+    arcs = graph.first_arc, graph.target, graph.label, graph.score
+    parts = stretches(len(x), 8 * graph.num_states, 8 * graph.num_states)
+    beta, ends = np.empty((parts[0][1] + 1, graph.num_states)), [graph.final]
+    for start, stop in reversed(parts):
+        beta[stop - start] = ends[-1]
+        _backward(*arcs, x[start:stop], beta)
+        ends.append(beta[0].copy())
+    if (total := float(ends.pop()[graph.start])) == -math.inf:
+        return total
+    posterior = np.zeros(graph.num_states)
+    posterior[graph.start] = 1.0
+    for start, stop in parts:
+        beta[stop - start] = ends.pop()
+        if start:
+            _backward(*arcs, x[start:stop], beta)
+        posterior = _forward(*arcs, x[start:stop], beta, posterior, occupancy[start:stop])
+    return total
+
+
 @kernel
-def _forward_backward(
-    start: int, first_arc: Ints, target: Ints, label: Ints, score: Floats, final: Floats, x: Floats, occupancy: Floats
-) -> float:
-    frames, states = len(x), len(final)
-    beta = np.empty((frames + 1, states))
-    for s in range(states):
-        beta[frames, s] = final[s]
-    for t in range(frames - 1, -1, -1):
-        for s in range(states):
+def _backward(first_arc: Ints, target: Ints, label: Ints, score: Floats, x: Floats, beta: Floats) -> None:
+    for t in range(len(x) - 1, -1, -1):
+        for s in range(beta.shape[1]):
             total = -math.inf
             for a in range(first_arc[s], first_arc[s + 1]):
                 total = log_add(total, score[a] + x[t, label[a] - 1] + beta[t + 1, target[a]])
             beta[t, s] = total
-    if beta[0, start] == -math.inf:
-        return -math.inf
 
-    # Beta turns arc scores into the probabilities of leaving a state by each arc. So the second pass carries
-    # posteriors, which need no logs, and may pass over states that hold next to none.
-    here, onward = np.zeros(states), np.zeros(states)
-    here[start] = 1.0
-    for t in range(frames):
-        for s in range(states):
+
+@kernel
+def _forward(
+    first_arc: Ints, target: Ints, label: Ints, score: Floats, x: Floats, beta: Floats, here: Floats, occupancy: Floats
+) -> Floats:
+    """Beta turns arc scores into the probabilities of leaving a state by each arc. So this pass carries the states'
+    posteriors, which need no logs, and may pass over states that hold next to none."""
+    onward = np.zeros(len(here))
+    for t in range(len(x)):
+        for s in range(len(here)):
             if here[s] > 1e-20:
                 for a in range(first_arc[s], first_arc[s + 1]):
                     flow = here[s] * math.exp(score[a] + x[t, label[a] - 1] + beta[t + 1, target[a]] - beta[t, s])
@@ -86,4 +119,4 @@ def _forward_backward(
                     onward[target[a]] += flow
             here[s] = 0.0
         here, onward = onward, here
-    return beta[0, start]
+    return here

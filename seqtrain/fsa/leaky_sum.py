@@ -9,6 +9,10 @@ With p the initial distribution, c the leak and e[t] = exp(clamp(scores[t])):
 4. b[t] = d log Z / d a[t]. It is 1 / (1 + c) at a sequence's own end, and 0 after it, which makes lengths free.
    Back through step 1, beta[t] = (b[t] + c dot(p, b[t])) / n[t]; back through step 2, b[t] sums weight * e * beta.
 5. The occupancy of a column at frame t is the sum of flow[t, g] * beta[t + 1, target] over its groups.
+
+What the leak sends into a group is the same at every frame, so neither a nor b is stored, and a frame is one sweep
+over the states. Those are numbered by how many arcs they have, so the CPU can predict where each short loop ends.
+If the flows of all frames would not fit in memory, alpha is kept at intervals, and they are computed again.
 """
 
 import math
@@ -17,12 +21,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from seqtrain.arrays import Floats, Ints, offsets_of
+from seqtrain.arrays import Floats, Ints, aligned_empty, offsets_of
 from seqtrain.errors import InputError
 from seqtrain.fsa.graph import Graph
-from seqtrain.fsa.graph_sum import check_trellis
+from seqtrain.fsa.stretches import stretches
 from seqtrain.kernels.jit import inline, kernel
-from seqtrain.kernels.vector import LANES, Vector, load, maximum, minimum, splat, store
+from seqtrain.kernels.vector import (
+    LANES,
+    Vector,
+    load,
+    load_first,
+    maximum,
+    minimum,
+    splat,
+    store,
+    store_first,
+    transpose,
+)
 from seqtrain.kernels.wide import narrow, wide_exp
 
 CLAMP = 30.0  # as in Kaldi; it keeps one frame's products within float32
@@ -37,38 +52,64 @@ class _Arcs(NamedTuple):
 
 
 class _Tables(NamedTuple):
-    initial: Floats
     first_group: Ints  # by target state
-    column: Ints  # by group
+    column: Ints  # by group, the place of its column's vector
+    leak: Floats  # by group, the sum of weight * c * p[source]
     incoming: _Arcs  # by group, from states
     outgoing: _Arcs  # by state, into groups
+
+
+class _Tile(NamedTuple):
+    """Up to LANES sequences."""
+
+    x: Floats  # the sequences, end to end
+    occupancy: Floats  # the same shape
+    first_row: Ints  # by lane, and one more
+    norm: Floats  # [T + 1, LANES]
+    mass: Floats  # [T, LANES], the sum of each frame's occupancies
+    emission: Floats  # [frames of a stretch, columns, LANES]
+    flow: Floats  # [frames of a stretch, groups, LANES]
+    alpha: Floats  # [2, states, LANES], by t % 2
+    onward: Floats  # [2, groups, LANES], by t % 2: e * beta of the target
+    by_column: Floats  # [columns, LANES]
 
 
 def _arcs(row: Ints, num_rows: int, item: Ints, weight: Floats) -> _Arcs:
     order = np.lexsort((item, row))
     first = offsets_of(np.bincount(row, minlength=num_rows)).astype(np.uint32)
-    return _Arcs(first, (item[order] * LANES).astype(np.uint32), weight[order].astype(np.float32))
+    return _Arcs(first, _places(item[order]), weight[order].astype(np.float32))
+
+
+def _places(vectors: Ints) -> Ints:
+    return (vectors * LANES).astype(np.uint32)
 
 
 class LeakyGraph:
     """An epsilon-free graph whose label l reads column l - 1, arranged for the kernel."""
 
     def __init__(self, graph: Graph, initial: Floats, leak: float) -> None:
-        self.leak, self.num_columns = leak, graph.max_label
+        self.leak, self.num_columns, states = leak, graph.max_label, graph.num_states
         pairs = graph.target.astype(np.int64) * self.num_columns + graph.label - 1
-        groups, group = np.unique(pairs, return_inverse=True)
-        target, column = np.divmod(groups, self.num_columns)
-        weight = np.exp(graph.score)
+        pairs, pair, size = np.unique(pairs, return_inverse=True, return_counts=True)
+        target, column = np.divmod(pairs, self.num_columns)
+        old_state = np.lexsort([np.bincount(each, minlength=states) for each in (graph.source, graph.target, target)])
+        new_state = np.argsort(old_state)
+        old_group = np.lexsort((size, new_state[target]))
+        source, group, weight = new_state[graph.source], np.argsort(old_group)[pair], np.exp(graph.score)
+        self._initial = initial[old_state]
         self._tables = _Tables(
-            initial=initial.astype(np.float32),
-            first_group=offsets_of(np.bincount(target, minlength=graph.num_states)).astype(np.uint32),
-            column=column.astype(np.uint32),
-            incoming=_arcs(group, len(groups), graph.source, weight),
-            outgoing=_arcs(graph.source, graph.num_states, group, weight),
+            first_group=offsets_of(np.bincount(new_state[target], minlength=states)).astype(np.uint32),
+            column=_places(column[old_group]),
+            leak=np.bincount(group, weight * leak * initial[graph.source]).astype(np.float32),
+            incoming=_arcs(group, len(pairs), source, weight),
+            outgoing=_arcs(source, states, group, weight),
         )
 
     def occupancies(self, scores: Sequence[Floats]) -> list[tuple[float, Floats]]:
-        """For each [T, V] matrix, log Z and the occupancies. The clamp does not zero them, as in Kaldi."""
+        """For each [T, V] matrix, log Z and the occupancies. The clamp does not zero them, as in Kaldi.
+
+        log Z is NaN where float32 could not hold the sums, which shows as occupancies that do not add up to one.
+        """
         if any(each.shape[1] < self.num_columns for each in scores):
             raise InputError(f"the denominator graph needs {self.num_columns} columns of scores")
         by_length = sorted(range(len(scores)), key=lambda i: -len(scores[i]))
@@ -79,98 +120,106 @@ class LeakyGraph:
         return [results[i] for i in range(len(scores))]
 
     def _tile(self, scores: list[Floats]) -> list[tuple[float, Floats]]:
-        lengths = np.array([len(each) for each in scores])
-        check_trellis(int(lengths[0]), len(self._tables.column) * LANES // 2)
-        first_row, x = offsets_of(lengths), np.concatenate(scores, dtype=np.float32)
-        flow = np.empty((lengths[0], len(self._tables.column), LANES), np.float32)
-        norm = np.empty((lengths[0] + 1, LANES), np.float32)
-        occupancy = np.zeros_like(x)
-        _forward(self._tables, self.leak, x, first_row, flow, norm)
-        _backward(self._tables, self.leak, x, first_row, flow, norm, occupancy)
-        log_norm = np.log(norm, dtype=np.float64)
+        graph, lengths, x = self._tables, [len(each) for each in scores], np.concatenate(scores, dtype=np.float32)
+        states, groups, columns = len(self._initial), len(graph.column), -(-x.shape[1] // LANES) * LANES
+        parts = stretches(lengths[0], 4 * LANES * (groups + columns), 4 * LANES * states)
+        frames, held = lengths[0], parts[0][1]
+        sizes = (frames + 1,), (frames,), (held, columns), (held, groups), (2, states), (2, groups), (columns,)
+        first_row = offsets_of(np.array(lengths + [0] * (LANES - len(lengths))))
+        tile = _Tile(x, np.empty_like(x), first_row, *(aligned_empty(*size, LANES) for size in sizes))
+
+        tile.alpha[0], tile.norm[0], tile.onward[frames % 2], kept = self._initial[:, None], 1, 0, []
+        for start, stop in parts:
+            kept.append(tile.alpha[start % 2].copy() if stop < frames else None)
+            _forward(graph, tile, start, stop)
+        for start, stop in reversed(parts):
+            if (alpha := kept.pop()) is not None:
+                tile.alpha[start % 2] = alpha
+                _forward(graph, tile, start, stop)
+            _backward(graph, tile, start, stop)
+        totals = np.log(tile.norm, dtype=np.float64).cumsum(axis=0) + math.log1p(self.leak)
+        totals[1:][np.logical_or.accumulate(~(np.abs(tile.mass - 1) < 1e-2))] = math.nan
         return [
-            (float(log_norm[: length + 1, lane].sum()) + math.log1p(self.leak), occupancy[row : row + length])
-            for lane, (row, length) in enumerate(zip(first_row, lengths, strict=False))
+            (float(totals[length, lane]), tile.occupancy[row : row + length])
+            for lane, (row, length) in enumerate(zip(first_row.tolist(), lengths, strict=False))
         ]
 
 
 @inline
 def _weighted_sum(arcs: _Arcs, row: int, vectors: Floats) -> Vector:
     total = splat(0.0)
-    for a in range(arcs.first[row], arcs.first[row + 1]):
+    for a in range(arcs.first[row], arcs.first[np.uint32(row + 1)]):
         total += load(vectors, arcs.place[a]) * arcs.weight[a]
     return total
 
 
 @inline
-def _emissions(x: Floats, first_row: Ints, t: int, emission: Floats) -> None:
+def _emissions(tile: _Tile, t: int, emission: Floats) -> None:
     """emission[column, lane] = e[t]. A lane past its end gets 1."""
-    columns = x.shape[1]
-    for lane in range(LANES):
-        if lane + 1 < len(first_row) and first_row[lane] + t < first_row[lane + 1]:
-            row = first_row[lane] + t
-            for column in range(columns):
-                emission[column, lane] = x[row, column]
-        else:
-            for column in range(columns):
-                emission[column, lane] = 0.0
+    columns = tile.x.shape[1]
+    for first in range(0, columns, LANES):
+        for lane in range(LANES):
+            row = tile.first_row[lane] + t
+            count = columns - first if row < tile.first_row[lane + 1] else 0
+            x = load_first(tile.x, row * columns + first, count, 0.0)
+            store(emission, (first + lane) * LANES, narrow(wide_exp(minimum(maximum(x, -CLAMP), CLAMP))))
+        transpose(emission, first * LANES)
+
+
+@inline
+def _hand_out_occupancies(tile: _Tile, t: int) -> None:
+    columns, mass = tile.x.shape[1], splat(0.0)
     for place in range(0, columns * LANES, LANES):
-        store(emission, place, narrow(wide_exp(minimum(maximum(load(emission, place), -CLAMP), CLAMP))))
+        mass += load(tile.by_column, place)
+    store(tile.mass, t * LANES, mass)
+    for first in range(0, columns, LANES):
+        transpose(tile.by_column, first * LANES)
+        for lane in range(LANES):
+            row, values = tile.first_row[lane] + t, load(tile.by_column, (first + lane) * LANES)
+            if row < tile.first_row[lane + 1]:
+                store_first(tile.occupancy, row * columns + first, columns - first, values)
 
 
 @kernel
-def _forward(graph: _Tables, leak: float, x: Floats, first_row: Ints, flow: Floats, norm: Floats) -> None:
-    states, (frames, groups, _) = len(graph.initial), flow.shape
-    alpha, leaked = np.empty((states, LANES), np.float32), np.empty((states, LANES), np.float32)
-    emission = np.empty((x.shape[1], LANES), np.float32)
-    for s in range(states):
-        store(alpha, s * LANES, splat(graph.initial[s]))
-    store(norm, 0, splat(1.0))
-    for t in range(frames):
-        _emissions(x, first_row, t, emission)
-        scale, total = 1.0 / load(norm, t * LANES), splat(0.0)
-        for s in range(states):
-            store(leaked, s * LANES, load(alpha, s * LANES) * scale + leak * graph.initial[s])
-        for s in range(states):
+def _forward(graph: _Tables, tile: _Tile, start: int, stop: int) -> None:
+    for t in range(start, stop):
+        emission, flow = tile.emission[t - start], tile.flow[t - start]
+        alpha, next_alpha = tile.alpha[t % 2], tile.alpha[1 - t % 2]
+        _emissions(tile, t, emission)
+        scale, total = 1.0 / load(tile.norm, t * LANES), splat(0.0)
+        for s in range(len(alpha)):
             arriving = splat(0.0)
-            for g in range(np.intp(graph.first_group[s]), np.intp(graph.first_group[s + 1])):
-                through = _weighted_sum(graph.incoming, g, leaked) * load(emission, graph.column[g] * LANES)
-                store(flow, (t * groups + g) * LANES, through)
+            for g in range(graph.first_group[s], graph.first_group[s + 1]):
+                through = _weighted_sum(graph.incoming, g, alpha) * scale + graph.leak[g]
+                through = through * load(emission, graph.column[g])
+                store(flow, g * LANES, through)
                 arriving += through
-            store(alpha, s * LANES, arriving)
+            store(next_alpha, s * LANES, arriving)
             total += arriving
-        store(norm, (t + 1) * LANES, maximum(total, 1e-35))  # a lane that dies must not spread NaN
+        store(tile.norm, (t + 1) * LANES, maximum(total, 1e-35))  # a lane that dies must not spread NaN
 
 
 @kernel
-def _backward(
-    graph: _Tables, leak: float, x: Floats, first_row: Ints, flow: Floats, norm: Floats, occupancy: Floats
-) -> None:
-    states, columns, (frames, groups, _) = len(graph.initial), x.shape[1], flow.shape
-    b, onward = np.zeros((states, LANES), np.float32), np.empty((groups, LANES), np.float32)
-    emission, by_column = np.empty((columns, LANES), np.float32), np.zeros((columns, LANES), np.float32)
-    ending = np.zeros(LANES, np.float32)
-    leaked = splat(0.0)
-    for t in range(frames - 1, -1, -1):
-        _emissions(x, first_row, t, emission)
-        for lane in range(len(first_row) - 1):
-            ending[lane] = first_row[lane] + t + 1 == first_row[lane + 1]
+def _backward(graph: _Tables, tile: _Tile, start: int, stop: int) -> None:
+    by_column, ending, leaked = tile.by_column, np.empty(LANES, np.float32), splat(0.0)
+    for g in range(len(graph.leak)):
+        leaked += load(tile.onward[stop % 2], g * LANES) * graph.leak[g]
+    for t in range(stop - 1, start - 1, -1):
+        emission, flow = tile.emission[t - start], tile.flow[t - start]
+        onward, later = tile.onward[t % 2], tile.onward[1 - t % 2]
+        for lane in range(LANES):
+            ending[lane] = tile.first_row[lane] + t + 1 == tile.first_row[lane + 1]
+        for place in range(0, by_column.size, LANES):
+            store(by_column, place, splat(0.0))
         # Where a sequence ends, b is 1 / (1 + c) in every state, and 1 once the leak is added.
-        shared, scale = leaked * leak + load(ending, 0), 1.0 / load(norm, (t + 1) * LANES)
-        for s in range(states):
-            beta = (load(b, s * LANES) + shared) * scale
-            for g in range(np.intp(graph.first_group[s]), np.intp(graph.first_group[s + 1])):
-                place = graph.column[g] * LANES
-                store(by_column, place, load(by_column, place) + beta * load(flow, (t * groups + g) * LANES))
-                store(onward, g * LANES, beta * load(emission, place))
-        leaked = splat(0.0)
-        for s in range(states):
-            leaving = _weighted_sum(graph.outgoing, s, onward)
-            store(b, s * LANES, leaving)
-            leaked += leaving * graph.initial[s]
-        for lane in range(len(first_row) - 1):
-            if first_row[lane] + t < first_row[lane + 1]:
-                for column in range(columns):
-                    occupancy[first_row[lane] + t, column] = by_column[column, lane]
-        for column in range(columns):
-            store(by_column, column * LANES, splat(0.0))
+        shared, scale, leaked = leaked + load(ending, 0), 1.0 / load(tile.norm, (t + 1) * LANES), splat(0.0)
+        for s in range(len(graph.first_group) - 1):
+            beta, leaking = (_weighted_sum(graph.outgoing, s, later) + shared) * scale, splat(0.0)
+            for g in range(graph.first_group[s], graph.first_group[s + 1]):
+                place = graph.column[g]
+                store(by_column, place, load(by_column, place) + beta * load(flow, g * LANES))
+                weighted = beta * load(emission, place)
+                store(onward, g * LANES, weighted)
+                leaking += weighted * graph.leak[g]
+            leaked += leaking
+        _hand_out_occupancies(tile, t)

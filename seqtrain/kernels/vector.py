@@ -236,3 +236,27 @@ def _across_lanes(combine: Callable[..., Any]) -> Any:
 
 lane_sum = _across_lanes(ir.IRBuilder.fadd)
 lane_max = _across_lanes(_larger)
+
+
+@intrinsic
+def any_lane(_: Any, flags: Any) -> Typed:
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return builder.icmp_unsigned("!=", builder.bitcast(args[0], ir.IntType(LANES)), ir.IntType(LANES)(0))
+
+    return types.boolean(FLAGS), generate
+
+
+@intrinsic
+def transpose(_: Any, array: Any, index: Any) -> Typed:
+    """In place, the square of LANES vectors that starts at `index`."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> None:
+        places = [builder.gep(_address(context, builder, array, *args), [_I32(row)]) for row in range(LANES)]
+        rows, half = [builder.load(place, align=4) for place in places], LANES // 2
+        zips = [_constant(first + lane // 2 + lane % 2 * LANES for lane in range(LANES)) for first in (0, half)]
+        for _ in range(half.bit_length()):  # log2(LANES) perfect shuffles
+            rows = [builder.shuffle_vector(rows[i], rows[i + half], lanes) for i in range(half) for lanes in zips]
+        for place, row in zip(places, rows, strict=True):
+            builder.store(row, place, align=4)
+
+    return types.void(array, types.intp), generate

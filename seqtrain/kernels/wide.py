@@ -9,6 +9,7 @@ Wide: TypeAlias = tuple[Vector, Vector]
 
 ZERO_EXPONENT = -(1 << 29)  # stands for zero; two of them still add up within an int32
 EXP_RANGE = 40_000.0  # wide_exp keeps full precision for arguments up to this size
+NARROW_RANGE = 50.0  # and its result can be narrowed for arguments up to this size
 
 LOG2_E = 1.4426950408889634
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in a float32's low bits

@@ -1,0 +1,1 @@
+"""seqtrain beside its peers. docs/performance.md gives the method."""

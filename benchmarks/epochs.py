@@ -1,0 +1,133 @@
+"""One epoch on AN4, from the start of the process to its end."""
+
+import re
+import shutil
+
+import numpy as np
+
+from benchmarks.harness import Row, agreement, in_turn, timed
+from benchmarks.programs import enter_an4, imported_model, kaldi, matrices, shell
+from seqtrain.kaldi.matrices import COMPRESSED_MATRIX
+from seqtrain.kaldi.writing import write_table
+
+CHAIN = "exp/chain_biphone"
+ON_LATTICES = (
+    "--criterion smbr --silence-phones 1 --transition-model exp/dnn/final.mdl "
+    "--alignments ark:exp/dnn_ali/ali.1.gz --lattices ark:exp/dnn_denlats/lat.1.gz"
+)
+LATTICE_FREE = (
+    f"--criterion lfmmi --transition-model {CHAIN}/0.trans_mdl --den-graph {CHAIN}/den.fst "
+    f"--num-graphs ark:{CHAIN}/fsts.1.gz --normalization-graph {CHAIN}/normalization.fst"
+)
+# Kaldi's side has no augmentation and no validation either.
+PLAIN = "masking = { time_share = 0.0, bands = 0 }\ntraining = { epochs = 1, valid_share = 0.0, window_utterances = 8 }\n"
+TDNN = "features = { deltas = 0, splice = 1 }\nscorer = { dilation = 1, dropout = 0.0 }\n"
+LENGTH_STEP, MINIBATCH, WIDTH, PDFS = 30, 8, 256, 278
+
+
+def train(work, data, settings, flags, launcher=""):
+    (work / "settings.toml").write_text(settings)
+    shutil.rmtree(work / "exp", ignore_errors=True)
+    return shell(f"{launcher} seqtrain train {data} {work}/exp --config {work}/settings.toml {flags}")
+
+
+def figure(pattern, log):
+    return np.array(float(re.search(pattern + r" ([-0-9.e]+[0-9])", log)[1]))
+
+
+def normalised(data):
+    return f"apply-cmvn --norm-vars=true --utt2spk=ark:{data}/utt2spk scp:{data}/cmvn.scp scp:{data}/feats.scp ark:-"
+
+
+def smbr_beside_kaldi(work):
+    model = imported_model(work)
+
+    def theirs():
+        return kaldi(
+            "nnet-train-mpe-sequential --use-gpu=no --do-smbr=true --one-silence-class=true --silence-phones=1 "
+            "--acoustic-scale=0.1 --feature-transform=exp/dnn/final.feature_transform "
+            "--class-frame-counts=exp/dnn/ali_train_pdf.counts exp/dnn/final.nnet exp/dnn/final.mdl "
+            f"'ark:{normalised('data/train')} | add-deltas ark:- ark:- |' "
+            "'ark,s,cs:gunzip -c exp/dnn_denlats/lat.1.gz |' 'ark,s,cs:gunzip -c exp/dnn_ali/ali.1.gz |' "
+            f"{work}/next.nnet"
+        )
+
+    def ours():
+        return train(work, "data/train", PLAIN, f"--init {model} {ON_LATTICES} --threads 1")
+
+    accuracies = figure("frame-accuracy is", theirs()), figure("train loss [^;]* expected accuracy", ours())
+    agreed = agreement("accuracies", *zip(accuracies), 0.01)
+    yield Row("An sMBR epoch", "nnet-train-mpe-sequential", 1.5, agreed, *in_turn(timed(ours), timed(theirs), 3))
+
+
+def with_few_lengths(data):
+    """Kaldi needs one length in a minibatch, so both sides get AN4 padded to multiples of LENGTH_STEP frames."""
+    shutil.copytree("data/train", data, ignore=shutil.ignore_patterns("feats.*"))
+    lengths = set()
+    with write_table(f"ark,scp:{data}/feats.ark,{data}/feats.scp", COMPRESSED_MATRIX) as write:
+        for key, features in matrices("data/train/feats.scp").items():
+            write(key, padded := np.pad(features, ((0, -len(features) % LENGTH_STEP), (0, 0)), "edge"))
+            lengths.add(len(padded))
+    return ",".join(map(str, sorted(lengths)))
+
+
+def nnet3_tdnn():
+    """Our TDNN's matrices, with Kaldi's usual natural gradient and batch normalisation."""
+    lines, below, dim, offsets = ["input-node name=input dim=13"], "input", 13, range(-4, 5)
+
+    def add(name, kind, source):
+        lines.extend([f"component name={name} type={kind}", f"component-node name={name} component={name} input={source}"])
+        return name
+
+    for depth in range(5):
+        spliced = f"Append({', '.join(f'Offset({below}, {offset})' for offset in offsets)})"
+        sizes = f"input-dim={dim * len(offsets)} output-dim={WIDTH} max-change=0.75"
+        below = add(f"affine{depth}", f"NaturalGradientAffineComponent {sizes}", spliced)
+        below = add(f"relu{depth}", f"RectifiedLinearComponent dim={WIDTH}", below)
+        below, dim, offsets = add(f"norm{depth}", f"BatchNormComponent dim={WIDTH}", below), WIDTH, (-3, 0, 3)
+    add("last", f"NaturalGradientAffineComponent input-dim={WIDTH} output-dim={PDFS} param-stddev=0 bias-stddev=0", below)
+    return "\n".join([*lines, "output-node name=output input=last objective=linear\n"])
+
+
+def lfmmi_beside_kaldi(work):
+    enter_an4()
+    data = work / "padded"
+    lengths = with_few_lengths(data)
+    (work / "tdnn.config").write_text(nnet3_tdnn())
+    kaldi(f"""
+        nnet3-init {work}/tdnn.config {work}/0.raw
+        nnet3-chain-e2e-get-egs --left-context=16 --right-context=16 --frame-subsampling-factor=3 \\
+            --num-frames={lengths} {CHAIN}/normalization.fst 'ark:{normalised(data)} |' \\
+            'ark:gunzip -c {CHAIN}/fsts.1.gz |' {CHAIN}/0.trans_mdl ark:- |
+            nnet3-chain-shuffle-egs ark:- ark:- | nnet3-chain-merge-egs --minibatch-size=1:{MINIBATCH} ark:- ark:{work}/egs
+    """)
+
+    def theirs():
+        return kaldi(
+            "nnet3-chain-train --use-gpu=no --leaky-hmm-coefficient=0.1 --l2-regularize=5e-5 --max-param-change=2 "
+            f"{work}/0.raw {CHAIN}/den.fst ark:{work}/egs {work}/1.raw"
+        )
+
+    def ours():
+        return train(work, data, PLAIN + TDNN, f"{LATTICE_FREE} --threads 1")
+
+    losses = -figure("Overall average objective function for 'output' is", theirs()), figure("train loss", ours())
+    agreed = "losses {1:.2f} and {0:.2f}".format(*losses)  # the optimisers differ, so these only show that both learn
+    yield Row("An LF-MMI epoch", "nnet3-chain-train", 1.7, agreed, *in_turn(timed(ours), timed(theirs), 3))
+
+
+def two_threads(work):
+    """With the default settings, in wall-clock time as `train` logs it."""
+    enter_an4()
+    cross_entropy = "--criterion ce --transition-model exp/dnn/final.mdl --alignments ark:exp/dnn_ali/ali.1.gz"
+    for name, flags in {"CE": cross_entropy, "CTC": "--criterion ctc", "LF-MMI": LATTICE_FREE}.items():
+        logs = {}
+
+        def seconds(threads, flags=flags, logs=logs):
+            logs[threads] = train(work, "data/train", "", f"{flags} --epochs 2 --threads {threads}")
+            return 252_734 / float(re.findall(r"([0-9,]+) frames/s", logs[threads])[-1].replace(",", ""))
+
+        times = in_turn(lambda seconds=seconds: seconds(2), lambda seconds=seconds: seconds(1), 3)
+        agreed = agreement("losses", *([figure("valid loss", log)] for log in logs.values()), 0.02)
+        note = f"{name} on AN4: {re.findall(r'[0-9.]+% padding', logs[1])[-1]}"
+        yield Row(f"A {name} epoch on two threads", "one thread", 1.6, agreed, *times, note)

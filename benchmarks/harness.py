@@ -1,0 +1,81 @@
+"""Timing two ways of doing one job in turn, and the row of the table that results."""
+
+import importlib
+import resource
+import statistics
+import time
+from dataclasses import dataclass
+
+import numpy as np
+
+HEADER = "| Work | Peer | seqtrain | Peer's time | Ratio (quartiles) | Target | Agreement |\n" + "| --- " * 7 + "|"
+
+
+class Absent(Exception):
+    """A peer or a corpus is not installed, so its rows are skipped."""
+
+
+def library(name):
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError:
+        raise Absent(f"{name} is not installed") from None
+
+
+def cpu_clock():
+    """Of this process and of the programs that it has run."""
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
+
+
+def timed(work, clock=cpu_clock):
+    """A function that does the work and returns the seconds that it took."""
+
+    def seconds():
+        start = clock()
+        work()
+        return clock() - start
+
+    return seconds
+
+
+def in_turn(ours, peer, rounds):
+    """Both return their own seconds."""
+    return tuple(zip(*((ours(), peer()) for _ in range(rounds)), strict=True))
+
+
+def agreement(what, found, expected, tolerance):
+    """The largest difference between two sequences of arrays, which must be within the tolerance."""
+    difference = max(float(np.abs(a - b).max()) for a, b in zip(found, expected, strict=True))
+    if not difference <= tolerance:
+        raise AssertionError(f"{what} differ by {difference:.2g}")
+    return f"{what} within {difference:.0e}"
+
+
+def duration(seconds):
+    return f"{seconds:.3g} s" if seconds >= 1 else f"{seconds * 1e3:.3g} ms"
+
+
+@dataclass(frozen=True)
+class Row:
+    work: str
+    peer: str
+    target: float
+    agreement: str
+    our_seconds: tuple[float, ...]
+    peer_seconds: tuple[float, ...]
+    note: str = ""  # printed under the table
+
+    @property
+    def ratio(self):
+        return statistics.median(self.peer_seconds) / statistics.median(self.our_seconds)
+
+    @property
+    def quartiles(self):
+        return np.percentile(np.divide(self.peer_seconds, self.our_seconds), [25, 75])
+
+    def __str__(self):
+        times = (duration(statistics.median(each)) for each in (self.our_seconds, self.peer_seconds))
+        ratio = "**{:.3g}** ({:.3g}-{:.3g})".format(self.ratio, *self.quartiles)
+        target = f"{self.target:g}" + ", missed" * (self.ratio < self.target)
+        return f"| {' | '.join([self.work, self.peer, *times, ratio, target, self.agreement])} |"

@@ -1,0 +1,78 @@
+"""Running Kaldi and seqtrain as a recipe would, on AN4 as Kaldi prepared it."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from benchmarks.harness import Absent
+from seqtrain.kaldi.matrices import MATRIX
+from seqtrain.kaldi.tables import read_table
+
+ROOT = Path(__file__).resolve().parents[1]
+AN4 = Path(os.environ.get("SHARED", ROOT.parent / "shared")).resolve() / "kaldi-an4"
+_PATH = os.pathsep.join(
+    [str(Path(sys.executable).parent), os.environ["PATH"], os.environ.get("KALDI_BIN", str(ROOT / ".kaldi" / "bin"))]
+)
+
+
+def enter_an4():
+    """Its scp files have relative paths."""
+    if not AN4.is_dir():
+        raise Absent("kaldi-an4 is absent")
+    os.chdir(AN4)
+
+
+def kaldi_prefix():
+    if not (program := shutil.which("lattice-to-post", path=_PATH)):
+        raise Absent("Kaldi is not installed")
+    return Path(program).resolve().parents[1]
+
+
+def shell(command):
+    """Returns what it printed, on both streams."""
+    done = subprocess.run(
+        ["bash", "-eo", "pipefail", "-c", command],
+        env={**os.environ, "PATH": _PATH},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    if done.returncode:
+        raise RuntimeError(f"`{command}` failed:\n{done.stdout[-3000:]}")
+    return done.stdout
+
+
+def kaldi(command):
+    kaldi_prefix()
+    return shell(command)
+
+
+def matrices(rspecifier):
+    return dict(read_table(rspecifier, MATRIX))
+
+
+def imported_model(work):
+    """Kaldi's cross-entropy network, as a seqtrain model."""
+    enter_an4()
+    if not (model := work / "imported.model").exists():
+        shell(
+            f"seqtrain import-nnet1 exp/dnn/final.nnet {model} --feature-transform exp/dnn/final.feature_transform "
+            "--class-frame-counts exp/dnn/ali_train_pdf.counts --cmvn mean-var --deltas 2"
+        )
+    return model
+
+
+def log_likelihoods(work, part):
+    model = imported_model(work)
+    if not (scores := work / f"{part}.loglikes").exists():
+        shell(f"seqtrain forward {model} data/{part} ark:{scores}")
+    return scores
+
+
+def unzipped(work, name):
+    """Neither side is timed on gunzip."""
+    plain = work / name.replace("/", "_").removesuffix(".gz")
+    shell(f"gunzip -c {name} > {plain}")
+    return plain
