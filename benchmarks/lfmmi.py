@@ -36,7 +36,7 @@ def large_set_up(folder):
     """A full biphone tree, and a 4-gram phone model of AN4's phones and of random ones."""
     folder.mkdir()
     rng, words = np.random.default_rng(0), {word: i for i, word in read_symbols("lang/words.txt").items()}
-    random = (f"random{i} {' '.join(map(str, rng.integers(1, 35, 100)))}\n" for i in range(4000))
+    random = (f"random{i} {' '.join(map(str, rng.integers(1, 35, 100)))}\n" for i in range(3000))
     (folder / "phones").write_text(Path("exp/chain/phone_seqs.int").read_text() + "".join(random))
     text = read_keyed_lines("data/train/text").items()
     (folder / "text").write_text("".join(f"{key} {' '.join(str(words[w]) for w in line.split())}\n" for key, line in text))
@@ -44,7 +44,7 @@ def large_set_up(folder):
     kaldi(f"""
         gmm-init-biphone --shared-phones={folder}/shared exp/chain/topo 13 {folder}/gmm {folder}/tree
         copy-transition-model {folder}/gmm {folder}/0.trans_mdl
-        chain-est-phone-lm --num-extra-lm-states=2000 ark:{folder}/phones {folder}/lm.fst
+        chain-est-phone-lm --num-extra-lm-states=4500 ark:{folder}/phones {folder}/lm.fst
         chain-make-den-fst {folder}/tree {folder}/0.trans_mdl {folder}/lm.fst {folder}/den.fst {folder}/normalization.fst
         compile-train-graphs --transition-scale=0 --self-loop-scale=0 {folder}/tree {folder}/gmm lang/L.fst \\
             ark:{folder}/text 'ark:| gzip > {folder}/fsts.1.gz'
@@ -88,5 +88,6 @@ def row(work, peer, name, set_up, utterances):
 def beside_kaldi(work):
     enter_an4()
     peer = built_peer(work)
-    yield row(work, peer, "AN4's graph", "exp/chain", 448)
+    yield row(work, peer, "AN4's bigram graph", "exp/chain_biphone", 448)
+    yield row(work, peer, "AN4's 4-gram graph", "exp/chain", 448)
     yield row(work, peer, "a graph", large_set_up(work / "large"), 64)

@@ -1,6 +1,7 @@
 """Names for array types, aligned arrays, and two idioms for ragged data kept in flat arrays."""
 
 import math
+from dataclasses import is_dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,6 +20,13 @@ def aligned_empty(*shape: int, dtype: DTypeLike = np.float32) -> Floats:
     memory = np.empty(size + _CACHE_LINE, np.uint8)
     first = -memory.ctypes.data % _CACHE_LINE
     return memory[first : first + size].view(dtype).reshape(shape)
+
+
+def bytes_in(value: object) -> int:
+    """Of the arrays in nested sequences and dataclasses."""
+    if isinstance(value, tuple | list):
+        return sum(map(bytes_in, value))
+    return sum(map(bytes_in, vars(value).values())) if is_dataclass(value) else getattr(value, "nbytes", 0)
 
 
 def offsets_of(lengths: Ints) -> Ints:

@@ -1,7 +1,6 @@
 """The two ways in which input can be bad: fatal to the run, or to one utterance."""
 
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from itertools import islice
 
@@ -21,13 +20,18 @@ class Skip:
         return f"{self.reason} ({self.detail})" if self.detail else self.reason
 
 
-@contextmanager
-def located(*places: object) -> Iterator[None]:
+class located:  # a class, since it is entered for every value that is read and a generator is slow
     """Put a file name or a key in front of any InputError raised inside."""
-    try:
-        yield
-    except InputError as error:
-        raise type(error)(": ".join(map(str, (*places, error)))) from None
+
+    def __init__(self, *places: object) -> None:
+        self._places = places
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if isinstance(error, InputError):
+            raise type(error)(": ".join(map(str, (*self._places, error)))) from None
 
 
 def examples(names: Iterable[object], limit: int = 3) -> str:

@@ -13,6 +13,7 @@ from seqtrain.errors import Skip
 
 class CrossEntropy:
     takes_logits = True
+    is_stateless = True
     reads = ("alignments", "transition_model")
 
     def __init__(self, sources: Sources) -> None:

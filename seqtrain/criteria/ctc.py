@@ -15,6 +15,7 @@ from seqtrain.fsa.graph_sum import check_trellis
 
 class Ctc:
     takes_logits = True
+    is_stateless = True
     reads = ("labels", "units", "lexicon")
 
     def __init__(self, sources: Sources) -> None:

@@ -11,8 +11,9 @@ from typing import Literal
 import numpy as np
 
 from seqtrain.arrays import Flags, Floats, Ints
+from seqtrain.criteria.aligned_lattice import AlignedLattice
 from seqtrain.criteria.protocol import Derivative
-from seqtrain.criteria.sources import AlignedLattice, Sources, frames_without
+from seqtrain.criteria.sources import Sources
 from seqtrain.errors import InputError, Skip
 from seqtrain.fsa.lattice_sum import sum_paths
 from seqtrain.kernels.elements import add_elements, lookup
@@ -25,6 +26,8 @@ Phones = str | int | list[int]
 
 class _LatticeCriterion(ABC):
     reads = ("alignments", "lattices", "transition_model")
+    is_stateless = True
+    ignores_frame_offsets = True
 
     def __init__(self, sources: Sources, acoustic_scale: float, lm_scale: float, silence_phones: Phones) -> None:
         for option in self.reads:
@@ -69,9 +72,11 @@ def _looked_up(x: Floats, pairs: Ints) -> Floats:
     return values
 
 
-def _agrees(aligned: AlignedLattice, property_of_id: Ints) -> Flags:
-    """For each label of the lattice, whether the reference at its frame has the same pdf, or phone."""
-    return property_of_id[aligned.lattice.label] == property_of_id[aligned.reference][aligned.lattice.frame]
+def _settle(grad: Floats, aligned: AlignedLattice) -> Floats:
+    """A frame with no rival has no gradient. With the rounding taken out, a scorer may pass over it."""
+    frames, pdfs = aligned.reference_pairs[aligned.unrivalled].T
+    grad[frames, pdfs] = 0
+    return grad
 
 
 class Mmi(_LatticeCriterion):
@@ -95,19 +100,20 @@ class Mmi(_LatticeCriterion):
     def _derivative(self, x: Floats, aligned: AlignedLattice) -> Derivative:
         lattice, scores = aligned.lattice, self._arc_scores(x, aligned)
         if self._boost_of_error is not None:
-            is_error = ~_agrees(aligned, self._transitions.phone)
+            is_error = ~aligned.agrees(self._transitions.phone)
             scores += lattice.sum_by_arc(self._boost_of_error[lattice.label] * is_error)
         paths = sum_paths(lattice, scores)
-        reference = np.column_stack([np.arange(len(x), dtype=np.int32), self._transitions.pdf[aligned.reference]])
+        reference = aligned.reference_pairs
         loss = paths.log_total - self.acoustic_scale * float(_looked_up(x, reference).sum())
         grad = self._gradient(x, aligned, paths.posterior)
         add_elements(grad, reference, np.ones(len(x)), -self._scale32)
+        _settle(grad, aligned)
         if self._drop_by is None:
             return Derivative(loss, grad)
         # Where the lattice lacks the reference, the gradient is large and says more about pruning than about the model.
         dropped = aligned.unmatched
         if self._drop_by == "transition-id":
-            dropped = frames_without(lattice, lattice.label == aligned.reference[lattice.frame])
+            dropped = np.bincount(lattice.frame, lattice.label == aligned.reference[lattice.frame], len(x)) == 0
         grad[dropped] = 0
         return Derivative(loss, grad, {"dropped frames": float(dropped.sum())})
 
@@ -130,14 +136,14 @@ class Smbr(_LatticeCriterion):
         return self._transitions.pdf
 
     def _derivative(self, x: Floats, aligned: AlignedLattice) -> Derivative:
-        lattice = aligned.lattice
+        lattice, is_silent = aligned.lattice, self._is_silence.take(aligned.lattice.label)
         if self._one_silence_class:
-            both_silent = self._is_silence[lattice.label] & self._is_silence[aligned.reference][lattice.frame]
-            correct = _agrees(aligned, self._compared()) | both_silent
+            both_silent = is_silent & self._is_silence.take(aligned.reference).take(lattice.frame)
+            correct = aligned.agrees(self._compared()) | both_silent
         else:
-            correct = _agrees(aligned, self._compared()) & ~self._is_silence[lattice.label]
+            correct = aligned.agrees(self._compared()) & ~is_silent
         paths = sum_paths(lattice, self._arc_scores(x, aligned), lattice.sum_by_arc(correct))
-        grad = self._gradient(x, aligned, -paths.reward_gradient)
+        grad = _settle(self._gradient(x, aligned, -paths.reward_gradient), aligned)
         return Derivative(len(x) - paths.expected_reward, grad, {"expected accuracy": paths.expected_reward})
 
 

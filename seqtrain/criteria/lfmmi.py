@@ -27,6 +27,7 @@ _SAMPLE = 50
 class LatticeFreeMmi:
     reads = ("den_graph", "num_graphs", "transition_model", "normalization_graph")
     batch_size = LANES
+    is_stateless = True
 
     def __init__(self, sources: Sources, leaky_hmm: Share = 0.1, output_l2: NonNegative = 0.0) -> None:
         sources.require("num_graphs")

@@ -1,10 +1,11 @@
 """A weighted sum of criteria, which trusts none of them."""
 
 import math
+import threading
 import traceback
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -68,6 +69,11 @@ class Objective:
 
     terms: list[Term]
     log_priors: Floats | None = None
+    _lock: threading.Lock = field(default_factory=threading.Lock)  # a plug-in's calls never overlap
+
+    @property
+    def is_stateless(self) -> bool:
+        return all(getattr(term.criterion, "is_stateless", False) for term in self.terms)
 
     @property
     def batch_size(self) -> int:
@@ -77,7 +83,7 @@ class Objective:
     def prepare(self, key: str, num_frames: int) -> list[Any] | Skip:
         supervisions = []
         for term in self.terms:
-            with blamed_on(term.name):
+            with self._lock, blamed_on(term.name):
                 supervisions.append(term.criterion.prepare(key, num_frames))
             if isinstance(supervisions[-1], Skip):
                 return supervisions[-1]
@@ -90,12 +96,15 @@ class Objective:
                 check(keys)
 
     def compute(self, scores: Sequence[Floats], supervisions: Sequence[list[Any]]) -> list[Derivative | Skip]:
-        by_term = [self._term(term, scores, [each[i] for each in supervisions]) for i, term in enumerate(self.terms)]
+        with nullcontext() if self.is_stateless else self._lock:
+            by_term = [self._term(term, scores, [each[i] for each in supervisions]) for i, term in enumerate(self.terms)]
         return [self._weighted_sum(parts) for parts in zip(*by_term, strict=True)]
 
     def _term(self, term: Term, scores: Sequence[Floats], supervisions: list[Any]) -> list[Derivative | Skip]:
         if term.takes_logits or self.log_priors is None:
             return term.compute([_read_only(x) for x in scores], supervisions)
+        if getattr(term.criterion, "ignores_frame_offsets", False):
+            return term.compute([_read_only(x - self.log_priors) for x in scores], supervisions)
         log_probs = [log_softmax(x) for x in scores]
         results = term.compute([_read_only(x - self.log_priors) for x in log_probs], supervisions)
         return [_through_log_softmax(result, x) for result, x in zip(results, log_probs, strict=True)]

@@ -24,7 +24,11 @@ class Derivative:
 
 
 class Criterion(Protocol[Supervision]):
-    """Scores are log-likelihoods, unless the class sets `takes_logits = True` and normalises them itself."""
+    """Scores are log-likelihoods, unless the class sets `takes_logits = True` and normalises them itself.
+
+    Built-in criteria also set `is_stateless`, so that supervisions may be kept and threads may compute at once, and
+    `ignores_frame_offsets`, if adding a constant to a frame's scores changes nothing and log-softmax can be left out.
+    """
 
     def prepare(self, key: str, num_frames: int) -> Supervision | Skip: ...
 

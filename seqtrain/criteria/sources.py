@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from seqtrain.arrays import Flags, Ints
+from seqtrain.arrays import Ints
+from seqtrain.criteria.aligned_lattice import AlignedLattice
 from seqtrain.errors import InputError, Skip, check_shared_key, examples, located
 from seqtrain.fsa.graph import Graph
-from seqtrain.fsa.lattice import Lattice
 from seqtrain.graphs.lexicon import Lexicon, read_lexicon
 from seqtrain.graphs.units import UnitKind, Units
 from seqtrain.kaldi.codec import Codec
@@ -62,21 +62,8 @@ class Outputs:
     pdf_of_id: Ints | None = None
 
 
-@dataclass(frozen=True)
-class AlignedLattice:
-    lattice: Lattice
-    reference: Ints  # the transition-id of each frame
-    pairs: Ints  # [labels, 2], the frame and pdf of each label of the lattice
-    unmatched: Flags  # the frames at which no arc has the reference's pdf
-
-
 def flag(option: str) -> str:
     return "--" + option.replace("_", "-")
-
-
-def frames_without(lattice: Lattice, matches: Flags) -> Flags:
-    """The frames at which none of the lattice's labels matches."""
-    return np.bincount(lattice.frame[matches], minlength=lattice.num_frames) == 0
 
 
 class Sources:
@@ -222,10 +209,9 @@ class Sources:
             return lattice
         if skip := _wrong_length("lattice", lattice.num_frames, num_frames):
             return skip
-        pairs = np.column_stack([lattice.frame, pdf[lattice.label]])
-        unmatched = frames_without(lattice, pairs[:, 1] == pdf[reference][lattice.frame])
-        self._matches += unmatched.sum(), num_frames
-        return AlignedLattice(lattice, reference, pairs, unmatched)
+        aligned = AlignedLattice.of(lattice, reference, pdf)
+        self._matches += np.count_nonzero(aligned.unmatched), num_frames
+        return aligned
 
     def training_graph(self, key: str) -> Graph | Skip:
         if isinstance(arcs := self._entry("num_graphs", "numerator graph", key), Skip):

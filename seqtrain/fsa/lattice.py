@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from seqtrain.arrays import Flags, Floats, Ints, offsets_of, ranges
+from seqtrain.arrays import Flags, Floats, Ints, offsets_of
 from seqtrain.errors import Skip
 from seqtrain.kernels.jit import kernel
 
@@ -43,43 +43,43 @@ class Lattice:
         return _sum_runs(by_label, self.first_label)
 
     def spread_to_labels(self, by_arc: Floats) -> Floats:
-        return np.repeat(by_arc, np.diff(self.first_label))
+        return by_arc.repeat(self.first_label[1:] - self.first_label[:-1])
 
 
 def build_lattice(
     start: int, end: int, source: Ints, target: Ints, word: Ints, scores: Floats, first_label: Ints, label: Ints
 ) -> Lattice | Skip:
     """Trim, sort and time arcs given in any order. `end` is the last state; `scores` is [arcs, (graph, acoustic)]."""
+    source, target, word, label = (np.ascontiguousarray(each, np.int32) for each in (source, target, word, label))
     if not (scores < np.inf).all():
         return Skip("malformed lattice", "a cost is NaN or -inf")
-    lengths = np.diff(first_label)
-    possible = np.flatnonzero(scores.sum(axis=1) > -np.inf)
-    by_source = possible[np.argsort(source[possible], kind="stable")]
-    first_arc = offsets_of(np.bincount(source[by_source], minlength=end + 1))
+    scores, first_label = np.ascontiguousarray(scores, np.float64), np.ascontiguousarray(first_label, np.int64)
+    first_arc, by_source = _sort_by_source(end + 1, source, scores)
     rank, acyclic = _rank_states(start, end, first_arc, target[by_source])
     if not acyclic:
         return Skip("malformed lattice", "it has a cycle")
     if rank[start] < 0:
         return Skip("empty lattice", "no path reaches a final state")
-
-    arcs = by_source[(rank[source[by_source]] >= 0) & (rank[target[by_source]] >= 0)]
-    arcs = arcs[np.argsort(rank[source[arcs]], kind="stable")]
-    source, target, lengths, num_states = rank[source[arcs]], rank[target[arcs]], lengths[arcs], int(rank[end]) + 1
-    time = _state_times(num_states, source, target, lengths)
-    if (time[source] + lengths != time[target]).any():
+    frames, arcs, *timed = _in_rank_order(rank, first_arc, by_source, target, first_label, label)
+    if frames < 0:
         return Skip("malformed lattice", "its paths differ in length")
-    return Lattice(
-        num_states=num_states,
-        num_frames=int(time[-1]),
-        source=source,
-        target=target,
-        word=word[arcs],
-        graph_score=scores[arcs, 0].astype(np.float64),
-        acoustic_score=scores[arcs, 1].astype(np.float64),
-        first_label=offsets_of(lengths),
-        label=label[ranges(first_label[arcs], lengths)],
-        frame=ranges(time[source], lengths).astype(np.int32),
-    )
+    graph_score, acoustic_score = scores.take(arcs, axis=0).T.copy()
+    return Lattice(int(rank[end]) + 1, frames, timed[0], timed[1], word[arcs], graph_score, acoustic_score, *timed[2:])
+
+
+@kernel
+def _sort_by_source(states: int, source: Ints, scores: Floats) -> tuple[Ints, Ints]:
+    """Of the arcs that are possible: each state's first, and their numbers."""
+    first, arcs = np.zeros(states + 2, np.int64), np.empty(len(source), np.int64)
+    for a in range(len(source)):
+        first[source[a] + 2] += scores[a, 0] + scores[a, 1] > -np.inf
+    for s in range(states):
+        first[s + 2] += first[s + 1]
+    for a in range(len(source)):
+        if scores[a, 0] + scores[a, 1] > -np.inf:
+            arcs[first[source[a] + 1]] = a
+            first[source[a] + 1] += 1
+    return first, arcs[: first[states]]
 
 
 @kernel
@@ -112,11 +112,30 @@ def _rank_states(start: int, end: int, first_arc: Ints, target: Ints) -> tuple[I
 
 
 @kernel
-def _state_times(num_states: int, source: Ints, target: Ints, lengths: Ints) -> Ints:
-    time = np.zeros(num_states, np.int64)
-    for a in range(len(source)):
-        time[target[a]] = time[source[a]] + lengths[a]
-    return time
+def _in_rank_order(
+    rank: Ints, first_arc: Ints, by_source: Ints, target: Ints, first_label: Ints, label: Ints
+) -> tuple[int, Ints, Ints, Ints, Ints, Ints, Ints]:
+    """The frames, or -1 if paths differ; the arcs that stay; their sources, targets and labels; the labels' frames."""
+    states = rank[-1] + 1
+    old_state, time = np.empty(states, np.int32), np.full(states, -1, np.int32)
+    arcs, first = np.empty(len(by_source), np.int64), np.zeros(len(by_source) + 1, np.int64)
+    ends, items = np.empty((2, len(by_source)), np.int32), np.empty((2, len(label)), np.int32)
+    for s in range(len(rank)):
+        if rank[s] >= 0:
+            old_state[rank[s]] = s
+    time[0], count, consistent = 0, 0, True
+    for s in range(states):
+        for a in by_source[first_arc[old_state[s]] : first_arc[old_state[s] + 1]]:
+            reached, length = rank[target[a]], first_label[a + 1] - first_label[a]
+            if reached >= 0:
+                consistent &= time[reached] < 0 or time[reached] == time[s] + length
+                time[reached] = time[s] + length
+                arcs[count], ends[0, count], ends[1, count], first[count + 1] = a, s, reached, first[count] + length
+                for i in range(length):
+                    items[0, first[count] + i], items[1, first[count] + i] = label[first_label[a] + i], time[s] + i
+                count += 1
+    frames, labels = time[-1] if consistent else -1, first[count]
+    return frames, arcs[:count], ends[0][:count], ends[1][:count], first[: count + 1], items[0][:labels], items[1][:labels]
 
 
 @kernel

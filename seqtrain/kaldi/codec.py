@@ -20,11 +20,17 @@ class Codec(Generic[T]):
     to_text: Callable[[T], str]
     cut: Callable[[T, str], T] | None = None  # applies a script line's [range]
     is_fst: bool = False  # in a text archive it starts on a new line, and a blank line ends it
+    pass_over: Callable[[Source], object] | None = None  # finds a value's end sooner than `read`
 
 
 def shown(found: str | bytes) -> str:
     """A scrap of the input that is safe to print."""
     return repr(found[:24]).removeprefix("b")
+
+
+def check_shape(shape: tuple[int, ...], well_marked: bool) -> None:
+    if min(shape) < 0 or (0 in shape and max(shape) > 1 << 20) or not well_marked:
+        raise InputError(f"damaged header, with size {' x '.join(map(str, shape))}")
 
 
 def numbers(words: Iterable[str], dtype: Any) -> Any:

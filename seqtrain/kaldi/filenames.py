@@ -1,6 +1,7 @@
 """Kaldi's extended file names: a path, `path:offset`, `-`, `command |` and `| command`. A `.gz` path is gzipped."""
 
 import gzip
+import io
 import os
 import re
 import stat
@@ -76,7 +77,7 @@ def _read_pipe(command: str) -> Iterator[Source]:
 
 def _read_file(path: str, offset: int) -> Iterator[Source]:
     try:
-        file = Path(path).open("rb", buffering=0)  # noqa: SIM115
+        file = io.FileIO(path)
     except (OSError, ValueError) as error:
         hint = "" if path.startswith("/") else f" (relative to {Path.cwd()})"
         raise InputError(f"cannot open {path}{hint}: {getattr(error, 'strerror', error)}") from None

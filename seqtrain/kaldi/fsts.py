@@ -8,7 +8,7 @@ from seqtrain.errors import InputError, located
 from seqtrain.fsa.graph import Graph
 from seqtrain.kaldi.arc_list import FINAL, ArcList
 from seqtrain.kaldi.codec import Codec
-from seqtrain.kaldi.openfst_binary import MAGIC, STANDARD, read_binary, write_binary
+from seqtrain.kaldi.openfst_binary import MAGIC, STANDARD, pass_over_binary, read_binary, write_binary
 from seqtrain.kaldi.openfst_text import read_text, write_text
 from seqtrain.kaldi.source import BINARY, Source
 from seqtrain.kaldi.tables import read_object
@@ -25,7 +25,12 @@ def _read(source: Source) -> ArcList:
 
 
 FST: Codec[ArcList] = Codec(
-    "fst", _read, partial(write_binary, kind=STANDARD), partial(write_text, lattice=False), is_fst=True
+    "fst",
+    _read,
+    partial(write_binary, kind=STANDARD),
+    partial(write_text, lattice=False),
+    is_fst=True,
+    pass_over=lambda source: pass_over_binary(source, STANDARD) if is_binary(source) else _read(source),
 )
 
 

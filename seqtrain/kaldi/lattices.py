@@ -11,15 +11,17 @@ from seqtrain.fsa.lattice import Lattice, build_lattice
 from seqtrain.kaldi.arc_list import FINAL, ArcList
 from seqtrain.kaldi.codec import Codec
 from seqtrain.kaldi.fsts import is_binary
-from seqtrain.kaldi.openfst_binary import COMPACT_LATTICE, PLAIN_LATTICE, read_binary, write_binary
+from seqtrain.kaldi.openfst_binary import COMPACT_LATTICE, PLAIN_LATTICE, pass_over_binary, read_binary, write_binary
 from seqtrain.kaldi.openfst_text import read_text, write_text
 from seqtrain.kaldi.source import Source
 from seqtrain.kernels.jit import kernel
 
+_KINDS = COMPACT_LATTICE, PLAIN_LATTICE
+
 
 def _read(source: Source) -> ArcList:
     if is_binary(source):
-        arcs, kind = read_binary(source, COMPACT_LATTICE, PLAIN_LATTICE)
+        arcs, kind = read_binary(source, *_KINDS)
         if kind == PLAIN_LATTICE:
             emits = arcs.input != 0
             arcs = replace(arcs, input=arcs.output, lengths=emits.astype(np.int32), strings=arcs.input[emits])
@@ -29,7 +31,12 @@ def _read(source: Source) -> ArcList:
 
 
 LATTICE: Codec[ArcList] = Codec(
-    "lattice", _read, partial(write_binary, kind=COMPACT_LATTICE), partial(write_text, lattice=True), is_fst=True
+    "lattice",
+    _read,
+    partial(write_binary, kind=COMPACT_LATTICE),
+    partial(write_text, lattice=True),
+    is_fst=True,
+    pass_over=lambda source: pass_over_binary(source, *_KINDS) if is_binary(source) else _read(source),
 )
 
 

@@ -1,9 +1,9 @@
-"""Float matrices and vectors. kaldiio decodes the bytes, after we have checked what they are and how many."""
+"""Float matrices and vectors. kaldiio writes the binary forms."""
 
 import io
 import logging
+import math
 import re
-import struct
 from functools import partial
 
 import numpy as np
@@ -12,7 +12,8 @@ from kaldiio import matio
 from seqtrain.arrays import Floats
 from seqtrain.errors import InputError
 from seqtrain.files import decode, rows
-from seqtrain.kaldi.codec import Codec, numbers, shown, spelled
+from seqtrain.kaldi.codec import Codec, check_shape, numbers, shown, spelled
+from seqtrain.kaldi.compressed import read_compressed
 from seqtrain.kaldi.source import BINARY, Source
 
 log = logging.getLogger(__name__)
@@ -25,29 +26,13 @@ _RANGE_SLACK = 3  # rows that Kaldi lets a range run over, for the rounding of s
 def read_binary_array(source: Source, ndim: int) -> Floats:
     """A matrix or vector without the binary marker, as it stands inside a model."""
     kind = source.peek(3)
-    if kind in (b"FV ", b"DV ") and ndim == 1:
-        head = source.take(8)
-        shape = struct.unpack("<xi", head[3:])
-        size = shape[0] * (4 if kind == b"FV " else 8)
-    elif kind in (b"FM ", b"DM ") and ndim == 2:
-        head = source.take(13)
-        shape = struct.unpack("<xixi", head[3:])
-        size = shape[0] * shape[1] * (4 if kind == b"FM " else 8)
-    elif kind in (b"CM ", b"CM2", b"CM3") and ndim == 2:
-        head = source.take(19 if kind == b"CM " else 20)
-        shape = struct.unpack("<ii", head[-8:])
-        size = shape[0] * shape[1] * (2 if kind == b"CM2" else 1) + (8 * shape[1] if kind == b"CM " else 0)
-    else:
+    if kind in (b"CM ", b"CM2", b"CM3") and ndim == 2:
+        return read_compressed(source, kind)
+    if kind not in ((b"FV ", b"DV ") if ndim == 1 else (b"FM ", b"DM ")):
         raise InputError(f"not a Kaldi {'matrix' if ndim == 2 else 'vector'}: it starts with {shown(source.peek(4))}")
-    well_marked = head[-17:-16] == b" " if kind.startswith(b"C") else set(head[3::5]) == {4}
-    if min(shape) < 0 or (0 in shape and max(shape) > 1 << 20) or not well_marked:
-        raise InputError(f"damaged header, with size {' x '.join(map(str, shape))}")
-    if 0 in shape and kind.startswith(b"C"):
-        source.accept(b"\0\0\0\0")  # Kaldi writes an empty compressed matrix with a longer header
-        return np.zeros((0, 0), np.float32)
-    with np.errstate(all="ignore"):
-        array = matio.read_matrix_or_vector(io.BytesIO(BINARY + head + source.take(size)))
-    return np.array(array, np.float64 if kind.startswith(b"D") else np.float32, order="C")
+    head = source.unpack("<3x" + "bi" * ndim)
+    check_shape(shape := head[1::2], well_marked=head[0] == head[-2] == 4)
+    return source.array(np.float64 if kind.startswith(b"D") else np.float32, math.prod(shape)).reshape(shape).copy()
 
 
 def read_text_array(source: Source, ndim: int) -> Floats:

@@ -14,7 +14,7 @@ from seqtrain.errors import InputError
 from seqtrain.kaldi.arc_list import FINAL, ArcList
 from seqtrain.kaldi.codec import shown
 from seqtrain.kaldi.source import MAX_WORD_BYTES, Source
-from seqtrain.kernels.jit import kernel
+from seqtrain.kernels.jit import inline, kernel
 
 MAGIC = struct.pack("<i", 2125659606)
 
@@ -32,7 +32,9 @@ COMPACT_LATTICE = ArcType(b"compactlattice44", 2, True)
 _HEADER = "<iiQqqq"  # version, flags, properties, start, states, arcs
 _INPUT_SYMBOLS, _OUTPUT_SYMBOLS, _ALIGNED = 1, 2, 4
 _EXPANDED_AND_MUTABLE = 3
-_NEEDS_MORE, _DAMAGED = -1, -2
+_NEEDS_MORE, _DAMAGED, _BAD_ARC = -1, -2, -3
+_BAD_ARC_MESSAGE = "damaged: an arc has a negative label, or leads to a state that does not exist"
+_INFINITY = 0x7F800000  # a float32's bits
 
 
 def _string(source: Source) -> bytes:
@@ -52,7 +54,16 @@ def _skip_symbols(source: Source) -> None:
         source.take(8)
 
 
-def read_binary(source: Source, *accepted: ArcType) -> tuple[ArcList, ArcType]:
+class _Header(NamedTuple):
+    kind: ArcType
+    is_const: bool
+    is_aligned: bool
+    start: int
+    states: int
+    arcs: int  # of a const FST
+
+
+def _read_header(source: Source, accepted: tuple[ArcType, ...]) -> _Header:
     if not source.accept(MAGIC):
         raise InputError(f"not an FST or a lattice: it starts with {shown(source.peek(4))}")
     container, name = _string(source), _string(source)
@@ -65,85 +76,121 @@ def read_binary(source: Source, *accepted: ArcType) -> tuple[ArcList, ArcType]:
     for _ in range(bool(flags & _INPUT_SYMBOLS) + bool(flags & _OUTPUT_SYMBOLS)):
         _skip_symbols(source)
     source.expect_room(12 * states)
-    if container == b"vector":
-        records = _read_vector(source, start, states, kind)
-    elif container == b"const" and kind == STANDARD:
-        records = _read_const(source, start, states, arcs, aligned=version == 1 or bool(flags & _ALIGNED))
-    else:
+    if container != b"vector" and (container, kind) != (b"const", STANDARD):
         raise InputError(f"the FST type {shown(container)} is not supported; convert it to vector or const")
     if not -1 <= start < states:
         raise InputError(f"damaged: the start state is {start}, of {states} states")
-    return records.select(np.flatnonzero((records.target != FINAL) | (records.costs != np.inf).all(axis=1))), kind
+    return _Header(kind, container == b"const", version == 1 or bool(flags & _ALIGNED), start, states, arcs)
 
 
-def _check_arcs(target: Ints, labels: Ints, states: int) -> None:
-    if len(target) and (target.min() < 0 or target.max() >= states or labels.min() < 0):
-        raise InputError("damaged: an arc has a negative label, or leads to a state that does not exist")
+def read_binary(source: Source, *accepted: ArcType) -> tuple[ArcList, ArcType]:
+    header = _read_header(source, accepted)
+    return (_read_const if header.is_const else _read_vector)(source, header), header.kind
 
 
-def _read_vector(source: Source, start: int, states: int, kind: ArcType) -> ArcList:
-    window = max(1 << 15, 64 * states)
+def pass_over_binary(source: Source, *accepted: ArcType) -> None:
+    header = _read_header(source, accepted)
+    (_read_const if header.is_const else _take_vector)(source, header)
+
+
+def _take_vector(source: Source, header: _Header) -> tuple[Ints, int, int]:
+    """Its words, and how many records and string items they hold."""
+    window = 12 * header.states
     while True:  # the length is not stored, so look further ahead until the last state fits
-        data = source.peek(window)
+        data = source.view(window)
         words = np.frombuffer(data, np.int32, len(data) // 4)
-        end, state, weight = _find_weights(words, states, kind.num_costs, kind.has_string)
+        end, records, items = _measure(words, header.states, header.kind.num_costs, header.kind.has_string)
         if end >= 0:
-            break
+            return source.array(np.int32, end), records, items
+        if end == _BAD_ARC:
+            raise InputError(_BAD_ARC_MESSAGE)
         if end == _DAMAGED or len(data) < window:
             raise InputError("damaged or cut short")
-        source.expect_room(window)
-        window *= 4
-    source.take(4 * end)
+        source.expect_room(len(data))
+        window = 2 * len(data)
 
-    is_arc = np.zeros(len(state), bool)
-    is_arc[1:] = state[1:] == state[:-1]
-    string = weight + kind.num_costs + kind.has_string
-    lengths = words[string - 1] if kind.has_string else np.zeros_like(state)
-    target, labels = words[string + lengths], words[[weight - 2, weight - 1]] * is_arc
-    _check_arcs(target[is_arc], labels, states)
-    costs = words[weight[:, None] + np.arange(kind.num_costs)].view(np.float32)
-    target = np.where(is_arc, target, FINAL)
-    return ArcList(start, states, state, target, labels[0], labels[1], costs, lengths, words[ranges(string, lengths)])
+
+def _read_vector(source: Source, header: _Header) -> ArcList:
+    words, records, items = _take_vector(source, header)
+    table, costs = np.empty((5, records), np.int32), np.empty((records, header.kind.num_costs), np.int32)
+    strings = np.empty(items, np.int32)
+    _unpack(words, header.states, header.kind.has_string, table, costs, strings)
+    state, target, input_, output, lengths = table
+    return ArcList(header.start, header.states, state, target, input_, output, costs.view(np.float32), lengths, strings)
+
+
+@inline
+def _is_record(words: Ints, weight: int, num_costs: int, is_arc: bool) -> bool:
+    """An infinite final weight only says that the state is not final."""
+    return is_arc or (words[weight] != _INFINITY and words[weight + num_costs - 1] != _INFINITY)
 
 
 @kernel
-def _find_weights(words: Ints, states: int, num_costs: int, has_string: bool) -> tuple[int, Ints, Ints]:
-    """Where the FST ends, and for each weight its state and position. A state's first weight is its final one."""
-    state, weight = np.empty(len(words) // 3 + 1, np.int32), np.empty(len(words) // 3 + 1, np.int64)
-    at = found = 0
+def _measure(words: Ints, states: int, num_costs: int, has_string: bool) -> tuple[int, int, int]:
+    """Where the FST ends, or why it does not; its records; and its string items. A state's first weight is final."""
+    at = records = items = 0
+    for _ in range(states):
+        left, is_arc = 1, False
+        while left:
+            weight, length = at + 2 * is_arc, 0
+            at = weight + num_costs + has_string
+            if has_string and at <= len(words):
+                length = words[at - 1]
+            at += length + (1 if is_arc else 2)
+            if length < 0 or at > len(words):
+                return _DAMAGED if length < 0 else _NEEDS_MORE, 0, 0
+            if is_arc and not (0 <= words[at - 1] < states and words[weight - 2] >= 0 and words[weight - 1] >= 0):
+                return _BAD_ARC, 0, 0
+            if not is_arc and (words[at - 2] < 0 or words[at - 1] != 0):
+                return _DAMAGED, 0, 0
+            if _is_record(words, weight, num_costs, is_arc):
+                records, items = records + 1, items + length
+            left, is_arc = left - 1 if is_arc else words[at - 2], True
+    return at, records, items
+
+
+@kernel
+def _unpack(words: Ints, states: int, has_string: bool, table: Ints, costs: Ints, strings: Ints) -> None:
+    """The rows of `table` get each record's state, target, input, output and string length."""
+    at = record = item = 0
     for s in range(states):
         left, is_arc = 1, False
         while left:
-            at += 2 * is_arc
-            state[found], weight[found] = s, at
-            at += num_costs + has_string
-            if has_string and at <= len(words):
-                if words[at - 1] < 0:
-                    return _DAMAGED, state, weight
-                at += words[at - 1]
-            at += 1 if is_arc else 2
-            if at > len(words):
-                return _NEEDS_MORE, state, weight
-            if not is_arc and (words[at - 2] < 0 or words[at - 1] != 0):
-                return _DAMAGED, state, weight
-            left, is_arc, found = left - 1 if is_arc else words[at - 2], True, found + 1
-    return at, state[:found], weight[:found]
+            weight = at + 2 * is_arc
+            string = weight + costs.shape[1] + has_string
+            length = words[string - 1] if has_string else 0
+            at = string + length + (1 if is_arc else 2)
+            if _is_record(words, weight, costs.shape[1], is_arc):
+                table[0, record], table[1, record], table[4, record] = s, words[at - 1] if is_arc else FINAL, length
+                for i in range(2):
+                    table[2 + i, record] = words[weight - 2 + i] if is_arc else 0
+                for i in range(costs.shape[1]):
+                    costs[record, i] = words[weight + i]
+                for i in range(length):
+                    strings[item + i] = words[string + i]
+                record, item = record + 1, item + length
+            left, is_arc = left - 1 if is_arc else words[at - 2], True
 
 
-def _read_const(source: Source, start: int, states: int, num_arcs: int, aligned: bool) -> ArcList:
+def _read_const(source: Source, header: _Header) -> ArcList:
+    start, states, num_arcs = header.start, header.states, header.arcs
+
     def table(height: int, width: int) -> Ints:
-        source.take(-source.position % 16 if aligned else 0)
+        source.take(-source.position % 16 if header.is_aligned else 0)
         return np.frombuffer(source.take(4 * height * width), np.int32).reshape(height, width)
 
     final, first, count = table(states, 5).T[:3]
     arcs = table(num_arcs, 4)
     if (count < 0).any() or not np.array_equal(offsets_of(count), np.r_[first, num_arcs]):
         raise InputError("damaged: the states' arcs do not add up")
-    _check_arcs(arcs[:, 3], arcs[:, :2], states)
-    state, none = np.arange(states, dtype=np.int32), np.zeros(states, np.int32)
-    records = np.concatenate([arcs, np.stack([none, none, final, none + FINAL], axis=1)])
+    if num_arcs and (arcs[:, [0, 1, 3]].min() < 0 or arcs[:, 3].max() >= states):
+        raise InputError(_BAD_ARC_MESSAGE)
+    state = np.arange(states, dtype=np.int32)
+    finals = state[final != _INFINITY]
+    none = np.zeros_like(finals)
+    records = np.concatenate([arcs, np.stack([none, none, final[finals], none + FINAL], axis=1)])
     input_, output, cost, target = records.T.copy()
-    source_state, costs = np.r_[np.repeat(state, count), state], cost.view(np.float32)[:, None]
+    source_state, costs = np.r_[np.repeat(state, count), finals], cost.view(np.float32)[:, None]
     return ArcList(start, states, source_state, target, input_, output, costs, np.zeros_like(target), none[:0])
 
 

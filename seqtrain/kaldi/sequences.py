@@ -35,9 +35,9 @@ def _read_integers(source: Source) -> Ints:
         if "[" in (line := source.line()):
             raise InputError("not an integer vector: brackets mean posteriors or floats")
         return numbers(fields(line), np.int32)
-    items = np.frombuffer(source.take(_length(tokens, "an integer vector") * _INTEGER.itemsize), _INTEGER)
+    items = source.array(_INTEGER, _length(tokens, "an integer vector"))
     # A posterior begins just like an integer vector, but has more numbers than its length says.
-    if (items["size"] != 4).any() or source.peek(1) == b"\4":
+    if items.tobytes()[::5].strip(b"\4") or source.peek(1) == b"\4":
         raise InputError("not an integer vector: it looks like posteriors, or is damaged")
     return items["value"].astype(np.int32)
 

@@ -6,6 +6,8 @@ import struct
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from seqtrain.errors import InputError
 from seqtrain.files import decode
 
@@ -13,7 +15,7 @@ BINARY = b"\0B"
 MAX_OBJECT_BYTES = 1 << 32
 MAX_WORD_BYTES = 4096
 
-_BLOCK, _LARGEST_BLOCK = 1 << 14, 1 << 24
+_BLOCK, _LARGEST_BLOCK = 1 << 15, 1 << 24
 _BLANK, _NOT_BLANK, _NEWLINE = re.compile(rb"\s"), re.compile(rb"\S"), re.compile(rb"\n")
 
 
@@ -31,7 +33,7 @@ class Source:
         held = len(self._buffer) - self._at
         if held >= wanted or self.exhausted:
             return
-        blocks = [self._buffer[self._at :]]
+        blocks = [self._buffer[self._at :]] if held else []
         while held < wanted and not self.exhausted:
             blocks.append(self._read(min(max(wanted - held, _BLOCK), _LARGEST_BLOCK)))
             held += len(blocks[-1])
@@ -40,8 +42,21 @@ class Source:
 
     def peek(self, count: int) -> bytes:
         """The next `count` bytes, or fewer at the end."""
-        self._fill(count)
+        if self._at + count > len(self._buffer):
+            self._fill(count)
         return self._buffer[self._at : self._at + count]
+
+    def view(self, count: int) -> memoryview:
+        """At least the next `count` bytes, or fewer at the end, with no copy."""
+        self._fill(count)
+        return memoryview(self._buffer)[self._at :]
+
+    def match(self, pattern: re.Pattern[bytes]) -> re.Match[bytes] | None:
+        """A short cut: pass over `pattern` if it comes next and has all arrived."""
+        if found := pattern.match(self._buffer, self._at):
+            self.position += found.end() - self._at
+            self._at = found.end()
+        return found
 
     def expect_room(self, count: int) -> None:
         if count < 0 or count > MAX_OBJECT_BYTES:
@@ -51,14 +66,22 @@ class Source:
                 f"cut short: {count:,} bytes are needed, and {max(self._size - self.position, 0):,} are left"
             )
 
-    def take(self, count: int) -> bytes:
-        self.expect_room(count)
-        data = self.peek(count)
-        if len(data) < count:
-            raise InputError(f"cut short: {count:,} bytes are needed, and {len(data):,} are left")
+    def skip(self, count: int) -> None:
+        if not 0 <= count <= len(self._buffer) - self._at:
+            self.expect_room(count)
+            if (left := len(self.view(count))) < count:
+                raise InputError(f"cut short: {count:,} bytes are needed, and {left:,} are left")
         self._at += count
         self.position += count
-        return data
+
+    def take(self, count: int) -> bytes:
+        self.skip(count)
+        return self._buffer[self._at - count : self._at]
+
+    def array(self, dtype: Any, count: int) -> Any:
+        """Read-only, and perhaps unaligned."""
+        self.skip(size := count * np.dtype(dtype).itemsize)
+        return np.frombuffer(self._buffer, dtype, count, self._at - size)
 
     def unpack(self, layout: str) -> tuple[Any, ...]:
         return struct.unpack(layout, self.take(struct.calcsize(layout)))
@@ -66,10 +89,13 @@ class Source:
     def accept(self, marker: bytes) -> bool:
         """Pass over `marker` if it comes next."""
         # Byte by byte, so that a pipe is not kept waiting for bytes that cannot matter.
-        found = all(self.peek(count) == marker[:count] for count in range(1, len(marker) + 1))
-        if found:
-            self.take(len(marker))
-        return found
+        while len(held := self._buffer[self._at : self._at + len(marker)]) < len(marker):
+            if self.exhausted or not marker.startswith(held):
+                return False
+            self._fill(len(held) + 1)
+        if held == marker:
+            self.skip(len(marker))
+        return held == marker
 
     def until(self, pattern: re.Pattern[bytes], limit: int = MAX_OBJECT_BYTES) -> bytes:
         """Everything before the next byte that matches, or before the end."""

@@ -2,12 +2,12 @@
 
 import io
 import logging
+import os
 import re
 import tempfile
 import weakref
 from collections.abc import Callable, Iterable, Iterator, KeysView, Mapping
 from contextlib import contextmanager
-from functools import partial
 from typing import IO, Generic, TypeVar
 
 from seqtrain.errors import InputError, located
@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _KEYLESS = (BINARY, b"\xd6\xfd\xb2")  # a Kaldi object, an FST
+_PLAIN_KEY = re.compile(rb"([!-Z^-~][!-~]{0,999}) ")
 
 
 def read_object(name: str, codec: Codec[T]) -> T:
@@ -55,15 +56,21 @@ def read_key(source: Source) -> str:
         return decode(word)
 
 
-def _entries(source: Source, codec: Codec[T]) -> Iterator[tuple[str, int, T]]:
-    """The key, position and value of each entry of an archive."""
+def _next_key(source: Source) -> str | None:
+    if plain := source.match(_PLAIN_KEY):
+        return plain[1].decode()
     while source.more():
-        key = read_key(source)
-        if not key:  # a byte-order mark on a line of its own
-            continue
+        if key := read_key(source):  # or else a byte-order mark on a line of its own
+            return key
+    return None
+
+
+def _entries(source: Source, read: Callable[[Source], T]) -> Iterator[tuple[str, int, T]]:
+    """The key, position and value of each entry of an archive."""
+    while key := _next_key(source):
         position = source.position
         with located(key):
-            value = codec.read(source)
+            value = read(source)
         yield key, position, value
 
 
@@ -89,7 +96,7 @@ def _forgiving(permissive: bool) -> Iterator[None]:
 
 def archive_entries(source: Source, codec: Codec[T], permissive: bool = False) -> Iterator[tuple[str, T]]:
     with _forgiving(permissive):
-        yield from ((key, value) for key, _, value in _entries(source, codec))
+        yield from ((key, value) for key, _, value in _entries(source, codec.read))
 
 
 def script_entries(places: Mapping[str, str], codec: Codec[T], permissive: bool) -> Iterator[tuple[str, T]]:
@@ -126,56 +133,56 @@ def read_table(rspecifier: str, codec: Codec[T]) -> Iterator[tuple[str, T]]:
 class Table(Generic[T]):
     """A table by key. Values stay on disk; what has no random access is first copied to a temporary file.
 
-    Only one thread at a time may read an archive.
+    That is the one file that it keeps open. Several threads may read at once.
     """
 
     def __init__(self, rspecifier: str, codec: Codec[T]) -> None:
         specifier = parse_read(rspecifier)
         self.name, self._permissive, self._codec = specifier.name, specifier.permissive, codec
-        self._readers: dict[str, Callable[[], T]] = {}
+        self._places: dict[str, str | int] = {}  # an extended file name, or an offset in the spool
         self._spool: IO[bytes] | None = None
-        index, seen = self._index_script if specifier.is_script else self._index_archive, set[str]()
+        seen = set[str]()
         for name in specifier.files():
             with located(name):
-                self._readers.update(unique(index(name), seen))
+                self._places.update(unique(_script(name).items() if specifier.is_script else self._index(name), seen))
 
     def keys(self) -> KeysView[str]:
-        return self._readers.keys()
+        return self._places.keys()
 
     def get(self, key: str) -> T | None:
-        if key in self._readers:
+        if (place := self._places.get(key)) is not None:
             with _forgiving(self._permissive), located(self.name, key):
-                return self._readers[key]()
+                return read_object(place, self._codec) if isinstance(place, str) else self._codec.read(self._at(place))
         return None
 
-    def _index_script(self, name: str) -> Iterator[tuple[str, Callable[[], T]]]:
-        for key, place in _script(name).items():
-            yield key, partial(read_object, place, self._codec)
-
-    def _index_archive(self, name: str) -> Iterator[tuple[str, Callable[[], T]]]:
+    def _index(self, name: str) -> Iterator[tuple[str, str | int]]:
+        pass_over = self._codec.pass_over or self._codec.read
         with _forgiving(self._permissive):
             if is_plain_file(name):
                 with open_input(name) as source:
-                    for key, position, _ in _entries(source, self._codec):
-                        yield key, partial(read_object, f"{name}:{position}", self._codec)
+                    yield from ((key, f"{name}:{position}") for key, position, _ in _entries(source, pass_over))
             else:
-                spool = self._spooled(name)
-                for key, position, _ in _entries(Source(spool.read, spool.tell()), self._codec):
-                    yield key, partial(self._read_spooled, spool, position)
+                yield from ((key, position) for key, position, _ in _entries(self._spooled(name), pass_over))
 
-    def _spooled(self, name: str) -> IO[bytes]:
-        """Append all that `name` gives to the spool, and leave the spool's position where that starts."""
+    def _spooled(self, name: str) -> Source:
+        """Append all that `name` gives to the spool, and start reading there."""
         if self._spool is None:
             self._spool = tempfile.TemporaryFile()  # noqa: SIM115
             weakref.finalize(self, self._spool.close)
-        self._spool.seek(0, 2)
         self._spool.write(b"\n\n")  # ends the last text entry of the file before
         start = self._spool.tell()
         with _forgiving(self._permissive), open_input(name) as source:
             source.drain(self._spool.write)
-        self._spool.seek(start)
-        return self._spool
+        self._spool.flush()
+        return self._at(start)
 
-    def _read_spooled(self, spool: IO[bytes], position: int) -> T:
-        spool.seek(position)
-        return self._codec.read(Source(spool.read, position))
+    def _at(self, position: int) -> Source:
+        assert self._spool is not None
+        descriptor = self._spool.fileno()
+
+        def read(count: int) -> bytes:
+            nonlocal position
+            position += len(block := os.pread(descriptor, count, position))
+            return block
+
+        return Source(read, position)

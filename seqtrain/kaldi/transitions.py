@@ -9,6 +9,7 @@ from seqtrain.errors import InputError, located
 from seqtrain.kaldi.filenames import open_input
 from seqtrain.kaldi.source import Source
 from seqtrain.kaldi.tokens import Tokens
+from seqtrain.kernels.jit import kernel
 
 MAX_PDFS = 1 << 20
 _MAX_IDS = 1 << 24
@@ -38,11 +39,17 @@ class TransitionModel:
 
         A true alignment has none, whichever side its self-loops are on. The ends do not count, as they may be cut.
         """
-        starts = np.flatnonzero(np.diff(self.state[alignment])) + 1
-        if len(starts) < 2:
-            return 0, 0
-        stuck = np.logical_and.reduceat(self.is_self_loop[alignment], starts)[:-1]
-        return int(stuck.sum()), len(stuck)
+        return _count_stays(alignment, self.state, self.is_self_loop)
+
+
+@kernel
+def _count_stays(alignment: Ints, state: Ints, is_self_loop: Flags) -> tuple[int, int]:
+    stuck, changes, has_left = 0, 0, True
+    for t in range(1, len(alignment)):
+        if state[alignment[t]] != state[alignment[t - 1]]:
+            stuck, changes, has_left = stuck + (not has_left), changes + 1, False
+        has_left |= not is_self_loop[alignment[t]]
+    return stuck, max(changes - 1, 0)
 
 
 def read_transition_model(name: str) -> TransitionModel:

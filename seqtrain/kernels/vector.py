@@ -53,12 +53,12 @@ def _spread(context: Any, builder: Any, value: Any, given: Any, kind: VectorType
     return builder.shuffle_vector(first, first, _constant([0] * LANES))
 
 
-def _element(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
+def element_address(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
     return builder.gep(context.make_array(array_type)(context, builder, array).data, [index])
 
 
 def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
-    element = _element(context, builder, array_type, array, index)
+    element = element_address(context, builder, array_type, array, index)
     return builder.bitcast(element, VectorType(array_type.dtype).llvm.as_pointer())
 
 
@@ -67,7 +67,7 @@ def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
 
 
-def _first_lanes(context: Any, builder: Any, count: Any) -> Any:
+def first_lanes(context: Any, builder: Any, count: Any) -> Any:
     return builder.icmp_signed("<", _constant(range(LANES)), _spread(context, builder, count, types.intp, INTS))
 
 
@@ -98,7 +98,7 @@ def load_first(_: Any, array: Any, index: Any, count: Any, fill: Any) -> Typed:
     """Load `count` floats and touch no memory past them; the other lanes hold `fill`."""
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        address, mask = _address(context, builder, array, *args[:2]), _first_lanes(context, builder, args[2])
+        address, mask = _address(context, builder, array, *args[:2]), first_lanes(context, builder, args[2])
         rest = _spread(context, builder, args[3], fill, FLOATS)
         return _call(builder, f"llvm.masked.load.v{LANES}f32.p0", FLOATS.llvm, address, _I32(4), mask, rest)
 
@@ -108,7 +108,7 @@ def load_first(_: Any, array: Any, index: Any, count: Any, fill: Any) -> Typed:
 @intrinsic
 def store_first(_: Any, array: Any, index: Any, count: Any, vector: Any) -> Typed:
     def generate(context: Any, builder: Any, _: Any, args: Any) -> None:
-        address, mask = _address(context, builder, array, *args[:2]), _first_lanes(context, builder, args[2])
+        address, mask = _address(context, builder, array, *args[:2]), first_lanes(context, builder, args[2])
         _call(builder, f"llvm.masked.store.v{LANES}f32.p0", ir.VoidType(), args[3], address, _I32(4), mask)
 
     return types.void(array, types.intp, types.intp, FLOATS), generate
@@ -119,7 +119,7 @@ def gather(_: Any, array: Any, base: Any, indices: Any, first: Any) -> Typed:
     """Lane k holds `array[base + indices[first + k]]`."""
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        values, places = _element(context, builder, array, *args[:2]), _element(context, builder, indices, *args[2:])
+        values, places = element_address(context, builder, array, *args[:2]), element_address(context, builder, indices, *args[2:])
         vector = ir.Constant(FLOATS.llvm, ir.Undefined)
         for lane in map(_I32, range(LANES)):
             place = builder.load(builder.gep(places, [lane]))

@@ -42,6 +42,11 @@ class Activation:
         _forward(recipe, self.bias.value, flat(z), moments, flat(y))
         return y, (recipe, z, moments)
 
+    @staticmethod
+    def tape_of_rows(tape: Any, rows: Ints) -> Any:
+        recipe, activated, moments = tape
+        return recipe._replace(filled=recipe.filled[rows], noise=recipe.noise[rows]), flat(activated)[rows], moments[rows]
+
     def backward(self, tape: Any, dy: Floats, dz: Floats | None = None) -> Floats:
         recipe, activated, moments = tape
         dz = np.empty_like(dy) if dz is None else dz

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from seqtrain.arrays import Floats
+from seqtrain.arrays import Floats, Ints
 from seqtrain.chunk import Chunk
 from seqtrain.scorers.activation import Activation
 from seqtrain.scorers.layer import Layer, Parameter, flat, project
@@ -16,6 +16,11 @@ class Dense(Layer):
     def forward(self, x: Floats, chunk: Chunk, state: Floats) -> tuple[Floats, Floats, Any]:
         y, tape = self._activation.forward(project(x, self._weights.value), chunk)
         return y, state, (x, tape)
+
+    @staticmethod
+    def tape_of_rows(tape: Any, rows: Ints) -> Any:
+        """For a backward pass over these rows alone."""
+        return flat(tape[0])[rows], Activation.tape_of_rows(tape[1], rows)
 
     def backward(self, tape: Any, dy: Floats, d_state: Floats, *, to_input: bool) -> tuple[Floats, Floats]:
         x, activation_tape = tape

@@ -49,4 +49,4 @@ def flat(x: Floats) -> Floats:
 
 def project(x: Floats, weights: Floats) -> Floats:
     """One matrix product for all frames of all streams."""
-    return (flat(x) @ weights).reshape(*x.shape[:-1], -1)
+    return (flat(x) @ weights).reshape(*x.shape[:-1], weights.shape[1])

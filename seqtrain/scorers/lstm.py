@@ -1,15 +1,41 @@
-"""LSTM layers. Only the recurrent product is done frame by frame; the others take the whole chunk at once."""
+"""LSTM layers. Only the recurrent product is done frame by frame; the others take the whole chunk at once.
 
-from typing import Any
+Gaps are left out: a recurrence works on a list of steps, which holds frame t of the streams that have one, longest
+stream first. Reading backward in time is only another such list.
+"""
+
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from seqtrain.arrays import Floats
+from seqtrain.arrays import Floats, Ints, offsets_of
 from seqtrain.chunk import Chunk
-from seqtrain.kernels.jit import loop_kernel
+from seqtrain.kernels.jit import inline, loop_kernel
+from seqtrain.kernels.panels import add_product, packed
 from seqtrain.kernels.scalar import f32, sigmoid, tanh
 from seqtrain.scorers.activation import Activation
-from seqtrain.scorers.layer import Layer, Parameter, flat, project
+from seqtrain.scorers.layer import Layer, Parameter, flat
+
+
+class _Order(NamedTuple):
+    streams: Ints  # longest first
+    first: Ints  # time t has the steps `[first[t], first[t + 1])`
+    row: Ints  # of each step, in the chunk
+    column: int  # where this direction starts in the layer's output
+
+    @classmethod
+    def of(cls, chunk: Chunk, backward: bool = False, column: int = 0) -> "_Order":
+        streams = np.argsort(-chunk.lengths, kind="stable")
+        time, rank = np.nonzero(chunk.filled[:, streams])
+        frame = chunk.lengths[streams[rank]] - 1 - time if backward else time
+        return cls(streams, offsets_of(np.bincount(time)), frame * len(streams) + streams[rank], column)
+
+
+class _Steps(NamedTuple):
+    gates: Floats
+    hidden: Floats  # before the step
+    cell: Floats  # before the step
+    squashed: Floats  # tanh of the cell after it
 
 
 class _Recurrence:
@@ -19,114 +45,122 @@ class _Recurrence:
         self.input, self.recurrent = Parameter.weights(inputs, 4 * width), Parameter.weights(width, 4 * width)
         self.gate_bias = Parameter((4 * width,), 0.1)
 
-    def forward(self, x: Floats, state: Floats) -> tuple[Floats, Floats, Any]:
-        gates = project(x, self.input.value)
-        hidden, cell, squashed = (np.empty((len(x) + 1, *state.shape[1:]), x.dtype) for _ in range(3))
-        hidden[0], cell[0] = state
-        fed_back, recurrent, bias = np.empty_like(gates[0]), self.recurrent.value, self.gate_bias.value
-        for t in range(len(x)):
-            np.matmul(hidden[t], recurrent, out=fed_back)
-            _step(t, gates, fed_back, bias, cell, squashed, hidden)
-        return hidden[1:], np.stack([hidden[-1], cell[-1]]), (x, gates, hidden, cell, squashed)
+    def forward(self, x: Floats, order: _Order, state: Floats, y: Floats) -> tuple[Floats, Any]:
+        """Writes its columns of `y`."""
+        inputs, state, width = flat(x).take(order.row, axis=0), state.take(order.streams, axis=1), state.shape[2]
+        steps = _Steps(inputs @ self.input.value, *np.empty((3, len(inputs), width), x.dtype))
+        bias = self.gate_bias.value.copy()
+        bias[width : 2 * width] += 1  # so that a new network remembers
+        _run(order, packed(self.recurrent.value), bias, steps, state[0], state[1], flat(y))
+        return state.take(np.argsort(order.streams), axis=1), (order, inputs, steps)
 
-    def backward(self, tape: Any, dy: Floats, d_state: Floats, to_input: bool) -> tuple[Floats, Floats]:
-        x, gates, hidden, cell, squashed = tape
-        d_state, transposed = d_state.copy(), np.ascontiguousarray(self.recurrent.value.T)
-        d_hidden, d_cell = d_state
-        for t in reversed(range(len(x))):
-            _step_back(t, gates, cell, squashed, dy, d_hidden, d_cell)
-            np.matmul(gates[t], transposed, out=d_hidden)
-        d_gates = flat(gates)
-        self.input.grad += flat(x).T @ d_gates
-        self.recurrent.grad += flat(hidden[:-1]).T @ d_gates
-        self.gate_bias.grad += d_gates.sum(axis=0)
-        return project(gates, self.input.value.T) if to_input else x, d_state
+    def backward(self, tape: Any, dy: Floats, d_state: Floats, dx: Floats | None) -> Floats:
+        """Adds to `dx`."""
+        order, inputs, steps = tape
+        d_state = d_state.take(order.streams, axis=1)
+        _run_back(order, packed(self.recurrent.value.T), self.gate_bias.grad, steps, d_state[0], d_state[1], flat(dy))
+        self.input.grad += inputs.T @ steps.gates
+        self.recurrent.grad += steps.hidden.T @ steps.gates
+        if dx is not None:
+            _add_rows(flat(dx), order.row, steps.gates @ self.input.value.T)
+        return d_state.take(np.argsort(order.streams), axis=1)
 
 
 @loop_kernel
-def _step(
-    t: int, gates: Floats, fed_back: Floats, bias: Floats, cell: Floats, squashed: Floats, hidden: Floats
-) -> None:
-    streams, width = cell.shape[1:]
-    for s in range(streams):
-        row = gates[t, s]
+def _add_rows(matrix: Floats, rows: Ints, values: Floats) -> None:
+    for n in range(len(rows)):
+        row = matrix[rows[n]]
         for j in range(len(row)):
-            row[j] += fed_back[s, j] + bias[j]
-        write, keep, show, candidate = row[:width], row[width:], row[2 * width :], row[3 * width :]
-        for j in range(width):
-            keep[j] += f32(1)  # so that a new network remembers
-        for j in range(3 * width):
-            row[j] = sigmoid(row[j])
-        for j in range(width):
-            candidate[j] = tanh(candidate[j])
-        for j in range(width):
-            cell[t + 1, s, j] = keep[j] * cell[t, s, j] + write[j] * candidate[j]
-        for j in range(width):
-            squashed[t, s, j] = tanh(cell[t + 1, s, j])
-        for j in range(width):
-            hidden[t + 1, s, j] = show[j] * squashed[t, s, j]
+            row[j] += values[n, j]
+
+
+@inline
+def _split(gates: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+    width = len(gates) // 4
+    return gates[:width], gates[width:], gates[2 * width :], gates[3 * width :]
 
 
 @loop_kernel
-def _step_back(
-    t: int, gates: Floats, cell: Floats, squashed: Floats, dy: Floats, d_hidden: Floats, d_cell: Floats
+def _run(order: _Order, recurrent: Floats, bias: Floats, steps: _Steps, hidden: Floats, cell: Floats, y: Floats) -> None:
+    width = hidden.shape[1]
+    for t in range(len(order.first) - 1):
+        first, count = order.first[t], order.first[t + 1] - order.first[t]
+        add_product(hidden[:count], recurrent, steps.gates[first : first + count])
+        for s in range(count):
+            n = first + s
+            gates, out = steps.gates[n], y[order.row[n], order.column :]
+            write, keep, show, candidate = _split(gates)
+            for j in range(3 * width):
+                gates[j] = sigmoid(gates[j] + bias[j])
+            for j, b in enumerate(bias[3 * width :]):
+                candidate[j] = tanh(candidate[j] + b)
+            for j in range(width):
+                steps.hidden[n, j], steps.cell[n, j] = hidden[s, j], cell[s, j]
+            for j in range(width):
+                cell[s, j] = keep[j] * cell[s, j] + write[j] * candidate[j]
+            for j in range(width):
+                steps.squashed[n, j] = tanh(cell[s, j])
+            for j in range(width):
+                out[j] = hidden[s, j] = show[j] * steps.squashed[n, j]
+
+
+@loop_kernel
+def _run_back(
+    order: _Order, transposed: Floats, d_bias: Floats, steps: _Steps, d_hidden: Floats, d_cell: Floats, dy: Floats
 ) -> None:
-    """Replace frame t's gates by the gradients of their inputs, and take `d_cell` one frame back."""
-    streams, width = d_cell.shape
-    one = f32(1)
-    for s in range(streams):
-        row = gates[t, s]
-        write, keep, show, candidate = row[:width], row[width:], row[2 * width :], row[3 * width :]
-        for j in range(width):
-            dh, h = dy[t, s, j] + d_hidden[s, j], squashed[t, s, j]
-            d_cell[s, j] += dh * show[j] * (one - h * h)
-            show[j] = dh * h * show[j] * (one - show[j])
-        for j in range(width):
-            dc, i, g = d_cell[s, j], write[j], candidate[j]
-            write[j], candidate[j] = dc * g * i * (one - i), dc * i * (one - g * g)
-        for j in range(width):
-            dc, f = d_cell[s, j], keep[j]
-            keep[j], d_cell[s, j] = dc * cell[t, s, j] * f * (one - f), dc * f
+    """Replace the gates by the gradients of their inputs, and take the state's gradient back to the start."""
+    width, one = d_hidden.shape[1], f32(1)
+    for t in range(len(order.first) - 2, -1, -1):
+        first, count = order.first[t], order.first[t + 1] - order.first[t]
+        for s in range(count):
+            n = first + s
+            gates, d_out = steps.gates[n], dy[order.row[n], order.column :]
+            write, keep, show, candidate = _split(gates)
+            for j in range(width):
+                dh, h = d_out[j] + d_hidden[s, j], steps.squashed[n, j]
+                d_cell[s, j] += dh * show[j] * (one - h * h)
+                show[j], d_hidden[s, j] = dh * h * show[j] * (one - show[j]), 0
+            for j in range(width):
+                dc, i, g = d_cell[s, j], write[j], candidate[j]
+                write[j], candidate[j] = dc * g * i * (one - i), dc * i * (one - g * g)
+            for j in range(width):
+                dc, f = d_cell[s, j], keep[j]
+                keep[j], d_cell[s, j] = dc * steps.cell[n, j] * f * (one - f), dc * f
+            for j in range(4 * width):
+                d_bias[j] += gates[j]
+        add_product(steps.gates[first : first + count], transposed, d_hidden[:count])
 
 
 class Lstm(Layer):
-    def __init__(self, inputs: int, width: int, activation: Activation, residual: bool) -> None:
-        self._recurrence, self._activation, self._residual = _Recurrence(inputs, width), activation, residual
-        self.parameters = {**vars(self._recurrence), "bias": activation.bias}
+    """If it is bidirectional, each stream must hold a whole utterance, and the output is twice `width` wide."""
+
+    def __init__(self, inputs: int, width: int, activation: Activation, residual: bool, bidirectional: bool) -> None:
+        self._directions = [_Recurrence(inputs, width) for _ in range(1 + bidirectional)]
+        self._width, self._activation, self._residual = width, activation, residual
+        self.parameters = {
+            prefix + name: parameter
+            for prefix, direction in zip(("", "reverse_"), self._directions, strict=False)
+            for name, parameter in vars(direction).items()
+        } | {"bias": activation.bias}
         self.state_size = 2, width
 
     def forward(self, x: Floats, chunk: Chunk, state: Floats) -> tuple[Floats, Floats, Any]:
-        hidden, state, tape = self._recurrence.forward(x, state)
-        y, activation_tape = self._activation.forward(hidden.copy(), chunk)
-        return y + x if self._residual else y, state, (tape, activation_tape)
+        hidden = np.empty((*x.shape[:2], len(self._directions) * self._width), x.dtype)
+        states, tapes = zip(
+            *(
+                direction.forward(x, _Order.of(chunk, i > 0, i * self._width), state, hidden)
+                for i, direction in enumerate(self._directions)
+            ),
+            strict=True,
+        )
+        y, activation_tape = self._activation.forward(hidden, chunk)
+        if self._residual:
+            y += x
+        return y, states[0], (x.shape, tapes, activation_tape)
 
     def backward(self, tape: Any, dy: Floats, d_state: Floats, *, to_input: bool) -> tuple[Floats, Floats]:
-        dx, d_state = self._recurrence.backward(tape[0], self._activation.backward(tape[1], dy), d_state, to_input)
-        return dx + dy if self._residual else dx, d_state
-
-
-class BidirectionalLstm(Layer):
-    """Each stream of a chunk must hold a whole utterance. The output is twice `width` wide."""
-
-    def __init__(self, inputs: int, width: int, activation: Activation, residual: bool) -> None:
-        self._ahead, self._back = _Recurrence(inputs, width), _Recurrence(inputs, width)
-        self._width, self._activation, self._residual = width, activation, residual
-        reverse = {f"reverse_{name}": parameter for name, parameter in vars(self._back).items()}
-        self.parameters = {**vars(self._ahead), **reverse, "bias": activation.bias}
-
-    def forward(self, x: Floats, chunk: Chunk, state: Floats) -> tuple[Floats, Floats, Any]:
-        time = np.arange(len(x))[:, None]
-        mirrored = np.where(chunk.filled, chunk.lengths - 1 - time, time), np.arange(x.shape[1])  # gaps stay last
-        blank = np.zeros((2, x.shape[1], self._width), x.dtype)
-        ahead, _, ahead_tape = self._ahead.forward(x, blank)
-        back, _, back_tape = self._back.forward(x[mirrored], blank)
-        y, activation_tape = self._activation.forward(np.concatenate([ahead, back[mirrored]], axis=2), chunk)
-        return y + x if self._residual else y, state, (ahead_tape, back_tape, activation_tape, mirrored, blank)
-
-    def backward(self, tape: Any, dy: Floats, d_state: Floats, *, to_input: bool) -> tuple[Floats, Floats]:
-        ahead_tape, back_tape, activation_tape, mirrored, blank = tape
-        d_ahead, d_back = np.split(self._activation.backward(activation_tape, dy), 2, axis=2)
-        dx, _ = self._ahead.backward(ahead_tape, d_ahead.copy(), blank, to_input)
-        dx_mirrored, _ = self._back.backward(back_tape, np.ascontiguousarray(d_back[mirrored]), blank, to_input)
-        dx = dx + dx_mirrored[mirrored]
-        return dx + dy if self._residual else dx, d_state
+        shape, tapes, activation_tape = tape
+        d_hidden = self._activation.backward(activation_tape, dy)
+        dx = None if not to_input else dy.copy() if self._residual else np.zeros(shape, dy.dtype)
+        d_states = [each.backward(own, d_hidden, d_state, dx) for each, own in zip(self._directions, tapes, strict=True)]
+        return dy if dx is None else dx, d_states[0]

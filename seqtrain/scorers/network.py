@@ -12,11 +12,12 @@ from seqtrain.errors import InputError
 from seqtrain.scorers.activation import Activation, ActivationName
 from seqtrain.scorers.convolution import Convolution
 from seqtrain.scorers.dense import Dense
-from seqtrain.scorers.layer import Layer, Parameter
-from seqtrain.scorers.lstm import BidirectionalLstm, Lstm
+from seqtrain.scorers.layer import Layer, Parameter, flat
+from seqtrain.scorers.lstm import Lstm
 from seqtrain.settings import BelowOne, Count, Settings
 
 MAX_PARAMETERS = 1 << 30
+_FEW_ROWS = 0.8  # below this share, picking them out costs less than it saves
 
 State = list[Floats]
 Tape = tuple[Chunk, list[Any]]
@@ -59,7 +60,7 @@ def _layers(settings: ScorerSettings, inputs: int, outputs: int) -> list[Layer]:
         elif settings.name == "tdnn":
             layers.append(Convolution(inputs, width, dilation, activation, residual))
         else:
-            layers.append((Lstm if settings.name == "lstm" else BidirectionalLstm)(inputs, width, activation, residual))
+            layers.append(Lstm(inputs, width, activation, residual, bidirectional=settings.name == "blstm"))
         inputs = produced
     output = Dense(inputs, outputs, Activation(outputs, "linear", False, 0.0, len(layers)))
     output.parameters["weights"].bound /= 4  # scores start close to flat
@@ -115,6 +116,10 @@ class Network:
         """From the gradient of the state that this chunk left, to that of the state that it started from."""
         chunk, tapes = tape
         d_state, dy = list(d_state or self.initial_state(len(chunk.reset))), d_scores
+        if self.settings.name == "dnn":  # on lattices most frames have no rival, and so no gradient
+            rows = np.flatnonzero(flat(dy).any(axis=1))
+            if len(rows) < _FEW_ROWS * len(flat(dy)):
+                dy, tapes = flat(dy)[rows], [Dense.tape_of_rows(each, rows) for each in tapes]
         for depth, layer in reversed(list(enumerate(self._layers))):
             dy, d_state[depth] = layer.backward(tapes.pop(), dy, d_state[depth], to_input=depth > 0)
         return _reset(d_state, chunk)

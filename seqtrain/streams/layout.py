@@ -48,11 +48,11 @@ class Layout:
         lengths, reset = np.zeros(self.num_streams, np.int64), np.ones(self.num_streams, bool)
         noise = np.zeros(shape, np.uint32)
         for utterance, stream, start, stop in self.spans[index]:
-            positions = np.arange(start, stop)
-            frames[: stop - start, stream] = inputs[utterance].take(positions, axis=0, mode="clip")
+            real = inputs[utterance][start:stop]
+            frames[: len(real), stream], frames[len(real) : stop - start, stream] = real, inputs[utterance][-1]
             lengths[stream], reset[stream] = stop - start, start == 0
             if noise_keys is not None:
-                noise[: stop - start, stream] = positions + noise_keys[utterance]
+                noise[: stop - start, stream] = np.arange(start, stop) + noise_keys[utterance]
         return Chunk(frames, lengths, reset, None if noise_keys is None else noise)
 
 

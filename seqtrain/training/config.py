@@ -29,6 +29,7 @@ class TrainingSettings(Settings, frozen=True):
     window_frames: Count = 6000
     streams: Count = 32
     chunk_frames: Count = 1000
+    activation_megabytes: Natural = 512  # a window's activations up to this size are kept for its backward pass
     update: Literal["window", "chunk"] = "window"
     average_epochs: Count = 1  # the final model is the mean of the weights after each of the last so many
     valid_share: BelowOne = 0.05

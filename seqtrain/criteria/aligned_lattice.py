@@ -1,0 +1,41 @@
+"""A lattice beside its reference alignment: the supervision of MMI, sMBR and MPFE."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from seqtrain.arrays import Flags, Ints
+from seqtrain.fsa.lattice import Lattice
+from seqtrain.kernels.jit import kernel
+
+
+@dataclass(frozen=True)
+class AlignedLattice:
+    lattice: Lattice
+    reference: Ints  # the transition-id of each frame
+    pairs: Ints  # [labels, 2], the frame and pdf of each label of the lattice
+    reference_pairs: Ints  # [frames, 2], the same of the reference
+    unmatched: Flags  # the frames at which no arc has the reference's pdf
+    unrivalled: Flags  # the frames at which every arc has it
+
+    @classmethod
+    def of(cls, lattice: Lattice, reference: Ints, pdf_of_id: Ints) -> "AlignedLattice":
+        """The two have the same length, and all their ids are in range."""
+        return cls(lattice, reference, *_joined(lattice.frame, lattice.label, reference, pdf_of_id))
+
+    def agrees(self, property_of_id: Ints) -> Flags:
+        """For each label of the lattice, whether the reference at its frame has the same pdf, or phone."""
+        return property_of_id.take(self.lattice.label) == property_of_id.take(self.reference).take(self.lattice.frame)
+
+
+@kernel
+def _joined(frame: Ints, label: Ints, reference: Ints, pdf: Ints) -> tuple[Ints, Ints, Flags, Flags]:
+    pairs, reference_pairs = np.empty((len(label), 2), np.int32), np.empty((len(reference), 2), np.int32)
+    unmatched, unrivalled = np.empty(len(reference), np.bool_), np.empty(len(reference), np.bool_)
+    for t in range(len(reference)):
+        reference_pairs[t, 0], reference_pairs[t, 1], unmatched[t], unrivalled[t] = t, pdf[reference[t]], True, True
+    for i, t in enumerate(frame):
+        pairs[i, 0], pairs[i, 1] = t, pdf[label[i]]
+        unmatched[t] &= pairs[i, 1] != reference_pairs[t, 1]
+        unrivalled[t] &= pairs[i, 1] == reference_pairs[t, 1]
+    return pairs, reference_pairs, unmatched, unrivalled
