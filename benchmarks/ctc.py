@@ -56,7 +56,9 @@ def row(shape, peer_name, target, peer, exact):
     expected = [grad[: len(x)] for grad, x in zip(exact(logits, labels), logits, strict=True)]
     agreed = agreement("gradients", ours()[1], expected, 1e-5)
     theirs()
-    return Row(f"CTC, {' x '.join(map(str, shape))}", peer_name, target, agreed, *in_turn(timed(ours), timed(theirs), ROUNDS))
+    return Row(
+        f"CTC, {' x '.join(map(str, shape))}", peer_name, target, agreed, *in_turn(timed(ours), timed(theirs), ROUNDS)
+    )
 
 
 def beside_torch(work):

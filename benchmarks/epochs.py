@@ -20,7 +20,9 @@ LATTICE_FREE = (
     f"--num-graphs ark:{CHAIN}/fsts.1.gz --normalization-graph {CHAIN}/normalization.fst"
 )
 # Kaldi's side has no augmentation and no validation either.
-PLAIN = "masking = { time_share = 0.0, bands = 0 }\ntraining = { epochs = 1, valid_share = 0.0, window_utterances = 8 }\n"
+PLAIN = (
+    "masking = { time_share = 0.0, bands = 0 }\ntraining = { epochs = 1, valid_share = 0.0, window_utterances = 8 }\n"
+)
 TDNN = "features = { deltas = 0, splice = 1 }\nscorer = { dilation = 1, dropout = 0.0 }\n"
 LENGTH_STEP, MINIBATCH, WIDTH, PDFS = 30, 8, 256, 278
 
@@ -76,7 +78,9 @@ def nnet3_tdnn():
     lines, below, dim, offsets = ["input-node name=input dim=13"], "input", 13, range(-4, 5)
 
     def add(name, kind, source):
-        lines.extend([f"component name={name} type={kind}", f"component-node name={name} component={name} input={source}"])
+        lines.extend(
+            [f"component name={name} type={kind}", f"component-node name={name} component={name} input={source}"]
+        )
         return name
 
     for depth in range(5):
@@ -85,7 +89,11 @@ def nnet3_tdnn():
         below = add(f"affine{depth}", f"NaturalGradientAffineComponent {sizes}", spliced)
         below = add(f"relu{depth}", f"RectifiedLinearComponent dim={WIDTH}", below)
         below, dim, offsets = add(f"norm{depth}", f"BatchNormComponent dim={WIDTH}", below), WIDTH, (-3, 0, 3)
-    add("last", f"NaturalGradientAffineComponent input-dim={WIDTH} output-dim={PDFS} param-stddev=0 bias-stddev=0", below)
+    add(
+        "last",
+        f"NaturalGradientAffineComponent input-dim={WIDTH} output-dim={PDFS} param-stddev=0 bias-stddev=0",
+        below,
+    )
     return "\n".join([*lines, "output-node name=output input=last objective=linear\n"])
 
 
@@ -99,7 +107,8 @@ def lfmmi_beside_kaldi(work):
         nnet3-chain-e2e-get-egs --left-context=16 --right-context=16 --frame-subsampling-factor=3 \\
             --num-frames={lengths} {CHAIN}/normalization.fst 'ark:{normalised(data)} |' \\
             'ark:gunzip -c {CHAIN}/fsts.1.gz |' {CHAIN}/0.trans_mdl ark:- |
-            nnet3-chain-shuffle-egs ark:- ark:- | nnet3-chain-merge-egs --minibatch-size=1:{MINIBATCH} ark:- ark:{work}/egs
+            nnet3-chain-shuffle-egs ark:- ark:- |
+            nnet3-chain-merge-egs --minibatch-size=1:{MINIBATCH} ark:- ark:{work}/egs
     """)
 
     def theirs():

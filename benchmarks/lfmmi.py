@@ -25,7 +25,8 @@ def built_peer(work):
         raise Absent("it takes g++, and the headers of conda-forge's Kaldi")
     libraries = " ".join(f"-lkaldi-{name}" for name in ("chain", "cudamatrix", "fstext", "matrix", "util", "base"))
     shell(
-        f"g++ -std=c++17 -O2 -w -DHAVE_OPENBLAS -DHAVE_CUDA=0 -DOPENFST_VER=10800 -I{prefix}/include -I{prefix}/include/kaldi "
+        f"g++ -std=c++17 -O2 -w -DHAVE_OPENBLAS -DHAVE_CUDA=0 -DOPENFST_VER=10800 "
+        f"-I{prefix}/include -I{prefix}/include/kaldi "
         f"{ROOT}/benchmarks/chain_peer.cc -o {work}/chain_peer -L{prefix}/lib -Wl,-rpath,{prefix}/lib "
         f"-Wl,--allow-shlib-undefined {libraries} -lfst"
     )
@@ -39,13 +40,16 @@ def large_set_up(folder):
     random = (f"random{i} {' '.join(map(str, rng.integers(1, 35, 100)))}\n" for i in range(3000))
     (folder / "phones").write_text(Path("exp/chain/phone_seqs.int").read_text() + "".join(random))
     text = read_keyed_lines("data/train/text").items()
-    (folder / "text").write_text("".join(f"{key} {' '.join(str(words[w]) for w in line.split())}\n" for key, line in text))
+    (folder / "text").write_text(
+        "".join(f"{key} {' '.join(str(words[w]) for w in line.split())}\n" for key, line in text)
+    )
     (folder / "shared").write_text("".join(f"{phone}\n" for phone in range(1, 35)))
     kaldi(f"""
         gmm-init-biphone --shared-phones={folder}/shared exp/chain/topo 13 {folder}/gmm {folder}/tree
         copy-transition-model {folder}/gmm {folder}/0.trans_mdl
         chain-est-phone-lm --num-extra-lm-states=4500 ark:{folder}/phones {folder}/lm.fst
-        chain-make-den-fst {folder}/tree {folder}/0.trans_mdl {folder}/lm.fst {folder}/den.fst {folder}/normalization.fst
+        chain-make-den-fst {folder}/tree {folder}/0.trans_mdl {folder}/lm.fst \\
+            {folder}/den.fst {folder}/normalization.fst
         compile-train-graphs --transition-scale=0 --self-loop-scale=0 {folder}/tree {folder}/gmm lang/L.fst \\
             ark:{folder}/text 'ark:| gzip > {folder}/fsts.1.gz'
     """)
@@ -70,7 +74,9 @@ def row(work, peer, name, set_up, utterances):
     settings = SupervisionSettings(den_graph=f"{set_up}/den.fst", num_graphs=f"ark:{work}/numerators")
     sources = Sources(settings, Outputs(pdfs, "the scores"))
     criterion = LatticeFreeMmi(sources)
-    calls = [([scores[key] for key in each], [criterion.prepare(key, len(scores[key])) for key in each]) for each in batches]
+    calls = [
+        ([scores[key] for key in each], [criterion.prepare(key, len(scores[key])) for key in each]) for each in batches
+    ]
 
     def ours():
         return [result for call in calls for result in criterion.compute(*call)]

@@ -1,7 +1,9 @@
-"""Names for array types, aligned arrays, and two idioms for ragged data kept in flat arrays."""
+"""Names for array types, and small tools for arrays: aligned ones, nested ones, and ragged data kept in flat ones."""
 
 import math
-from dataclasses import is_dataclass
+import zlib
+from dataclasses import fields, is_dataclass
+from functools import reduce
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -27,6 +29,21 @@ def bytes_in(value: object) -> int:
     if isinstance(value, tuple | list):
         return sum(map(bytes_in, value))
     return sum(map(bytes_in, vars(value).values())) if is_dataclass(value) else getattr(value, "nbytes", 0)
+
+
+def checksum(value: object, seed: int = 0) -> int:
+    """Of the arrays and plain values in nested sequences and dataclasses."""
+    if isinstance(value, np.ndarray):
+        return zlib.crc32(np.ascontiguousarray(value).data, seed)
+    if is_dataclass(value):
+        value = [getattr(value, field.name) for field in fields(value)]
+    if isinstance(value, tuple | list):
+        return reduce(lambda so_far, each: checksum(each, so_far), value, seed)
+    return zlib.crc32(f"{value}\n".encode(), seed)
+
+
+def one_hot(columns: Ints, width: int) -> Floats:
+    return (columns[:, None] == np.arange(width)).astype(np.float32)
 
 
 def offsets_of(lengths: Ints) -> Ints:

@@ -2,6 +2,7 @@
 
 import logging
 from collections import Counter
+from collections.abc import Mapping
 
 from seqtrain.errors import InputError, Skip
 
@@ -27,6 +28,11 @@ class Tally:
             log.warning("skipping %s: %s", key, why)
             self.skipped[key] = why
             self.done.discard(key)
+
+    def restore(self, skipped: Mapping[str, Skip]) -> None:
+        """Skips that have been named before."""
+        self.skipped |= skipped
+        self.done -= skipped.keys()
 
     def check(self, source: object) -> None:
         """Stop a run that has nothing left to work on, or has skipped too much of `source`."""

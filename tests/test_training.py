@@ -246,7 +246,7 @@ def test_alignments_that_are_no_paths_of_the_transition_model(fails):
 
 def test_what_does_not_fit_the_model(run, fails):
     run(*training("ce", "ce"), "--epochs", 1)
-    fails(*training("ce", "ce"), saying="already holds a trained model")
+    fails(*training("ce", "ce"), saying=["already holds a trained model", "training.epochs was 1, and is now 20"])
     fails(
         *training("mmi"),
         "--init",
@@ -288,7 +288,7 @@ def test_averaging_takes_the_mean_of_the_last_epochs(run):
 def test_the_hold_out_keeps_speakers_and_speed_copies_together(speakers, held_out):
     originals = {f"s{s}-{u}": f"s{s}" for s in range(speakers) for u in range(60 // speakers)}
     utt2spk = {speed + key: speed + name for key, name in originals.items() for speed in ("", "sp0.9-", "sp1.1-")}
-    whole = Corpus(SimpleNamespace(data=SimpleNamespace(speakers=utt2spk)), dict.fromkeys(utt2spk, 1), None)
+    whole = Corpus(SimpleNamespace(data=SimpleNamespace(speakers=utt2spk)), dict.fromkeys(utt2spk, 1), None, None, None)
     train, valid = hold_out(whole, 0.1 if speakers == 20 else 0.05)
     assert len(valid.lengths) == held_out == 180 - len(train.lengths)
     groups = [
@@ -319,4 +319,4 @@ def test_a_signal_ends_training_with_no_model_and_no_traceback(number):
         process.send_signal(number)
         assert "Traceback" not in process.communicate(timeout=60)[1]
     assert process.returncode == 128 + number
-    assert not list(Path("exp").iterdir())
+    assert not Path("exp/final.model").exists()

@@ -7,14 +7,19 @@ import logging
 import os
 import signal
 import sys
+import time
+import traceback
 from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
 
 from seqtrain.errors import InputError
+from seqtrain.launcher import joined_world
 
 log = logging.getLogger("seqtrain")
+
+_SECONDS_TO_PASS_ON_OUTPUT = 0.3  # a launcher drops what it has not read when the job is aborted
 
 app = typer.Typer(
     help="Train speech recognisers with CTC, MMI, sMBR and LF-MMI, from Kaldi archives and lattices.",
@@ -55,8 +60,10 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(function)
     def run(invocation: typer.Context, no_pipes: bool, **options: Any) -> None:
+        from seqtrain.allocator import keep_freed_memory
         from seqtrain.kaldi.filenames import allow_pipes
 
+        keep_freed_memory()
         allow_pipes(not (no_pipes or invocation.find_root().params["no_pipes"]))
         grouped = {name: group(**{each: options.pop(each) for each in members[name]}) for name, group in groups.items()}
         function(**options, **grouped)
@@ -92,6 +99,19 @@ def main(arguments: list[str] | None = None) -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # unwind, to remove unfinished files
     log.handlers = [_ToStderr()]
     log.setLevel(logging.INFO)
+    try:
+        _run(arguments)
+    except BaseException as error:
+        status = error.code if isinstance(error, SystemExit) else 1
+        if status and (world := joined_world()):  # or the other ranks would wait for this one for ever
+            if not isinstance(error, SystemExit):
+                traceback.print_exc()
+            time.sleep(_SECONDS_TO_PASS_ON_OUTPUT)
+            world.Abort(status)
+        raise
+
+
+def _run(arguments: list[str] | None) -> None:
     try:
         app(arguments, prog_name="seqtrain")
     except InputError as error:

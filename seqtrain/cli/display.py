@@ -50,7 +50,7 @@ def progress() -> Iterator[Callable[[float, str], None]]:
             last_line = time.monotonic()
             log.info("%.0f%%: %s", 100 * done, line)
 
-    if not sys.stderr.isatty():
+    if not (sys.stderr.isatty() and log.isEnabledFor(logging.INFO)):
         yield write_line
         return
 

@@ -21,6 +21,7 @@ from seqtrain.cli.options import (
     Threads,
     TransitionModel,
     blas_threads,
+    join_ranks,
     plain,
     text,
 )
@@ -57,7 +58,7 @@ def demo(
 @command
 def train(
     data_dir: DataDir,
-    exp_dir: Annotated[Path, Argument(help="The folder for final.model.")],
+    exp_dir: Annotated[Path, Argument(help="The folder for final.model. An unfinished run in it resumes.")],
     supervision: Supervision,
     threads: Threads,
     init: Annotated[Path | None, text("Start from this model.", "MODEL")] = None,
@@ -72,9 +73,15 @@ def train(
         int | None, Option(help="The most frames scored at once in a stream. [default: 1000]")
     ] = None,
     update: Annotated[Update | None, Option(help="Exact, or after each chunk as in CNTK. [default: window]")] = None,
+    patience: Annotated[
+        int | None, Option(help="Stop after so many epochs with no better validation loss, and keep the best.")
+    ] = None,
+    bmuf: Annotated[
+        int | None, text("Under MPI, merge by block momentum after so many windows on each rank.", "WINDOWS")
+    ] = None,
     device: Device = Device.cpu,
 ) -> None:
-    """Train a model."""
+    """Train a model, alone or under mpiexec or srun."""
     if device != Device.cpu:
         raise InputError("--device cuda: this version trains on the CPU only")
     from seqtrain.tasks.train import train
@@ -89,10 +96,13 @@ def train(
             "streams": streams,
             "chunk_frames": chunk_frames,
             "update": plain(update),
+            "patience": patience,
         },
+        bmuf={"windows": bmuf},
     )
+    ranks = join_ranks()
     with progress() as watch:
-        train(data_dir, exp_dir, request, init=init, valid_dir=valid, threads=threads, watch=watch)
+        train(data_dir, exp_dir, request, init=init, valid_dir=valid, threads=threads, watch=watch, ranks=ranks)
 
 
 @command

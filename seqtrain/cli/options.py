@@ -1,6 +1,6 @@
 """Options that several commands share. None means "not given", so that the TOML file or the default decides."""
 
-import os
+import logging
 from dataclasses import asdict, dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -8,21 +8,32 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from seqtrain.launcher import cores_of_this_rank
+
 if TYPE_CHECKING:
+    from seqtrain.ranks import Ranks
     from seqtrain.training.config import Request
 
 _MAX_DEFAULT_THREADS = 8
 
 
 def default_threads() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, _MAX_DEFAULT_THREADS)
+    return min(cores_of_this_rank(), _MAX_DEFAULT_THREADS)
 
 
 def blas_threads(threads: int) -> Any:
     from threadpoolctl import threadpool_limits
 
     return threadpool_limits(threads)
+
+
+def join_ranks() -> "Ranks":
+    """Of an MPI job, if this is one. Only its first rank logs anything but errors."""
+    from seqtrain.ranks import Ranks
+
+    if not (ranks := Ranks.of_this_job()).is_first:
+        logging.getLogger("seqtrain").setLevel(logging.ERROR)
+    return ranks
 
 
 def text(help: str, metavar: str) -> Any:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from seqtrain.arrays import Floats, Ints
+from seqtrain.arrays import Floats, Ints, one_hot
 from seqtrain.criteria.protocol import Derivative
 from seqtrain.criteria.softmax import log_softmax
 from seqtrain.criteria.sources import Sources
@@ -25,6 +25,9 @@ class CrossEntropy:
 
     def compute(self, scores: Sequence[Floats], supervisions: Sequence[Ints]) -> list[Derivative | Skip]:
         return [_cross_entropy(logits, pdfs) for logits, pdfs in zip(scores, supervisions, strict=True)]
+
+    def occupancies_by_name(self, logits: Floats, pdfs: Ints) -> dict[str, Floats]:
+        return {"alignment": one_hot(pdfs, logits.shape[1])}
 
 
 def _cross_entropy(logits: Floats, pdfs: Ints) -> Derivative:

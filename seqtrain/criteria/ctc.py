@@ -8,6 +8,7 @@ import numpy as np
 from seqtrain.arrays import Floats, Ints
 from seqtrain.criteria.ctc_loss import frames_needed, utterance_loss
 from seqtrain.criteria.protocol import Derivative
+from seqtrain.criteria.softmax import log_softmax
 from seqtrain.criteria.sources import Sources
 from seqtrain.errors import Skip, located
 from seqtrain.fsa.graph_sum import check_trellis
@@ -37,3 +38,6 @@ class Ctc:
         pairs = zip(scores, supervisions, strict=True)
         results = (utterance_loss(np.ascontiguousarray(x, np.float32), labels, 0) for x, labels in pairs)
         return [Derivative(loss, grad) if loss < math.inf else Skip("no path") for loss, grad in results]
+
+    def occupancies_by_name(self, logits: Floats, labels: Ints) -> dict[str, Floats]:
+        return {"occupancies": np.exp(log_softmax(logits)) - utterance_loss(logits, labels, 0)[1]}

@@ -140,7 +140,7 @@ def _band(t: int, frames: int, labels: int) -> tuple[int, int]:
 
 @inline
 def _softmax(x: Floats, t: int, scale: _Scale, out: Floats) -> float:
-    """Write frame t's emissions or softmax, and its scale. Return the sum of its emissions, or NaN if it has no softmax."""
+    """Write frame t's emissions or softmax, and its scale. Return the emissions' sum, or NaN if there is none."""
     row, rest = t * x.shape[1], (x.shape[1] - 1) % LANES + 1
     last = row + x.shape[1] - rest
     tail = load_first(x, last, rest, -math.inf)

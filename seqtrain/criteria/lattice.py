@@ -10,7 +10,7 @@ from typing import Literal
 
 import numpy as np
 
-from seqtrain.arrays import Flags, Floats, Ints
+from seqtrain.arrays import Flags, Floats, Ints, one_hot
 from seqtrain.criteria.aligned_lattice import AlignedLattice
 from seqtrain.criteria.protocol import Derivative
 from seqtrain.criteria.sources import Sources
@@ -52,6 +52,11 @@ class _LatticeCriterion(ABC):
 
     def compute(self, scores: Sequence[Floats], supervisions: Sequence[AlignedLattice]) -> list[Derivative | Skip]:
         return [self._derivative(x, aligned) for x, aligned in zip(scores, supervisions, strict=True)]
+
+    def occupancies_by_name(self, x: Floats, aligned: AlignedLattice) -> dict[str, Floats]:
+        posterior = sum_paths(aligned.lattice, self._arc_scores(x, aligned)).posterior
+        reference = one_hot(aligned.reference_pairs[:, 1], x.shape[1])
+        return {"alignment": reference, "lattice occupancies": self._gradient(x, aligned, posterior) / self._scale32}
 
     @abstractmethod
     def _derivative(self, x: Floats, aligned: AlignedLattice) -> Derivative: ...

@@ -15,7 +15,6 @@ from seqtrain.fsa.graph_sum import check_trellis, graph_occupancy, has_path
 from seqtrain.fsa.leaky_sum import LeakyGraph
 from seqtrain.fsa.operations import remove_epsilons
 from seqtrain.graphs.chain import initial_distribution, normalization_graph, numerator_graph
-from seqtrain.kaldi.fsts import read_graph
 from seqtrain.kernels.vector import LANES
 from seqtrain.settings import NonNegative, Share
 
@@ -42,8 +41,8 @@ class LatticeFreeMmi:
             log.warning("%s uses only %d of %d columns", settings.den_graph, denominator.max_label, columns)
         self._denominator = LeakyGraph(denominator, self._initial, leaky_hmm)
         self._normalization = None
-        if settings.normalization_graph:
-            self._normalization = remove_epsilons(read_graph(settings.normalization_graph))
+        if sources.normalization:
+            self._normalization = remove_epsilons(sources.normalization)
             with located(settings.normalization_graph):
                 _check_labels(self._normalization, columns)
                 if not np.isin(self._normalization.label, denominator.label).all():
@@ -83,6 +82,10 @@ class LatticeFreeMmi:
         return [
             self._derivative(x, graph, *den) for x, graph, den in zip(scores, supervisions, denominators, strict=True)
         ]
+
+    def occupancies_by_name(self, x: Floats, numerator: Graph) -> dict[str, Floats]:
+        ((_, denominator),) = self._denominator.occupancies([x])
+        return {"numerator occupancies": graph_occupancy(numerator, x)[1], "denominator occupancies": denominator}
 
     def _derivative(self, x: Floats, numerator: Graph, log_den: float, den_occupancy: Floats) -> Derivative | Skip:
         log_num, num_occupancy = graph_occupancy(numerator, x)

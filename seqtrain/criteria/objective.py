@@ -3,7 +3,6 @@
 import math
 import threading
 import traceback
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
@@ -15,6 +14,8 @@ from seqtrain.arrays import Floats
 from seqtrain.criteria.protocol import Criterion, Derivative
 from seqtrain.criteria.softmax import log_softmax
 from seqtrain.errors import InputError, Skip
+
+NOT_FINITE = "loss or gradient not finite"
 
 
 @contextmanager
@@ -59,8 +60,9 @@ class Term:
                 f"criterion {self.name}: the gradient has shape {grad.shape}, and the scores {scores.shape}"
             )
         if not (math.isfinite(result.loss) and np.isfinite(grad).all()):
-            return Skip("loss or gradient not finite", self.name)
-        return Derivative(float(result.loss), grad, {name: float(value) for name, value in result.stats.items()})
+            return Skip(NOT_FINITE, self.name)
+        stats = {str(name): float(value) for name, value in result.stats.items() if math.isfinite(value)}
+        return Derivative(float(result.loss), grad, stats)
 
 
 @dataclass(frozen=True)
@@ -97,8 +99,18 @@ class Objective:
 
     def compute(self, scores: Sequence[Floats], supervisions: Sequence[list[Any]]) -> list[Derivative | Skip]:
         with nullcontext() if self.is_stateless else self._lock:
-            by_term = [self._term(term, scores, [each[i] for each in supervisions]) for i, term in enumerate(self.terms)]
+            by_term = [
+                self._term(term, scores, [each[i] for each in supervisions]) for i, term in enumerate(self.terms)
+            ]
         return [self._weighted_sum(parts) for parts in zip(*by_term, strict=True)]
+
+    def occupancies(self, scores: Floats, supervision: list[Any]) -> dict[str, Floats]:
+        """What the main criterion compares, by name, if it is one that tells."""
+        main = self.terms[0]
+        if not hasattr(main.criterion, "occupancies_by_name"):
+            return {}
+        scores = scores if main.takes_logits or self.log_priors is None else log_softmax(scores) - self.log_priors
+        return main.criterion.occupancies_by_name(_read_only(scores), supervision[0])
 
     def _term(self, term: Term, scores: Sequence[Floats], supervisions: list[Any]) -> list[Derivative | Skip]:
         if term.takes_logits or self.log_priors is None:
@@ -138,16 +150,19 @@ def _through_log_softmax(result: Derivative | Skip, log_probs: Floats) -> Deriva
     return Derivative(result.loss, result.grad - np.exp(log_probs) * result.grad.sum(1, keepdims=True), result.stats)
 
 
+@dataclass
 class Totals:
     """Losses and statistics, added up over utterances."""
 
-    def __init__(self) -> None:
-        self.frames = 0
-        self.sums: Counter[str] = Counter()
+    frames: int = 0
+    sums: dict[str, float] = field(default_factory=dict)
 
     def add(self, derivative: Derivative) -> None:
-        self.frames += len(derivative.grad)
-        self.sums.update({"loss": derivative.loss, **derivative.stats})
+        self.join(Totals(len(derivative.grad), {"loss": derivative.loss, **derivative.stats}))
+
+    def join(self, other: "Totals") -> None:
+        self.frames += other.frames
+        self.sums |= {name: self.sums.get(name, 0.0) + more for name, more in other.sums.items()}
 
     def per_frame(self) -> dict[str, float]:
         return {name: total / self.frames for name, total in self.sums.items()}

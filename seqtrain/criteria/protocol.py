@@ -28,6 +28,7 @@ class Criterion(Protocol[Supervision]):
 
     Built-in criteria also set `is_stateless`, so that supervisions may be kept and threads may compute at once, and
     `ignores_frame_offsets`, if adding a constant to a frame's scores changes nothing and log-softmax can be left out.
+    Their `occupancies_by_name(scores, supervision)` gives the pictures of the report.
     """
 
     def prepare(self, key: str, num_frames: int) -> Supervision | Skip: ...

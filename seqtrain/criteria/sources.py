@@ -3,14 +3,15 @@
 What makes one utterance unusable is a Skip. What shows that the set-up is wrong is an error.
 """
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from seqtrain.arrays import Ints
+from seqtrain.arrays import Ints, checksum
 from seqtrain.criteria.aligned_lattice import AlignedLattice
 from seqtrain.errors import InputError, Skip, check_shared_key, examples, located
 from seqtrain.fsa.graph import Graph
@@ -26,13 +27,16 @@ from seqtrain.kaldi.transitions import MAX_PDFS, TransitionModel, read_transitio
 from seqtrain.settings import Count, Settings, Share
 from seqtrain.tally import MAX_SKIPPED
 
+T = TypeVar("T")
+
 _TABLES: dict[str, Codec[Any]] = {
     "labels": INT_VECTOR,
     "alignments": INT_VECTOR,
     "lattices": LATTICE,
     "num_graphs": FST,
 }
-FILE_OPTIONS = (*_TABLES, "units", "lexicon", "transition_model", "den_graph", "normalization_graph")
+PATH_OPTIONS = (*_TABLES, "lexicon", "transition_model", "den_graph", "normalization_graph")
+FILE_OPTIONS = (*PATH_OPTIONS, "units")
 _MAX_IMPOSSIBLE_STAYS = 0.02
 
 
@@ -72,7 +76,9 @@ class Sources:
     def __init__(self, settings: SupervisionSettings, outputs: Outputs | None = None, data: Iterable[DataDir] = ()):
         self.settings, self._outputs, self._data = settings, outputs, list(data)
         self._tables: dict[str, Table[Any]] = {}
-        self._stays, self._matches = np.zeros(2, np.int64), np.zeros(2, np.int64)  # faulty, and all
+        self.evidence = np.zeros((2, 2), np.int64)  # for the last two checks; ranks add theirs up
+        self._stays, self._matches = self.evidence  # each is faulty, and all
+        self.checksums: Counter[str] | None = None  # where set, each entry that is read adds to its table's
 
     def require(self, option: str) -> str:
         if (value := getattr(self.settings, option)) is None:
@@ -99,6 +105,24 @@ class Sources:
     @cached_property
     def denominator(self) -> Graph:
         return read_graph(self.require("den_graph"))
+
+    @cached_property
+    def normalization(self) -> Graph | None:
+        return read_graph(name) if (name := self.settings.normalization_graph) else None
+
+    def file_checksums(self) -> dict[str, int]:
+        files: dict[str, object] = {
+            "transition_model": self.transitions,
+            "normalization_graph": self.normalization,
+            "units": self.units,
+        }
+        files["den_graph"] = self.denominator if self.settings.den_graph else None
+        return {option: checksum(value) for option, value in files.items() if value}
+
+    def _noted(self, name: str, key: str, value: T) -> T:
+        if self.checksums is not None:
+            self.checksums[name] += checksum([key, value])
+        return value
 
     @cached_property
     def num_outputs(self) -> int:
@@ -156,7 +180,7 @@ class Sources:
 
     def _entry(self, option: str, noun: str, key: str) -> Any:
         table = self.table(option)
-        value = table.get(key)
+        value = self._noted(option, key, table.get(key))
         return Skip(f"no {noun}", f"{table.name} has {examples(table.keys())}") if value is None else value
 
     def _check_ids(self, option: str, key: str, noun: str, ids: Ints, low: int, high: int, why: str) -> None:
@@ -181,7 +205,7 @@ class Sources:
             return labels
         if key not in self._text:
             return Skip("no transcript", f"text has {examples(self._text)}")
-        return self.units.encode(self._text[key], self._lexicon)
+        return self._noted("text", key, self.units.encode(self._text[key], self._lexicon))
 
     def alignment(self, key: str, num_frames: int) -> Ints | Skip:
         """The column of each frame, from `--alignments`, through `--transition-model` if that is given."""
@@ -210,7 +234,7 @@ class Sources:
         if skip := _wrong_length("lattice", lattice.num_frames, num_frames):
             return skip
         aligned = AlignedLattice.of(lattice, reference, pdf)
-        self._matches += np.count_nonzero(aligned.unmatched), num_frames
+        self._matches += int(np.count_nonzero(aligned.unmatched)), num_frames
         return aligned
 
     def training_graph(self, key: str) -> Graph | Skip:

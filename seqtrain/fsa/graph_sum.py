@@ -83,7 +83,7 @@ def _in_logs(graph: Graph, x: Floats, occupancy: Floats) -> float:
         ends.append(beta[0].copy())
     if (total := float(ends.pop()[graph.start])) == -math.inf:
         return total
-    posterior = np.zeros(graph.num_states)
+    posterior: Floats = np.zeros(graph.num_states)
     posterior[graph.start] = 1.0
     for start, stop in parts:
         beta[stop - start] = ends.pop()

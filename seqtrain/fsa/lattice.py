@@ -135,7 +135,15 @@ def _in_rank_order(
                     items[0, first[count] + i], items[1, first[count] + i] = label[first_label[a] + i], time[s] + i
                 count += 1
     frames, labels = time[-1] if consistent else -1, first[count]
-    return frames, arcs[:count], ends[0][:count], ends[1][:count], first[: count + 1], items[0][:labels], items[1][:labels]
+    return (
+        frames,
+        arcs[:count],
+        ends[0][:count],
+        ends[1][:count],
+        first[: count + 1],
+        items[0][:labels],
+        items[1][:labels],
+    )
 
 
 @kernel

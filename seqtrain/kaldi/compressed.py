@@ -34,7 +34,11 @@ def _by_column(data: Ints, lowest: float, span: float, matrix: Floats) -> None:
     """LANES columns at a time are decoded as they lie, and then turned into rows."""
     rows, columns = matrix.shape
     height, step = (rows + LANES - 1) & -LANES, f32(span) * f32(1 / 65535)
-    strip, square, knots = np.zeros((LANES, height), np.float32), np.empty(LANES**2, np.float32), np.empty(4, np.float32)
+    strip, square, knots = (
+        np.zeros((LANES, height), np.float32),
+        np.empty(LANES**2, np.float32),
+        np.empty(4, np.float32),
+    )
     for first in range(0, columns, LANES):
         for column in range(first, min(first + LANES, columns)):
             for i in range(4):

@@ -1,5 +1,6 @@
 """Kaldi's data directories. The files may be in any order, since they are joined by key."""
 
+import sys
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +13,7 @@ from seqtrain.kaldi.tables import Table
 
 
 def read_transcripts(path: Path | str) -> dict[str, list[str]]:
-    return {key: fields(words) for key, words in read_keyed_lines(path).items()}
+    return {key: list(map(sys.intern, fields(words))) for key, words in read_keyed_lines(path).items()}
 
 
 def utterances_by_speaker(speakers: Mapping[str, object]) -> dict[str, list[str]]:

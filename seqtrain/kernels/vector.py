@@ -119,7 +119,10 @@ def gather(_: Any, array: Any, base: Any, indices: Any, first: Any) -> Typed:
     """Lane k holds `array[base + indices[first + k]]`."""
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        values, places = element_address(context, builder, array, *args[:2]), element_address(context, builder, indices, *args[2:])
+        values, places = (
+            element_address(context, builder, array, *args[:2]),
+            element_address(context, builder, indices, *args[2:]),
+        )
         vector = ir.Constant(FLOATS.llvm, ir.Undefined)
         for lane in map(_I32, range(LANES)):
             place = builder.load(builder.gep(places, [lane]))

@@ -45,7 +45,11 @@ class Activation:
     @staticmethod
     def tape_of_rows(tape: Any, rows: Ints) -> Any:
         recipe, activated, moments = tape
-        return recipe._replace(filled=recipe.filled[rows], noise=recipe.noise[rows]), flat(activated)[rows], moments[rows]
+        return (
+            recipe._replace(filled=recipe.filled[rows], noise=recipe.noise[rows]),
+            flat(activated)[rows],
+            moments[rows],
+        )
 
     def backward(self, tape: Any, dy: Floats, dz: Floats | None = None) -> Floats:
         recipe, activated, moments = tape

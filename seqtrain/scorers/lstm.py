@@ -81,7 +81,9 @@ def _split(gates: Floats) -> tuple[Floats, Floats, Floats, Floats]:
 
 
 @loop_kernel
-def _run(order: _Order, recurrent: Floats, bias: Floats, steps: _Steps, hidden: Floats, cell: Floats, y: Floats) -> None:
+def _run(
+    order: _Order, recurrent: Floats, bias: Floats, steps: _Steps, hidden: Floats, cell: Floats, y: Floats
+) -> None:
     width = hidden.shape[1]
     for t in range(len(order.first) - 1):
         first, count = order.first[t], order.first[t + 1] - order.first[t]
@@ -162,5 +164,7 @@ class Lstm(Layer):
         shape, tapes, activation_tape = tape
         d_hidden = self._activation.backward(activation_tape, dy)
         dx = None if not to_input else dy.copy() if self._residual else np.zeros(shape, dy.dtype)
-        d_states = [each.backward(own, d_hidden, d_state, dx) for each, own in zip(self._directions, tapes, strict=True)]
+        d_states = [
+            each.backward(own, d_hidden, d_state, dx) for each, own in zip(self._directions, tapes, strict=True)
+        ]
         return dy if dx is None else dx, d_states[0]

@@ -22,9 +22,11 @@ from seqtrain.kaldi.writing import write_object, write_table
 from seqtrain.tasks.align import ALIGNMENTS, align_data
 from seqtrain.tasks.decode import LATTICES, GraphOptions, decode
 from seqtrain.tasks.score import Scoring
-from seqtrain.tasks.train import Watcher, train
+from seqtrain.tasks.train import train
 from seqtrain.training.config import Request
+from seqtrain.training.experiment import Experiment
 from seqtrain.training.model_file import FINAL_MODEL, load_model
+from seqtrain.training.trainer import Watcher
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +49,7 @@ def demo(folder: Path, threads: int, watch: Watcher) -> ErrorRate:
     def train_and_test(exp: Path, init: Path | None = None, **supervision: str) -> ErrorRate:
         write_text(exp / "config.toml", read_text(_CORPUS / f"{exp.name}.toml"))
         (exp / FINAL_MODEL).unlink(missing_ok=True)
+        Experiment(exp).drop_checkpoints()
         request = Request(exp / "config.toml", {"supervision": supervision})
         train(data / "train", exp, request, init=init, threads=threads, watch=watch)
         decode(exp, data / "test", exp / "decode_test", GraphOptions(str(graph) if init else None), threads)

@@ -1,31 +1,32 @@
 """`seqtrain train`."""
 
 import logging
-import os
-import time
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
 from threadpoolctl import threadpool_limits
 
-from seqtrain.criteria.objective import Objective, Totals
+from seqtrain.arrays import checksum
+from seqtrain.criteria.objective import Objective, Term
+from seqtrain.criteria.sources import Sources
 from seqtrain.errors import InputError, examples
 from seqtrain.features.reader import FeatureReader
 from seqtrain.kaldi.data_dir import DataDir
-from seqtrain.tally import Tally
+from seqtrain.ranks import Ranks
+from seqtrain.threads import Team
 from seqtrain.training.config import Config, Request, criterion_defaults
 from seqtrain.training.corpus import Corpus, hold_out, survey
-from seqtrain.training.inference import derivatives, scorer_outputs
+from seqtrain.training.experiment import Experiment
 from seqtrain.training.initial_model import initial_model
+from seqtrain.training.metrics import EpochMetrics, best_epoch
 from seqtrain.training.model import Model
-from seqtrain.training.model_file import FINAL_MODEL, load_model, save_model
-from seqtrain.training.trainer import DIVERGED, Trainer, count_workers
+from seqtrain.training.model_file import FINAL_MODEL, load_model
+from seqtrain.training.record import Record
+from seqtrain.training.trainer import Diverged, Trainer, Watcher
+from seqtrain.training.workers import count_workers
 
 log = logging.getLogger(__name__)
-
-Watcher = Callable[[float, str], None]  # takes the share of the run that is done, and a line of status
 
 
 def train(
@@ -37,89 +38,123 @@ def train(
     valid_dir: Path | None = None,
     threads: int = 1,
     watch: Watcher = lambda progress, status: None,
+    ranks: Ranks | None = None,
 ) -> None:
-    if (exp_dir / FINAL_MODEL).exists():
-        raise InputError(f"{exp_dir} already holds a trained model; remove it, or choose another folder")
-    given = load_model(init) if init else None
+    ranks, given = ranks or Ranks(), load_model(init) if init else None
     config = request.training_config(given)
+    _check_schedule(config, valid_dir, ranks)
     data = [DataDir(path) for path in (data_dir, valid_dir) if path]
     sources, terms = request.open(given.outputs(init) if given else None, data, criterion_defaults(given))
+    record = Record.of(config, terms, {"data": data_dir, "valid": valid_dir, "init": init})
+    _check_one_job(record, exp_dir, ranks)
 
-    reader = given.reader(data[0]) if given else FeatureReader(data[0], config.features)
-    corpus, valid = survey(reader, sources, Objective(terms)), None
-    if valid_dir is None and config.training.valid_share:
-        corpus, valid = hold_out(corpus, config.training.valid_share)
-        if not valid.lengths:
-            log.warning("too few utterances to hold any out: the validation figure is of the training data")
-            valid = corpus
-    model = initial_model(config, corpus, sources, terms[0], given)
-    if valid_dir is not None:
-        valid = survey(model.reader(data[1]), sources, Objective(terms))
-        if shared := sorted(valid.lengths.keys() & corpus.lengths.keys()):
-            log.warning("%d validation utterances are also trained on: %s", len(shared), examples(shared))
+    with Experiment(exp_dir) as experiment:
+        if ranks.is_first:
+            experiment.check(record)
+        model, corpus, valid = _prepare(config, data, sources, terms, given, record, ranks)
+        if ranks.is_first:
+            experiment.check(record)
+        if ranks.gather(experiment.is_finished, bool)[0]:
+            log.info("this run has finished already: %s is up to date", exp_dir / FINAL_MODEL)
+            return
 
-    exp_dir.mkdir(parents=True, exist_ok=True)
-    if not os.access(exp_dir, os.W_OK):
-        raise InputError(f"{exp_dir}: cannot write here")
-    objective, scorer = Objective(terms, model.log_priors), model.scorer
-    log.info("%s on %s; validating on %s", objective, corpus, valid or "nothing")
-    log.info(
-        "%s with %d inputs, %d outputs and %s parameters",
-        config.scorer.name,
-        scorer.inputs,
-        scorer.outputs,
-        f"{scorer.weights.size:,}",
-    )
-    if given and valid:
-        log.info("before training: valid %s", _validate(model, objective, valid))
-    _run_epochs(model, objective, corpus, valid, config, threads, watch)
-    save_model(model, exp_dir / FINAL_MODEL)
+        objective, scorer = Objective(terms, model.log_priors), model.scorer
+        log.info("%s on %s; validating on %s", objective, corpus, valid or "nothing")
+        sizes = scorer.inputs, scorer.outputs, f"{scorer.weights.size:,}"
+        log.info("%s with %d inputs, %d outputs and %s parameters", config.scorer.name, *sizes)
+        workers = count_workers(config, threads, 1 if config.bmuf.windows else ranks.count)
+        with Team(workers) as team, threadpool_limits(threads if workers == 1 else 1):
+            trainer = Trainer(
+                model, objective, (corpus, valid), config, team, ranks, experiment if ranks.is_first else None
+            )
+            trainer.begin(record)
+            try:
+                _run(trainer, config, valid, watch, is_continued=given is not None)
+            except Diverged:
+                if ranks.is_first:
+                    experiment.drop_checkpoints()  # they lead to the same end, and would bar other settings
+                ranks.gather(None, None)
+                raise
+        if ranks.is_first:
+            experiment.finish(model)
     if valid_dir and valid:
         log.info("validation: %s", valid.tally)
     log.info("%s; wrote %s", corpus.tally, exp_dir / FINAL_MODEL)
 
 
-def _run_epochs(
-    model: Model,
-    objective: Objective,
-    corpus: Corpus,
-    valid: Corpus | None,
+def _check_schedule(config: Config, valid_dir: Path | None, ranks: Ranks) -> None:
+    training = config.training
+    if training.patience and not (valid_dir or training.valid_share):
+        raise InputError("--patience needs validation data: give --valid, or a training.valid_share")
+    if training.patience and training.average_epochs > 1:
+        raise InputError("--patience keeps the best epoch, so it does not go with training.average_epochs")
+    if ranks.count > 1 and not config.bmuf.windows:
+        if training.update == "chunk":
+            raise InputError("--update chunk on several ranks needs --bmuf")
+        if ranks.count > training.window_utterances:
+            log.warning("some of the %d ranks will be idle; raise training.window_utterances", ranks.count)
+
+
+def _check_one_job(record: Record, exp_dir: Path, ranks: Ranks) -> None:
+    first, first_folder = ranks.gather((record, str(exp_dir)), tuple[Record, str])[0]
+    changes = first.differences(record) + [f"its folder is {exp_dir}"] * (str(exp_dir) != first_folder)
+    if changes:
+        raise InputError(f"all ranks train one model, but this one differs from the first: {'; '.join(changes)}")
+
+
+def _prepare(
     config: Config,
-    threads: int,
-    watch: Watcher,
-) -> None:
-    workers, epochs = count_workers(config, threads), config.training.epochs
-    averaged, weights = min(config.training.average_epochs, epochs), model.scorer.weights
-    mean = np.zeros_like(weights)
-    with ThreadPoolExecutor(workers) as pool, threadpool_limits(threads if workers == 1 else 1):
-        trainer = Trainer(model, objective, corpus, config, pool, workers)
-        for epoch in range(1, epochs + 1):
-            start = time.perf_counter()
-            for so_far in trainer.epoch(epoch):
-                speed = f"{so_far.frames * config.features.subsampling / (time.perf_counter() - start):,.0f} frames/s"
-                loss = so_far.totals.per_frame().get("loss", 0.0)
-                watch(so_far.progress, f"epoch {epoch}/{epochs}, loss {loss:.4f}, {speed}")
-            corpus.tally.check(corpus.reader.data)
-            parts = [f"train {so_far.totals}", f"{speed}, {so_far.padding:.0%} padding"]
-            if valid:
-                parts.insert(1, f"valid {_validate(model, objective, valid)}")
-            elif epoch == epochs:  # the last update must not have broken the model
-                _validate(model, objective, corpus.subset(set(list(corpus.lengths)[:8])))
-            if so_far.failed_updates:
-                parts.append(f"{so_far.failed_updates} updates left out as not finite")
-            log.info("epoch %d/%d: %s", epoch, epochs, "; ".join(parts))
-            if epoch > epochs - averaged:
-                mean += weights / averaged
-    if averaged > 1:
-        weights[:] = mean
-        figure = f": valid {_validate(model, objective, valid)}" if valid else ""
-        log.info("averaged the last %d epochs%s", averaged, figure)
+    data: list[DataDir],
+    sources: Sources,
+    terms: list[Term],
+    given: Model | None,
+    record: Record,
+    ranks: Ranks,
+) -> tuple[Model, Corpus, Corpus | None]:
+    """Survey the data and make the first model. `record` gets their checksums."""
+    reader = given.reader(data[0]) if given else FeatureReader(data[0], config.features)
+    corpus, valid = survey(reader, sources, Objective(terms), ranks), None
+    record.data = corpus.description() | {name: f"#{each:08x}" for name, each in sources.file_checksums().items()}
+    if given:
+        front_end = given.front_end
+        record.data["init"] = (
+            f"#{checksum([given.scorer.weights, given.log_priors, front_end.shift, front_end.scale]):08x}"
+        )
+    if len(data) == 1 and config.training.valid_share:
+        corpus, valid = hold_out(corpus, config.training.valid_share)
+        if not valid.lengths:
+            log.warning("too few utterances to hold any out: the validation figure is of the training data")
+            valid = corpus
+        record.data["held-out keys"] = f"#{checksum(list(valid.lengths)):08x}"
+    model = initial_model(config, corpus, sources, terms[0], given, ranks)
+    if len(data) > 1:
+        valid = survey(model.reader(data[1]), sources, Objective(terms), ranks)
+        record.data |= {f"validation {name}": value for name, value in valid.description().items()}
+        if shared := sorted(valid.lengths.keys() & corpus.lengths.keys()):
+            log.warning("%d validation utterances are also trained on: %s", len(shared), examples(shared))
+    return model, corpus, valid
 
 
-def _validate(model: Model, objective: Objective, corpus: Corpus) -> Totals:
-    totals, tally = Totals(), Tally()
-    for _, _, result in derivatives(objective, scorer_outputs(model, corpus.reader, corpus.lengths, tally), tally):
-        totals.add(result)
-    if totals.frames == 0:
-        raise InputError(DIVERGED)
-    return totals
+def _run(trainer: Trainer, config: Config, valid: Corpus | None, watch: Watcher, is_continued: bool) -> None:
+    if is_continued and valid and (trainer.progress.epoch, trainer.progress.window) == (1, 0):
+        log.info("before training: valid %s", trainer.validate(valid).totals)
+    trainer.run(watch)
+    history, training = trainer.progress.history, config.training
+    if training.patience and (best := best_epoch(history)):
+        early = f"stopped early, after {training.patience} epochs with no gain; " * (len(history) < training.epochs)
+        log.info("%sthe final model is that of epoch %d, the best", early, best.epoch)
+    if (averaged := min(training.average_epochs, training.epochs)) > 1:
+        log.info(
+            "averaged the last %d epochs%s", averaged, f": valid {trainer.validate(valid).totals}" if valid else ""
+        )
+    log.info("time: %s", _time_spent(history))
+
+
+def _time_spent(history: Sequence[EpochMetrics]) -> str:
+    seconds: Counter[str] = Counter()
+    for epoch in history:
+        seconds.update(epoch.seconds)
+    waited, total = seconds.pop("waiting to read", 0.0), seconds.total()
+    parts = {name: f"{name} {spent:.1f} s ({spent / total:.0%})" for name, spent in seconds.items()}
+    parts["reading"] = parts["reading"].replace(")", f"; waited for {waited:.1f} s)")
+    return ", ".join(parts.values())

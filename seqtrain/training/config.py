@@ -17,7 +17,8 @@ from seqtrain.features.masking import MaskingSettings
 from seqtrain.files import read_text
 from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.scorers.network import ScorerSettings
-from seqtrain.settings import BelowOne, Count, Natural, Settings, convert, merged
+from seqtrain.settings import BelowOne, Count, Natural, NonNegative, Settings, convert, merged
+from seqtrain.training.block_momentum import BmufSettings
 from seqtrain.training.model import Model
 from seqtrain.training.optimisers import OptimiserSettings
 
@@ -33,6 +34,9 @@ class TrainingSettings(Settings, frozen=True):
     update: Literal["window", "chunk"] = "window"
     average_epochs: Count = 1  # the final model is the mean of the weights after each of the last so many
     valid_share: BelowOne = 0.05
+    patience: Natural = 0  # stop after so many epochs with no better validation loss; 0 never does
+    checkpoint_minutes: NonNegative = 5.0
+    keep_models: Natural = 3
 
 
 class Config(Settings, frozen=True):
@@ -41,6 +45,7 @@ class Config(Settings, frozen=True):
     scorer: ScorerSettings = ScorerSettings()
     optimiser: OptimiserSettings = OptimiserSettings()
     training: TrainingSettings = TrainingSettings()
+    bmuf: BmufSettings = BmufSettings()
     supervision: SupervisionSettings = SupervisionSettings()
     criteria: dict[str, dict[str, Any]] = msgspec.field(default_factory=dict)
 

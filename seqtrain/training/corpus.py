@@ -3,54 +3,113 @@
 import re
 import zlib
 from collections import Counter
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
 
+from seqtrain.arrays import Floats, bytes_in, checksum
 from seqtrain.criteria.objective import Objective
 from seqtrain.criteria.sources import Sources
-from seqtrain.errors import Skip
+from seqtrain.errors import InputError, Skip
 from seqtrain.features.reader import FeatureReader
+from seqtrain.ranks import Ranks
 from seqtrain.tally import Tally
 
+MAX_FRAMES = 1 << 22
 _ENOUGH_SPEAKERS = 10
+_KEPT_BYTES = 1 << 27
+_OVERHEAD_BYTES = 2000  # of the objects around one utterance's arrays
+
+
+class _Examples:
+    """Normalised features and their supervision. A corpus that fits in _KEPT_BYTES is read only once."""
+
+    def __init__(self, reader: FeatureReader, objective: Objective) -> None:
+        self._reader, self._objective = reader, objective
+        self._kept: dict[str, tuple[Floats, Any]] = {}
+        self._room = _KEPT_BYTES if objective.is_stateless else 0
+
+    def get(self, key: str) -> tuple[Floats, Any] | Skip:
+        if key in self._kept:
+            return self._kept[key]
+        if isinstance(features := self._reader.normalised(key), Skip):
+            return features
+        if len(features) > MAX_FRAMES:
+            raise InputError(
+                f"{self._reader.data}: {key}: {len(features):,} frames is past the limit of {MAX_FRAMES:,}"
+            )
+        if isinstance(
+            supervision := self._objective.prepare(key, self._reader.settings.output_frames(len(features))), Skip
+        ):
+            return supervision
+        if self._room > 0:
+            self._kept[key] = features, supervision
+            self._room -= bytes_in(self._kept[key]) + _OVERHEAD_BYTES
+            if self._room <= 0:
+                self._kept.clear()
+        return features, supervision
 
 
 @dataclass(frozen=True)
 class Corpus:
-    """Only keys and lengths are in memory."""
-
     reader: FeatureReader
     lengths: dict[str, int]  # after subsampling
     tally: Tally
+    _examples: _Examples
+    _checksums: Counter[str]
 
     def subset(self, keys: set[str]) -> "Corpus":
-        return Corpus(self.reader, {key: length for key, length in self.lengths.items() if key in keys}, self.tally)
+        return replace(self, lengths={key: length for key, length in self.lengths.items() if key in keys})
+
+    def example(self, key: str) -> tuple[Floats, Any]:
+        found = self._examples.get(key)
+        if isinstance(found, Skip) or self.reader.settings.output_frames(len(found[0])) != self.lengths[key]:
+            raise InputError(f"{key} is not as it was when training began. Have its files changed?")
+        return found
+
+    def transcript(self, key: str) -> str | None:
+        with suppress(InputError, KeyError):  # it is only shown, and the criterion may have no use for it
+            return " ".join(self.reader.data.text[key])
+        return None
+
+    def description(self) -> dict[str, str]:
+        """Of all that was surveyed."""
+        return {"data": str(self)} | {name: f"#{total % 2**32:08x}" for name, total in self._checksums.items()}
 
     def __str__(self) -> str:
         return f"{len(self.lengths)} utterances ({sum(self.lengths.values()):,} frames)"
 
 
-def usable_length(key: str, reader: FeatureReader, objective: Objective) -> int | Skip:
-    if isinstance(features := reader.normalised(key), Skip):
-        return features
-    length = reader.settings.output_frames(len(features))
-    supervision = objective.prepare(key, length)
-    return supervision if isinstance(supervision, Skip) else length
-
-
-def survey(reader: FeatureReader, sources: Sources, objective: Objective) -> Corpus:
-    data, tally, lengths = reader.data, Tally(sources.settings.max_skipped), {}
+def survey(reader: FeatureReader, sources: Sources, objective: Objective, ranks: Ranks) -> Corpus:
+    """Each rank reads its share, and all learn the result."""
+    data, examples, own = reader.data, _Examples(reader, objective), list[int | Skip]()
     sources.check_keys(data.keys, data.features.name)
-    for key in data.keys:
-        if isinstance(length := usable_length(key, reader, objective), Skip):
+    any(not isinstance(reader.stored(key), Skip) for key in data.keys)  # so that every rank expects the same columns
+    sources.checksums = checksums = Counter[str]()
+    for key in ranks.share(data.keys):
+        if isinstance(found := examples.get(key), Skip):
+            own.append(found)
+        else:
+            own.append(reader.settings.output_frames(len(found[0])))
+            checksums["features"] += checksum([key, found[0]])
+    sources.checksums = None
+
+    by_rank, tally, lengths = ranks.gather(own, list[int | Skip]), Tally(sources.settings.max_skipped), {}
+    for index, key in enumerate(data.keys):
+        if isinstance(length := by_rank[index % ranks.count][index // ranks.count], Skip):
             tally.skip(key, length)
         else:
             tally.count(key)
             lengths[key] = length
     tally.check(data)
+    ranks.sum(sources.evidence)
     sources.check_lattices_match()
     sources.check_alignments_are_paths()
+    sources.evidence[:] = 0
     objective.check_set_up(list(lengths))
-    return Corpus(reader, lengths, tally)
+    return Corpus(
+        reader, lengths, tally, examples, sum(map(Counter, ranks.gather(dict(checksums), dict[str, int])), Counter())
+    )
 
 
 def _original(name: str) -> str:

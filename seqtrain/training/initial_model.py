@@ -14,6 +14,7 @@ from seqtrain.errors import Skip
 from seqtrain.features.cmvn import mean_and_deviation, statistics
 from seqtrain.features.extraction import recorded_extraction
 from seqtrain.features.front_end import FrontEnd, expand
+from seqtrain.ranks import Ranks
 from seqtrain.scorers.network import Network
 from seqtrain.training.config import Config
 from seqtrain.training.corpus import Corpus
@@ -24,7 +25,9 @@ log = logging.getLogger(__name__)
 _SAMPLED_UTTERANCES = 500
 
 
-def initial_model(config: Config, corpus: Corpus, sources: Sources, main: Term, given: Model | None) -> Model:
+def initial_model(
+    config: Config, corpus: Corpus, sources: Sources, main: Term, given: Model | None, ranks: Ranks
+) -> Model:
     """Random, or a copy of the given one. What the outputs mean is set by the main criterion."""
     settings = sources.settings
     reads = getattr(main.criterion, "reads", ("labels", "alignments"))
@@ -48,7 +51,7 @@ def initial_model(config: Config, corpus: Corpus, sources: Sources, main: Term, 
         changes = {
             "softmax": True,
             "has_blank": False,
-            "log_priors": _log_priors(corpus, sources),
+            "log_priors": _log_priors(corpus, sources, ranks),
             "acoustic_scale": scale,
         }
     elif main.takes_logits:
@@ -76,12 +79,13 @@ def _front_end(corpus: Corpus) -> FrontEnd:
     )
 
 
-def _log_priors(corpus: Corpus, sources: Sources) -> Floats:
+def _log_priors(corpus: Corpus, sources: Sources, ranks: Ranks) -> Floats:
     """Each count is raised by a half, so a pdf that never occurs still has a finite prior."""
     counts = np.zeros(sources.num_outputs)
-    for key, length in corpus.lengths.items():
+    for key, length in ranks.share(list(corpus.lengths.items())):
         if not isinstance(pdfs := sources.alignment(key, length), Skip):
             counts += np.bincount(pdfs, minlength=len(counts))
+    ranks.sum(counts)
     if unseen := np.count_nonzero(counts == 0):
         hint = "; transition-ids need --transition-model" if counts[0] == 0 and sources.transitions is None else ""
         log.warning("%d of %d outputs never occur in the alignments%s", unseen, len(counts), hint)

@@ -1,6 +1,7 @@
 """Updates of one flat array of weights, and the learning-rate schedule."""
 
 import math
+from collections.abc import Callable
 from typing import Literal
 
 import numpy as np
@@ -9,6 +10,7 @@ from seqtrain.arrays import Floats
 from seqtrain.kernels.jit import loop_kernel
 from seqtrain.kernels.scalar import f32
 from seqtrain.settings import BelowOne, NonNegative, Positive, Settings, Share
+from seqtrain.threads import Team
 
 _ADAM_EPSILON = 1e-8
 
@@ -34,27 +36,27 @@ class OptimiserSettings(Settings, frozen=True):
 
 
 class Optimiser:
-    def __init__(self, settings: OptimiserSettings, weights: Floats) -> None:
-        self._settings, self._weights, self._steps = settings, weights, 0
-        self._mean = np.zeros_like(weights)
-        self._square = np.zeros_like(weights) if settings.name == "adam" else None
+    def __init__(self, settings: OptimiserSettings, weights: Floats, team: Team | None = None) -> None:
+        self._settings, self._weights, self._team, self.steps = settings, weights, team or Team(1), 0
+        self.moments = {name: np.zeros_like(weights) for name in ("mean", "square")[: 1 + (settings.name == "adam")]}
 
     def update(self, gradient: Floats, frames: int, progress: float) -> bool:
         """Step along `gradient`, a sum over `frames`. If it is not finite, change nothing and return False."""
         settings = self._settings
-        norm = math.sqrt(np.dot(gradient, gradient)) / frames
+        with np.errstate(all="ignore"):
+            norm = math.sqrt(np.dot(gradient, gradient)) / frames
         if not math.isfinite(norm):
             return False
         scale = (settings.clip / norm if norm > settings.clip > 0 else 1) / frames
         rate = settings.rate_at(progress)
         shrink = 1 - rate * settings.weight_decay
-        self._steps += 1
-        if self._square is None:
-            _sgd(self._weights, gradient, self._mean, f32(scale), f32(settings.momentum), f32(rate), f32(shrink))
-        else:
-            step, unbias = rate / (1 - settings.momentum**self._steps), (1 - settings.beta2**self._steps) ** -0.5
-            factors = map(f32, (scale, settings.momentum, settings.beta2, unbias, step, shrink))
-            _adam(self._weights, gradient, self._mean, self._square, *factors)
+        self.steps += 1
+        step, unbias = rate / (1 - settings.momentum**self.steps), (1 - settings.beta2**self.steps) ** -0.5
+        kernel: Callable[..., None] = _adam if settings.name == "adam" else _sgd
+        middle = (settings.beta2, unbias, step) if settings.name == "adam" else (rate,)
+        arrays = self._weights, gradient, *self.moments.values()
+        factors = [f32(each) for each in (scale, settings.momentum, *middle, shrink)]
+        self._team.on_parts(lambda part: kernel(*(each[part] for each in arrays), *factors), len(gradient))
         return True
 
 

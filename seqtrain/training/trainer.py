@@ -1,141 +1,223 @@
-"""An epoch of windows. Each thread takes a share of a window's utterances, and their gradients are summed."""
+"""The epochs of a run, from any checkpoint to the final weights. Every rank runs this; the first has the folder."""
 
-import threading
-import zlib
-from collections.abc import Iterator, Sequence
-from concurrent.futures import Executor
-from dataclasses import dataclass, field
-from functools import partial
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import closing
+from itertools import chain
 
 import numpy as np
 
-from seqtrain.criteria.objective import Objective, Totals
-from seqtrain.criteria.protocol import Derivative
-from seqtrain.errors import InputError, Skip
-from seqtrain.features.masking import mask
-from seqtrain.features.reader import unusable
-from seqtrain.scorers.network import Network
+from seqtrain.criteria.objective import Objective
+from seqtrain.errors import InputError
+from seqtrain.interruption import Interruption
+from seqtrain.ranks import Ranks
 from seqtrain.streams.plan import plan_epoch
+from seqtrain.threads import Team, one_ahead
+from seqtrain.training.checkpoint import Progress
 from seqtrain.training.config import Config
 from seqtrain.training.corpus import Corpus
+from seqtrain.training.example import save_example
+from seqtrain.training.experiment import Experiment
+from seqtrain.training.metrics import EpochMetrics, Point, Worst, best_epoch
 from seqtrain.training.model import Model
-from seqtrain.training.optimisers import Optimiser
-from seqtrain.training.window import Utterance, Window
+from seqtrain.training.outcome import Outcome
+from seqtrain.training.record import Record
+from seqtrain.training.steps import Loaded, MergedBlocks, SummedGradients
+from seqtrain.training.window import Utterance
+from seqtrain.training.workers import Workers
+
+log = logging.getLogger(__name__)
+
+Watcher = Callable[[float, str], None]  # takes the share of the run that is done, and a line of status
 
 _WINDOW_SCORES = 1 << 25  # frames times outputs
 _MAX_FAILURES_IN_A_ROW = 5
-
-DIVERGED = "training has diverged: scores or gradients are no longer finite. Lower the learning rate"
-
-
-@dataclass
-class EpochSoFar:
-    totals: Totals = field(default_factory=Totals)
-    progress: float = 0.0  # of the whole run, from 0 to 1
-    frames: int = 0
-    positions: int = 0  # frames, delays and gaps
-    failed_updates: int = 0
-
-    @property
-    def padding(self) -> float:
-        return 1 - self.frames / max(self.positions, 1)
+_CURVE_POINTS = 200  # in the whole run
 
 
-def count_workers(config: Config, threads: int) -> int:
-    """With one worker the threads go to BLAS."""
-    training = config.training
-    return 1 if training.update == "chunk" else max(1, min(threads, training.window_utterances // 2, training.streams))
+class Diverged(InputError):
+    def __init__(self) -> None:
+        super().__init__(
+            "training has diverged: scores or gradients are no longer finite. "
+            "Lower the learning rate, or lengthen optimiser.warmup, and start again"
+        )
 
 
 class Trainer:
     def __init__(
-        self, model: Model, objective: Objective, corpus: Corpus, config: Config, pool: Executor, workers: int
+        self,
+        model: Model,
+        objective: Objective,
+        corpora: tuple[Corpus, Corpus | None],
+        config: Config,
+        team: Team,
+        ranks: Ranks,
+        experiment: Experiment | None,
     ) -> None:
-        self._model, self._objective, self._corpus, self._config, self._pool = model, objective, corpus, config, pool
-        self._scorers = [model.scorer, *(model.scorer.replica() for _ in range(workers - 1))]
-        self._optimiser = Optimiser(config.optimiser, model.scorer.weights)
-        self._lock = threading.Lock()  # neither tables nor plug-ins need be thread-safe
-        self._failures_in_a_row = 0
+        self._model, self._objective, self._config, self._training = model, objective, config, config.training
+        (self._corpus, self._valid), self._ranks, self._experiment = corpora, ranks, experiment
+        self._workers = Workers(model, objective, config, team, 1 if config.bmuf.windows else ranks.count)
+        steps = MergedBlocks if config.bmuf.windows else SummedGradients
+        self._steps = steps(config, model.scorer, self._workers, team, ranks)
+        self._arrays = dict(self._steps.arrays)
+        if self._training.patience or min(self._training.average_epochs, self._training.epochs) > 1:
+            self._arrays["final"] = np.zeros_like(model.scorer.weights)  # the best weights, or a running mean
+        self.progress, self._interruption, self._last_saved = Progress(), Interruption(), time.monotonic()
 
-    def epoch(self, epoch: int) -> Iterator[EpochSoFar]:
-        """Epochs count from 1. Yields after every window."""
-        training, keys, lengths = self._config.training, list(self._corpus.lengths), list(self._corpus.lengths.values())
+    def begin(self, record: Record) -> None:
+        if self._experiment:
+            self.progress = self._experiment.begin(record, self._arrays)
+        self.progress = self._ranks.gather(self.progress, Progress)[0]
+        for array in self._arrays.values():
+            self._ranks.copy_first(array)
+        self._steps.optimiser.steps = self.progress.optimiser_steps
+        self._corpus.tally.restore(self.progress.skips)
+
+    def run(self, watch: Watcher) -> None:
+        with self._interruption:
+            while self.progress.epoch <= self._training.epochs and not self._has_lost_patience():
+                self._train_epoch(watch)
+                self._close_epoch()
+        if "final" in self._arrays:
+            self._model.scorer.weights[:] = self._arrays["final"]
+
+    def _has_lost_patience(self) -> bool:
+        best = best_epoch(self.progress.history)
+        return best is not None and 0 < self._training.patience <= len(self.progress.history) - best.epoch
+
+    def _plan(self, corpus: Corpus, epoch: int) -> list[list[str]]:
+        training, keys, lengths = self._training, list(corpus.lengths), list(corpus.lengths.values())
         max_frames = min(training.window_frames, _WINDOW_SCORES // self._model.scorer.outputs)
-        windows = plan_epoch(lengths, training.window_utterances, max_frames, training.seed, epoch)
-        so_far = EpochSoFar()
-        for index, window in enumerate(windows):
-            so_far.progress = (epoch - 1 + (index + 0.5) / len(windows)) / training.epochs
-            self._step([keys[i] for i in window], epoch, so_far)
-            yield so_far
+        plan = plan_epoch(lengths, training.window_utterances, max_frames, training.seed, epoch)
+        return [[keys[i] for i in window] for window in plan]
 
-    def _step(self, keys: list[str], epoch: int, so_far: EpochSoFar) -> None:
-        workers = min(len(self._scorers), len(keys))
-        shares = [keys[i * len(keys) // workers : (i + 1) * len(keys) // workers] for i in range(workers)]
-        outcomes = list(self._pool.map(partial(self._work, epoch, so_far), self._scorers, shares))
-        frames, finite = 0, True
-        for share, (window, results) in zip(shares, outcomes, strict=True):
-            so_far.frames += sum(window.layout.lengths)
-            so_far.positions += window.layout.positions
-            finite &= bool(results)
-            for key, result in zip(share, results, strict=False):
-                if isinstance(result, Skip):
-                    self._corpus.tally.skip(key, result)
-                else:
-                    so_far.totals.add(result)
-                    frames += len(result.grad)
-        if not finite:
-            self._fail(so_far)
-        elif self._config.training.update == "window":
-            self._update(so_far, frames, workers)
+    def _loaded(self, corpus: Corpus, epoch: int | None, keys: list[str]) -> tuple[list[Utterance], Outcome]:
+        with (cost := Outcome()).timing("reading"):
+            return [self._workers.load(corpus, key, epoch) for key in keys], cost
 
-    def _work(
-        self, epoch: int, so_far: EpochSoFar, scorer: Network, keys: list[str]
-    ) -> tuple[Window, Sequence[Derivative | Skip]]:
-        """Leave the gradient of these utterances in `scorer`. There are no results if a score was not finite."""
-        training = self._config.training
-        with self._lock:
-            utterances = [self._load(key, epoch) for key in keys]
-        window = Window(scorer, utterances, training.streams // len(self._scorers), training.chunk_frames)
-        scorer.gradient[:] = 0
-        with np.errstate(all="ignore"):  # what is not finite is caught, and counted
-            scores = window.forward(record=training.update == "window")
-            if any(unusable(each, "scores") for each in scores):
-                return window, []
-            with self._lock:
-                results = self._objective.compute(scores, [each.supervision for each in utterances])
-            window.take_derivatives(results)
-            if training.update == "window":
-                window.backward()
-            else:
-                window.backward_by_chunk(lambda _, frames: self._update(so_far, frames, 1))
-        return window, results
+    def _train_epoch(self, watch: Watcher) -> None:
+        progress, epochs, size = self.progress, self._training.epochs, self._steps.windows_a_step
+        epoch, plan = progress.epoch, self._plan(self._corpus, progress.epoch)
+        windows = [((epoch - 1 + (index + 0.5) / len(plan)) / epochs, keys) for index, keys in enumerate(plan)]
+        jobs = [self._steps.job(windows[first : first + size]) for first in range(progress.window, len(plan), size)]
+        reader = one_ahead(lambda window: self._loaded(self._corpus, epoch, window[1]), chain(*jobs))
 
-    def _load(self, key: str, epoch: int) -> Utterance:
-        """Masks and dropout depend on the seed, the epoch and the key, and not on the window or its layout."""
-        features = self._corpus.reader.normalised(key)
-        supervision = self._objective.prepare(key, self._corpus.lengths[key])
-        if isinstance(features, Skip) or isinstance(supervision, Skip):
-            raise InputError(f"{key} was usable when training began, and no longer is. Have its files changed?")
-        rng = np.random.default_rng([self._config.training.seed, epoch, zlib.crc32(key.encode())])
-        inputs = self._model.front_end.inputs(mask(features, self._config.masking, rng))
-        return Utterance(key, inputs, supervision, noise_key=int(rng.integers(1 << 31)))
+        def in_turn(job: list[tuple[float, list[str]]], own: Outcome) -> Loaded:
+            for done, _ in job:
+                with own.timing("waiting to read"):
+                    utterances, cost = next(reader)
+                own.add([cost])
+                yield done, utterances
 
-    def _update(self, so_far: EpochSoFar, frames: int, workers: int) -> None:
-        if frames == 0:
-            return
-        gradient = self._scorers[0].gradient
-        with np.errstate(all="ignore"):
-            for scorer in self._scorers[1:workers]:
-                gradient += scorer.gradient
-            if self._optimiser.update(gradient, frames, so_far.progress):
-                self._failures_in_a_row = 0
-            else:
-                self._fail(so_far)
-        if self._config.training.update == "chunk":
-            gradient[:] = 0
+        with closing(reader):
+            started = time.perf_counter() - progress.seconds
+            for job in jobs:
+                own = Outcome(signal=self._interruption.number)
+                outcome = self._steps.step(in_turn(job, own), own)
+                progress.window, progress.seconds = (
+                    min(progress.window + size, len(plan)),
+                    time.perf_counter() - started,
+                )
+                self._note(outcome, done := windows[progress.window - 1][0])
+                loss = progress.so_far.totals.per_frame().get("loss", 0.0)
+                watch(done, f"epoch {epoch}/{epochs}, loss {loss:.4f}, {self._speed():,.0f} frames/s")
+                if outcome.signal or time.monotonic() - self._last_saved >= 60 * self._training.checkpoint_minutes:
+                    self._save(outcome.signal)
+        self._corpus.tally.check(self._corpus.reader.data)
 
-    def _fail(self, so_far: EpochSoFar) -> None:
-        so_far.failed_updates += 1
-        self._failures_in_a_row += 1
-        if self._failures_in_a_row == _MAX_FAILURES_IN_A_ROW:
-            raise InputError(DIVERGED)
+    def _speed(self) -> float:
+        return self.progress.so_far.frames * self._config.features.subsampling / self.progress.seconds
+
+    def _note(self, outcome: Outcome, done: float) -> None:
+        progress, curve = self.progress, self.progress.curve
+        for key, why in outcome.skips.items():
+            self._corpus.tally.skip(key, progress.skips.setdefault(key, why))
+        progress.so_far.add([outcome]).signal = 0
+        progress.failures_in_a_row = 0 if outcome.updates else progress.failures_in_a_row + outcome.failed_updates
+        if progress.failures_in_a_row >= _MAX_FAILURES_IN_A_ROW:
+            raise Diverged
+        epochs, totals = self._training.epochs, outcome.totals
+        point = Point(done * epochs, self._config.optimiser.rate_at(done), totals.sums.get("loss", 0.0), totals.frames)
+        if curve and int(curve[-1].epoch / epochs * _CURVE_POINTS) == int(done * _CURVE_POINTS):
+            before = curve.pop()
+            point.loss, point.frames = point.loss + before.loss, point.frames + before.frames
+        curve.append(point)
+
+    def _save(self, signal: int = 0) -> None:
+        if not all(np.isfinite(array).all() for array in self._arrays.values()):
+            raise Diverged
+        self.progress.optimiser_steps, self._last_saved = self._steps.optimiser.steps, time.monotonic()
+        if self._experiment:
+            self._experiment.save(self.progress, self._arrays)
+        if signal:
+            self._ranks.gather(None, None)  # no rank may leave before the checkpoint is whole
+            log.info("stopped in epoch %d, with a checkpoint; the same command resumes", self.progress.epoch)
+            raise SystemExit(128 + signal)
+
+    def validate(self, corpus: Corpus) -> Outcome:
+        """A signal cuts it short."""
+        own, windows = Outcome(), self._ranks.share(self._plan(corpus, 0))
+        with closing(one_ahead(lambda keys: self._loaded(corpus, None, keys)[0], windows)) as reader:
+            for utterances in reader:
+                own.signal = self._interruption.number
+                if own.signal:
+                    break
+                own.add([self._workers.evaluate(utterances)])
+        outcome = Outcome().add(self._ranks.gather(own, Outcome))
+        if outcome.totals.frames == 0 and not outcome.signal:
+            raise Diverged
+        return outcome
+
+    def _close_epoch(self) -> None:
+        progress, training, so_far = self.progress, self._training, self.progress.so_far
+        # With no validation data a few utterances still show that the last update has not broken the model.
+        sample = self._valid or self._corpus.subset(set(list(self._corpus.lengths)[:8]))
+        with so_far.timing("validation"):
+            valid = self.validate(sample)
+        if valid.signal:
+            self._save(valid.signal)
+        metrics = self._metrics(valid if self._valid else Outcome())
+        parts = [f"train {so_far.totals}", *[f"valid {valid.totals}"] * bool(self._valid)]
+        parts.append(f"{metrics.frames_per_second:,.0f} frames/s, {metrics.padding:.0%} padding")
+        parts[-1] += f", {metrics.context:.0%} context" * bool(so_far.context)
+        parts += [f"{so_far.failed_updates} updates left out as not finite"] * bool(so_far.failed_updates)
+        log.info("epoch %d/%d: %s", metrics.epoch, training.epochs, "; ".join(parts))
+
+        progress.history.append(metrics)
+        progress.window, progress.so_far, progress.seconds, progress.curve = 0, Outcome(), 0.0, []
+        weights, averaged = self._model.scorer.weights, min(training.average_epochs, training.epochs)
+        if training.patience and best_epoch(progress.history) is metrics:
+            self._arrays["final"][:] = weights
+        elif averaged > 1 and metrics.epoch > training.epochs - averaged:
+            self._arrays["final"] += weights / averaged
+        if self._experiment:
+            self._experiment.record_epoch(progress, self._model, training.keep_models)
+            key = sorted(sample.lengths, key=sample.lengths.__getitem__)[len(sample.lengths) // 2]
+            utterance, text = self._workers.load(sample, key), sample.transcript(key)
+            save_example(self._experiment.folder, self._model, self._objective, utterance, text, metrics.epoch)
+        self._save()
+
+    def _metrics(self, valid: Outcome) -> EpochMetrics:
+        progress, so_far = self.progress, self.progress.so_far
+
+        def worst(outcome: Outcome, corpus: Corpus) -> list[Worst]:
+            return [Worst(key, loss, corpus.transcript(key)) for loss, key in outcome.worst]
+
+        return EpochMetrics(
+            epoch=progress.epoch,
+            train=so_far.totals.per_frame(),
+            valid=valid.totals.per_frame(),
+            learning_rate=progress.curve[-1].learning_rate,
+            frames_per_second=self._speed(),
+            padding=so_far.share_of_positions(so_far.gaps),
+            context=so_far.share_of_positions(so_far.context),
+            seconds=so_far.seconds,
+            updates=so_far.updates,
+            failed_updates=so_far.failed_updates,
+            skipped=dict(Counter(why.reason for why in self._corpus.tally.skipped.values())),
+            worst_train=worst(so_far, self._corpus),
+            worst_valid=worst(valid, self._valid or self._corpus),
+            curve=progress.curve,
+        )

@@ -1,0 +1,13 @@
+"""Keeping freed memory in the process."""
+
+import ctypes
+import platform
+
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8  # from glibc's malloc.h
+
+
+def keep_freed_memory() -> None:
+    """Each step frees the large arrays that the next one needs. Given back, their pages would all fault again."""
+    if platform.system() == "Linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        for option, value in (_TRIM_THRESHOLD, 1 << 28), (_MMAP_THRESHOLD, 1 << 25), (_ARENA_MAX, 1):
+            mallopt(option, value)

@@ -1,0 +1,31 @@
+"""What mpiexec or srun tells a process about its job, read without starting MPI."""
+
+import os
+import sys
+from typing import Any
+
+# MPICH and Intel MPI; Open MPI; srun. A batch script that does not call srun has none of them.
+_SIZE = "PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"
+_LOCAL_SIZE = "MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_STEP_TASKS_PER_NODE"
+
+
+def _first_number(names: tuple[str, ...]) -> int:
+    values = (os.environ.get(name, "").partition("(")[0].partition(",")[0] for name in names)  # Slurm writes 2(x3),1
+    return next((max(1, int(value)) for value in values if value.isdecimal()), 1)
+
+
+def launched_ranks() -> int:
+    return _first_number(_SIZE)
+
+
+def cores_of_this_rank() -> int:
+    """Those that it is bound to, and no more than its share of the machine's."""
+    machine = os.cpu_count() or 1
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else machine
+    return max(1, min(allowed, machine // _first_number(_LOCAL_SIZE)))
+
+
+def joined_world() -> Any:
+    """MPI's communicator, if this process has joined a job of several."""
+    mpi = sys.modules.get("mpi4py.MPI")
+    return mpi.COMM_WORLD if mpi and launched_ranks() > 1 else None

@@ -1,0 +1,45 @@
+"""Blockwise model-update filtering (BMUF; Chen and Huo, 2016), with Nesterov's momentum.
+
+Each rank trains alone from the weights W for a block of windows. With G the mean of their changes:
+
+    velocity = momentum * velocity + rate * G
+    W += rate * G + momentum * velocity
+
+The optimisers' moments are averaged too, so that between blocks every rank has the same state.
+"""
+
+import numpy as np
+
+from seqtrain.arrays import Floats
+from seqtrain.ranks import Ranks
+from seqtrain.settings import BelowOne, Natural, Positive, Settings
+from seqtrain.training.optimisers import Optimiser
+
+
+class BmufSettings(Settings, frozen=True):
+    windows: Natural = 0  # in each rank's job; with 0, gradients are summed instead
+    momentum: BelowOne | None = None  # by default 1 - 1 / ranks
+    rate: Positive = 1.0
+
+
+class BlockMomentum:
+    def __init__(self, settings: BmufSettings, weights: Floats, optimiser: Optimiser, ranks: Ranks) -> None:
+        self._weights, self._optimiser, self._ranks, self._rate = weights, optimiser, ranks, settings.rate
+        self._momentum = 1 - 1 / ranks.count if settings.momentum is None else settings.momentum
+        self._start, self.velocity = np.empty_like(weights), np.zeros_like(weights)
+
+    def begin(self) -> None:
+        self._start[:] = self._weights
+
+    def merge(self, updates: list[int]) -> None:
+        """`updates` is how many each rank made. A rank that had no job counts for nothing."""
+        own, change = updates[self._ranks.index], self._weights - self._start
+        if busy := np.count_nonzero(updates):
+            for array in (change, *self._optimiser.moments.values()):
+                array *= np.float32(bool(own) / busy)
+                self._ranks.sum(array)
+            self._optimiser.steps += max(updates) - own
+            change *= self._rate
+            self.velocity *= self._momentum
+            self.velocity += change
+            self._weights[:] = self._start + change + self._momentum * self.velocity

@@ -1,0 +1,50 @@
+"""All that it takes to go on with a run, and the file that holds it. docs/formats.md describes it."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from seqtrain.array_file import ArrayFile
+from seqtrain.arrays import Floats
+from seqtrain.errors import InputError, Skip
+from seqtrain.training.metrics import EpochMetrics, Point
+from seqtrain.training.outcome import Outcome
+
+FORMAT_VERSION = 1
+
+_FILE = ArrayFile("checkpoint", FORMAT_VERSION)
+
+
+class Progress(msgspec.Struct, forbid_unknown_fields=True):
+    """The schedule, the plan, masks and dropout are functions of the place, so no generator's state is needed."""
+
+    format_version: int = FORMAT_VERSION
+    history: list[EpochMetrics] = []  # of the epochs that are done
+    window: int = 0  # the next one of the present epoch
+    so_far: Outcome = msgspec.field(default_factory=Outcome)  # of the present epoch, and the next two likewise
+    seconds: float = 0.0
+    curve: list[Point] = []
+    optimiser_steps: int = 0
+    failures_in_a_row: int = 0
+    skips: dict[str, Skip] = {}  # found since the survey
+
+    @property
+    def epoch(self) -> int:
+        return len(self.history) + 1
+
+
+def save_checkpoint(path: Path, progress: Progress, arrays: Mapping[str, Floats]) -> None:
+    _FILE.write(path, progress, arrays)
+
+
+def load_checkpoint(path: Path, arrays: Mapping[str, Floats]) -> Progress:
+    """Fills `arrays`. After an error their values are of no use."""
+    with _FILE.read(path) as contents:
+        progress = contents.header(Progress)
+        for name, array in arrays.items():
+            array[:] = contents.array(name, np.float32, *array.shape)
+        if contents.unread:
+            raise InputError("damaged: its parts do not fit this run")
+    return progress

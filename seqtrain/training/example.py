@@ -1,0 +1,60 @@
+"""One utterance's scores, occupancies and derivatives, which training keeps for the report to draw."""
+
+from pathlib import Path
+
+import numpy as np
+
+from seqtrain.array_file import ArrayFile
+from seqtrain.arrays import Floats
+from seqtrain.criteria.objective import Objective
+from seqtrain.errors import Skip
+from seqtrain.graphs.lang import unit_names
+from seqtrain.settings import Count, Settings
+from seqtrain.training.model import Model
+from seqtrain.training.window import Utterance, Window
+
+FORMAT_VERSION = 1
+EXAMPLE = "example.arrays"
+
+_FILE = ArrayFile("example", FORMAT_VERSION)
+_MAX_FRAMES, _MAX_OUTPUTS = 600, 40
+
+
+class Example(Settings, frozen=True):
+    format_version: int
+    key: str
+    text: str | None
+    epoch: Count
+    frames: Count  # the first so many
+    outputs: list[str]  # those that matter most to it
+    pictures: list[str]  # each a [frames, outputs] array; scores first and derivatives last
+
+
+def save_example(
+    folder: Path, model: Model, objective: Objective, utterance: Utterance, text: str | None, epoch: int
+) -> None:
+    with np.errstate(all="ignore"):
+        (outputs,) = Window(model.scorer, [utterance], 1, _MAX_FRAMES).forward(record=False)
+        if not np.isfinite(outputs).all():
+            return
+        (result,) = objective.compute([outputs], [utterance.supervision])
+    if isinstance(result, Skip):
+        return
+    scores = model.log_likelihoods(outputs)
+    occupancies = objective.occupancies(outputs, utterance.supervision)
+    weight = sum((each[:_MAX_FRAMES].max(axis=0) for each in occupancies.values()), np.abs(result.grad).max(axis=0))
+    shown = np.sort(np.argsort(-weight, kind="stable")[:_MAX_OUTPUTS])
+    names = ["<blank>", *unit_names(model.units)] if model.units else range(model.scorer.outputs)
+    pictures = {"scores": scores, **occupancies, "derivatives": result.grad}
+    frames = min(len(scores), _MAX_FRAMES)
+    header = Example(FORMAT_VERSION, utterance.key, text, epoch, frames, [str(names[i]) for i in shown], list(pictures))
+    _FILE.write(
+        folder / EXAMPLE, header, {name: each[:frames, shown].astype(np.float32) for name, each in pictures.items()}
+    )
+
+
+def load_example(folder: Path) -> tuple[Example, dict[str, Floats]]:
+    with _FILE.read(folder / EXAMPLE) as contents:
+        header = contents.header(Example)
+        shape = header.frames, len(header.outputs)
+        return header, {name: contents.array(name, np.float32, *shape) for name in header.pictures}

@@ -1,0 +1,68 @@
+"""`metrics.jsonl`: a line for each epoch. docs/report.md lists the keys."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+
+from seqtrain.array_file import check_version
+from seqtrain.errors import InputError, located
+from seqtrain.files import read_text, write_text
+from seqtrain.settings import convert, from_json
+
+FORMAT_VERSION = 1
+METRICS = "metrics.jsonl"
+
+
+class Point(msgspec.Struct):
+    """The end of a stretch of an epoch."""
+
+    epoch: float  # 0.5 is halfway through the first
+    learning_rate: float
+    loss: float  # summed over the stretch's frames
+    frames: int
+
+
+class Worst(msgspec.Struct):
+    key: str
+    loss: float  # per frame
+    text: str | None
+
+
+class EpochMetrics(msgspec.Struct, kw_only=True):
+    format_version: int = FORMAT_VERSION
+    epoch: int
+    train: dict[str, float]  # the loss and the criterion's statistics, per frame
+    valid: dict[str, float]
+    learning_rate: float
+    frames_per_second: float  # as stored, before subsampling
+    padding: float
+    context: float
+    seconds: dict[str, float]
+    updates: int
+    failed_updates: int
+    skipped: dict[str, int]  # utterances by reason, in the run so far
+    worst_train: list[Worst]
+    worst_valid: list[Worst]
+    curve: list[Point]
+
+
+def best_epoch(history: Sequence[EpochMetrics]) -> EpochMetrics | None:
+    """By validation loss; of equals, the first."""
+    return min((each for each in history if each.valid), key=lambda each: each.valid["loss"], default=None)
+
+
+def write_metrics(folder: Path, history: Sequence[EpochMetrics]) -> None:
+    write_text(folder / METRICS, msgspec.json.Encoder().encode_lines(history).decode())
+
+
+def read_metrics(folder: Path) -> list[EpochMetrics]:
+    if not (path := folder / METRICS).is_file():
+        raise InputError(f"{folder} has no {METRICS}")
+    history = []
+    for number, line in enumerate(read_text(path).split("\n"), 1):
+        if line.strip():
+            with located(path, f"line {number}"):
+                check_version(fields := from_json(line, dict), FORMAT_VERSION)
+                history.append(convert(fields, EpochMetrics))
+    return history

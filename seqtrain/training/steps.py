@@ -1,0 +1,82 @@
+"""How ranks share the windows of an epoch, and agree on new weights. Between steps all have the same state."""
+
+from collections.abc import Iterator, Sequence
+
+from seqtrain.arrays import Floats
+from seqtrain.criteria.objective import NOT_FINITE
+from seqtrain.ranks import Ranks
+from seqtrain.scorers.network import Network
+from seqtrain.threads import Team, even_parts
+from seqtrain.training.block_momentum import BlockMomentum
+from seqtrain.training.config import Config
+from seqtrain.training.optimisers import Optimiser
+from seqtrain.training.outcome import Outcome
+from seqtrain.training.window import Utterance
+from seqtrain.training.workers import Workers
+
+Job = list[tuple[float, list[str]]]  # one rank's windows of one step: the share of the run that is done, and keys
+Loaded = Iterator[tuple[float, Sequence[Utterance]]]
+
+
+class SummedGradients:
+    """A step is one window, and each rank takes a share of its utterances."""
+
+    windows_a_step = 1
+
+    def __init__(self, config: Config, scorer: Network, workers: Workers, team: Team, ranks: Ranks) -> None:
+        self.optimiser = Optimiser(config.optimiser, scorer.weights, team)
+        self.arrays: dict[str, Floats] = {"weights": scorer.weights, **self.optimiser.moments}  # for a checkpoint
+        self._gradient, self._workers, self._ranks = scorer.gradient, workers, ranks
+        self._by_chunk = config.training.update == "chunk"
+
+    def job(self, windows: Job) -> Job:
+        return [(done, keys[even_parts(len(keys), self._ranks.count)[self._ranks.index]]) for done, keys in windows]
+
+    def step(self, loaded: Loaded, own: Outcome) -> Outcome:
+        """`own` is added to what this rank reports."""
+        ((done, utterances),) = loaded
+        return self._window(done, utterances, own, self._ranks)
+
+    def _window(self, done: float, utterances: Sequence[Utterance], own: Outcome, ranks: Ranks) -> Outcome:
+        if self._by_chunk:
+            outcome = own.add([self._workers.update_by_chunk(utterances, lambda n: self._update(n, done, own))])
+        else:
+            own.add([self._workers.take_gradient(utterances)])
+            outcome = Outcome()
+            with outcome.timing("exchange" if ranks.count > 1 else "update"):
+                outcome.add(ranks.gather(own, Outcome))
+                ranks.sum(self._gradient)
+            if not outcome.not_finite:
+                with outcome.timing("update"):
+                    self._update(outcome.totals.frames, done, outcome)
+        is_lost = outcome.totals.frames == 0 and any(skip.reason == NOT_FINITE for skip in outcome.skips.values())
+        outcome.failed_updates += bool(outcome.not_finite or is_lost)
+        return outcome
+
+    def _update(self, frames: int, done: float, outcome: Outcome) -> None:
+        if frames and self.optimiser.update(self._gradient, frames, done):
+            outcome.updates += 1
+        elif frames:
+            outcome.failed_updates += 1
+
+
+class MergedBlocks(SummedGradients):
+    """A step is a job of several whole windows for each rank, and BMUF merges what they learnt."""
+
+    def __init__(self, config: Config, scorer: Network, workers: Workers, team: Team, ranks: Ranks) -> None:
+        super().__init__(config, scorer, workers, team, ranks)
+        self.windows_a_step = config.bmuf.windows * ranks.count
+        self._blocks = BlockMomentum(config.bmuf, scorer.weights, self.optimiser, ranks)
+        self.arrays["velocity"] = self._blocks.velocity
+
+    def job(self, windows: Job) -> Job:
+        return list(self._ranks.share(windows))
+
+    def step(self, loaded: Loaded, own: Outcome) -> Outcome:
+        self._blocks.begin()
+        own.add([self._window(done, utterances, Outcome(), Ranks()) for done, utterances in loaded])
+        outcome = Outcome()
+        with outcome.timing("exchange"):
+            by_rank = self._ranks.gather(own, Outcome)
+            self._blocks.merge([each.updates for each in by_rank])
+        return outcome.add(by_rank)
