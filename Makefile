@@ -4,7 +4,7 @@ WORK ?= work
 VENV := .venv
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
-.PHONY: demo test lint bench an4-kaldi an4 oracles
+.PHONY: demo test lint bench bench-scale an4-kaldi an4 oracles
 
 demo: $(VENV)/.core
 	$(VENV)/bin/seqtrain demo
@@ -18,9 +18,14 @@ lint: $(VENV)/.dev
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
 
-# The allocator settings spare PyTorch the page faults that would slow it by up to 2.5 times.
-bench: $(VENV)/.torch
-	MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=4000000000 MALLOC_ARENA_MAX=1 $(VENV)/bin/python benchmarks/ctc.py
+# The allocator settings spare the peers the page faults that would slow them by up to 2.5 times.
+# ONLY names some groups of rows; `make oracles` adds Kaldi.
+bench: $(VENV)/.peers
+	SHARED=$(SHARED) MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=4000000000 MALLOC_ARENA_MAX=1 \
+		$(VENV)/bin/python -m benchmarks $(ONLY) $(if $(CHART),--chart $(CHART))
+
+bench-scale: $(VENV)/.dev
+	SHARED=$(SHARED) $(VENV)/bin/python -m benchmarks large-corpora long-utterances ranks bmuf
 
 an4-kaldi: $(VENV)/.core
 	egs/an4_kaldi/run.sh $(SHARED)/kaldi-an4 $(WORK)/an4_kaldi
@@ -50,4 +55,8 @@ $(VENV)/.dev: pyproject.toml | $(VENV)/bin/pip
 
 $(VENV)/.torch: $(VENV)/.core
 	$(VENV)/bin/pip install --quiet torch==2.13.0
+	touch $@
+
+$(VENV)/.peers: $(VENV)/.torch $(VENV)/.dev
+	$(VENV)/bin/pip install --quiet optax
 	touch $@

@@ -1,4 +1,4 @@
-"""python -m benchmarks [GROUP...] [--chart FILE]"""
+"""Prints a table of ratios, and notes under it. A group yields rows and notes."""
 
 import argparse
 import os
@@ -9,8 +9,9 @@ from pathlib import Path
 os.environ |= {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "JAX_PLATFORMS": "cpu"}
 os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1"
 
-from benchmarks import ctc, decoding, epochs, lattices, lfmmi, networks
-from benchmarks.harness import HEADER, Absent
+from benchmarks import ctc, decoding, epochs, lattices, lfmmi, networks, scaling, start_up
+from benchmarks.chart import draw
+from benchmarks.harness import HEADER, Absent, Row
 
 GROUPS = {
     "ctc": ctc.beside_torch,
@@ -23,28 +24,40 @@ GROUPS = {
     "decoding": decoding.search_beside_kaldi,
     "reading": decoding.reading_beside_kaldi,
     "threads": epochs.two_threads,
+    "start-up": start_up.times,
+}
+ON_REQUEST = {
+    "large-corpora": scaling.large_corpora,
+    "long-utterances": scaling.long_utterances,
+    "ranks": scaling.two_ranks,
+    "bmuf": scaling.block_momentum,
 }
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"of: {', '.join(GROUPS)}")
+    parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"of: {', '.join(GROUPS | ON_REQUEST)}")
     parser.add_argument("--work", type=Path, help="keep the files here")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.groups) - GROUPS.keys():
+    parser.add_argument("--chart", type=Path, help="draw the ratios in this SVG or PNG file")
+    arguments, known = parser.parse_args(), GROUPS | ON_REQUEST
+    if unknown := set(arguments.groups) - known.keys():
         parser.error(f"unknown group {min(unknown)}")
+    chart, kept = (path and path.resolve() for path in (arguments.chart, arguments.work))
 
-    rows = []
+    rows, notes = [], []
     print(HEADER)
     with tempfile.TemporaryDirectory() as work:
         for name in arguments.groups or GROUPS:
             try:
-                for row in GROUPS[name](arguments.work or Path(work)):
-                    rows.append(row)
-                    print(row, flush=True)
+                for result in known[name](kept or Path(work)):
+                    if isinstance(result, Row):
+                        print(result, flush=True)
+                    (rows if isinstance(result, Row) else notes).append(result)
             except Absent as why:
                 print(f"| {name} | skipped: {why} |" + " |" * 5, flush=True)
-    print("", *(f"- {row.note}" for row in rows if row.note), sep="\n")
+    print("", *(f"- {note}" for note in notes), sep="\n")
+    if chart:
+        draw(rows, chart)
 
 
 main()

@@ -7,6 +7,7 @@ from seqtrain.kaldi.fsts import read_graph
 from seqtrain.kaldi.lattices import LATTICE, from_lattice
 from seqtrain.kaldi.matrices import MATRIX
 from seqtrain.kaldi.sequences import INT_VECTOR
+from seqtrain.kaldi.symbols import read_symbols
 from seqtrain.kaldi.tables import read_table
 from seqtrain.kaldi.transitions import read_transition_model
 from seqtrain.kaldi.writing import write_table
@@ -26,6 +27,11 @@ def decode(scores, lattices):
 
 def search_beside_kaldi(work):
     scores = log_likelihoods(work, "test")
+    names = read_symbols("lang/words.txt")
+
+    def spelled(words):
+        return [names[word].replace("OH", "O") for word in words]  # the two sound the same, and cost the same
+
     for what, program, lattices, target in (
         ("best paths", "decode-faster-mapped", False, 1.2),
         ("lattices", "latgen-faster-mapped", True, 2),
@@ -35,12 +41,11 @@ def search_beside_kaldi(work):
             f"{MODEL} {GRAPH} ark:{scores} {'ark:/dev/null' * lattices} ark:{work}/words"
         )
         kaldi(command)
-        expected = [words.tolist() for _, words in read_table(f"{work}/words", INT_VECTOR)]
-        same = sum(a == b for a, b in zip(decode(scores, lattices), expected, strict=True))
-        assert same >= len(expected) - 2, same  # O and OH sound the same, and cost the same
+        expected = [spelled(words) for _, words in read_table(f"{work}/words", INT_VECTOR)]
+        assert [spelled(words) for words in decode(scores, lattices)] == expected
         ours = timed(lambda lattices=lattices: list(decode(scores, lattices)))
         seconds = in_turn(ours, timed(lambda command=command: kaldi(command)), 3)
-        yield Row(f"Decoding the test set, {what}", program, target, f"{same} of {len(expected)} the same", *seconds)
+        yield Row(f"Decoding the test set, {what}", program, target, "the same words", *seconds)
 
 
 def reading_beside_kaldi(work):

@@ -9,8 +9,10 @@ from benchmarks.harness import Row, agreement, in_turn, timed
 from benchmarks.programs import enter_an4, imported_model, kaldi, matrices, shell
 from seqtrain.kaldi.matrices import COMPRESSED_MATRIX
 from seqtrain.kaldi.writing import write_table
+from seqtrain.training.metrics import read_metrics
 
 CHAIN = "exp/chain_biphone"
+CROSS_ENTROPY = "--criterion ce --transition-model exp/dnn/final.mdl --alignments ark:exp/dnn_ali/ali.1.gz"
 ON_LATTICES = (
     "--criterion smbr --silence-phones 1 --transition-model exp/dnn/final.mdl "
     "--alignments ark:exp/dnn_ali/ali.1.gz --lattices ark:exp/dnn_denlats/lat.1.gz"
@@ -31,6 +33,11 @@ def train(work, data, settings, flags, launcher=""):
     (work / "settings.toml").write_text(settings)
     shutil.rmtree(work / "exp", ignore_errors=True)
     return shell(f"{launcher} seqtrain train {data} {work}/exp --config {work}/settings.toml {flags}")
+
+
+def last_epoch_seconds(work):
+    """On the wall clock, for AN4's frames."""
+    return 252_734 / read_metrics(work / "exp")[-1].frames_per_second
 
 
 def figure(pattern, log):
@@ -64,7 +71,7 @@ def smbr_beside_kaldi(work):
 
 def with_few_lengths(data):
     """Kaldi needs one length in a minibatch, so both sides get AN4 padded to multiples of LENGTH_STEP frames."""
-    shutil.copytree("data/train", data, ignore=shutil.ignore_patterns("feats.*"))
+    shutil.copytree("data/train", data, dirs_exist_ok=True, ignore=shutil.ignore_patterns("feats.*"))
     lengths = set()
     with write_table(f"ark,scp:{data}/feats.ark,{data}/feats.scp", COMPRESSED_MATRIX) as write:
         for key, features in matrices("data/train/feats.scp").items():
@@ -128,15 +135,15 @@ def lfmmi_beside_kaldi(work):
 def two_threads(work):
     """With the default settings, in wall-clock time as `train` logs it."""
     enter_an4()
-    cross_entropy = "--criterion ce --transition-model exp/dnn/final.mdl --alignments ark:exp/dnn_ali/ali.1.gz"
-    for name, flags in {"CE": cross_entropy, "CTC": "--criterion ctc", "LF-MMI": LATTICE_FREE}.items():
+    for name, flags in {"CE": CROSS_ENTROPY, "CTC": "--criterion ctc", "LF-MMI": LATTICE_FREE}.items():
         logs = {}
 
         def seconds(threads, flags=flags, logs=logs):
             logs[threads] = train(work, "data/train", "", f"{flags} --epochs 2 --threads {threads}")
-            return 252_734 / float(re.findall(r"([0-9,]+) frames/s", logs[threads])[-1].replace(",", ""))
+            return last_epoch_seconds(work)
 
         times = in_turn(lambda seconds=seconds: seconds(2), lambda seconds=seconds: seconds(1), 3)
         agreed = agreement("losses", *([figure("valid loss", log)] for log in logs.values()), 0.02)
-        note = f"{name} on AN4: {re.findall(r'[0-9.]+% padding', logs[1])[-1]}"
-        yield Row(f"A {name} epoch on two threads", "one thread", 1.6, agreed, *times, note)
+        padding, spent = re.findall(r"[0-9]+% padding.*", logs[1])[-1], re.search("time: (.*)", logs[1])[1]
+        yield f"Two epochs of {name} on one thread: {padding}; {spent}"
+        yield Row(f"Training with {name} on two threads", "one thread", 1.6, agreed, *times)

@@ -64,7 +64,6 @@ class Row:
     agreement: str
     our_seconds: tuple[float, ...]
     peer_seconds: tuple[float, ...]
-    note: str = ""  # printed under the table
 
     @property
     def ratio(self):

@@ -115,5 +115,5 @@ def beside_torch(work):
         seconds = in_turn(timed(ours), timed(theirs), 9)
         peak = sgemm_peak()
         share = direct_operations(scorer) / statistics.median(seconds[0]) / peak
-        note = f"{name}: {share:.0%} of the sgemm peak of {peak / 1e9:.0f} GFLOP/s"
-        yield Row(f"A training step, {name}", "PyTorch", target, agreed, *seconds, note)
+        yield f"{name}: {share:.0%} of the sgemm peak of {peak / 1e9:.0f} GFLOP/s"
+        yield Row(f"A training step, {name}", "PyTorch", target, agreed, *seconds)

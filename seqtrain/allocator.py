@@ -1,6 +1,8 @@
-"""Keeping freed memory in the process."""
+"""How the process manages its memory."""
 
+import atexit
 import ctypes
+import gc
 import platform
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8  # from glibc's malloc.h
@@ -11,3 +13,9 @@ def keep_freed_memory() -> None:
     if platform.system() == "Linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         for option, value in (_TRIM_THRESHOLD, 1 << 28), (_MMAP_THRESHOLD, 1 << 25), (_ARENA_MAX, 1):
             mallopt(option, value)
+
+
+def collect_rarely() -> None:
+    """numba's modules hold many objects that never die, and walking them slows the start and the exit."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)

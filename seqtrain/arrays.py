@@ -20,7 +20,7 @@ def aligned_empty(*shape: int, dtype: DTypeLike = np.float32) -> Floats:
     """It starts on a cache line, so that no vector lies across two."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     memory = np.empty(size + _CACHE_LINE, np.uint8)
-    first = -memory.ctypes.data % _CACHE_LINE
+    first = -memory.__array_interface__["data"][0] % _CACHE_LINE
     return memory[first : first + size].view(dtype).reshape(shape)
 
 

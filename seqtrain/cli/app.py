@@ -14,6 +14,7 @@ from typing import Annotated, Any
 
 import typer
 
+from seqtrain.allocator import collect_rarely, keep_freed_memory
 from seqtrain.errors import InputError
 from seqtrain.launcher import joined_world
 
@@ -60,10 +61,10 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(function)
     def run(invocation: typer.Context, no_pipes: bool, **options: Any) -> None:
-        from seqtrain.allocator import keep_freed_memory
+        keep_freed_memory()
+        collect_rarely()
         from seqtrain.kaldi.filenames import allow_pipes
 
-        keep_freed_memory()
         allow_pipes(not (no_pipes or invocation.find_root().params["no_pipes"]))
         grouped = {name: group(**{each: options.pop(each) for each in members[name]}) for name, group in groups.items()}
         function(**options, **grouped)

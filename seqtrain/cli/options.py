@@ -22,9 +22,9 @@ def default_threads() -> int:
 
 
 def blas_threads(threads: int) -> Any:
-    from threadpoolctl import threadpool_limits
+    from seqtrain.scorers.products import product_threads
 
-    return threadpool_limits(threads)
+    return product_threads(threads)
 
 
 def join_ranks() -> "Ranks":

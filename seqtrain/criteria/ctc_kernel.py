@@ -11,7 +11,8 @@ There are L label states, and a blank state before each and after the last. With
 
 Every state has an exponent of its own, since one scale for a whole frame loses the states that matter later on
 peaky or long input. Only the band of states that can be reached, and can still reach the end, is visited.
-With few columns, a frame's emissions wait in `grad` as plain floats if they all fit, and are not computed again.
+Few and moderate logits need no scale: their emissions wait in `grad` as plain floats, and are not computed again.
+If the alphas of all frames would not fit in memory, the states are kept at intervals, and a stretch is redone.
 """
 
 import math
@@ -24,10 +25,10 @@ from seqtrain.kernels.jit import inline, kernel
 from seqtrain.kernels.vector import (
     LANES,
     Vector,
-    any_lane,
     bits_of,
     from_bits,
     gather,
+    lane_bits,
     lane_max,
     lane_sum,
     load,
@@ -35,6 +36,7 @@ from seqtrain.kernels.vector import (
     maximum,
     minimum,
     next_lanes,
+    prefetch,
     previous_lanes,
     splat,
     store,
@@ -43,7 +45,6 @@ from seqtrain.kernels.vector import (
 from seqtrain.kernels.wide import (
     EXP_RANGE,
     LOG2_E,
-    NARROW_RANGE,
     ZERO_EXPONENT,
     Wide,
     narrow,
@@ -57,6 +58,7 @@ from seqtrain.kernels.wide import (
 _MAX_PEAK = 10_000.0  # a frame whose highest logit is further from zero is shifted to zero first
 EXACT_SPREAD = EXP_RANGE - _MAX_PEAK - 100  # a logit further below its frame's highest may count as -inf
 
+_MODERATE = 35.0  # sixteen frames' sums of such emissions can be multiplied in float64
 _FEW_COLUMNS = 128  # with more, a later pass over the frame would find it out of the cache
 
 BAD_LOGITS, BAD_LABELS = -1.0, -2.0  # in place of a loss
@@ -75,7 +77,7 @@ class _States(NamedTuple):
     repeats: Ints
     blank: Ints  # wide numbers
     label: Ints
-    alpha: Ints  # of the labels, at every frame
+    alpha: Ints  # of the labels, at each frame of a stretch
 
 
 @inline
@@ -139,14 +141,37 @@ def _band(t: int, frames: int, labels: int) -> tuple[int, int]:
 
 
 @inline
+def _plain_emissions(x: Floats, out: Floats) -> bool:
+    """Of all frames, as one long row. It gives up at a logit that is not moderate."""
+    for i in range(0, x.size, LANES):
+        logits = load_first(x, i, x.size - i, 0.0)
+        if lane_bits(maximum(logits, 0.0 - logits) < _MODERATE) != (1 << LANES) - 1:
+            return False
+        prefetch(x, i + 32 * LANES)
+        prefetch(out, i + 32 * LANES)
+        store_first(out, i, x.size - i, narrow(wide_exp(logits)))
+    return True
+
+
+@inline
+def _sum_of_plain(out: Floats, t: int, scale: _Scale) -> float:
+    sums = splat(0.0)
+    for i in range(0, out.shape[1], LANES):
+        sums += load_first(out, t * out.shape[1] + i, out.shape[1] - i, 0.0)
+    total = lane_sum(sums)
+    scale.pending[t] = np.float32(1) / total
+    return total
+
+
+@inline
 def _softmax(x: Floats, t: int, scale: _Scale, out: Floats) -> float:
-    """Write frame t's emissions or softmax, and its scale. Return the emissions' sum, or NaN if there is none."""
+    """Write frame t's softmax and scale. Return the emissions' sum, or NaN if there is none."""
     row, rest = t * x.shape[1], (x.shape[1] - 1) % LANES + 1
     last = row + x.shape[1] - rest
     tail = load_first(x, last, rest, -math.inf)
-    highest, lowest = tail, load_first(x, last, rest, math.inf)
+    highest = tail
     for i in range(row, last, LANES):
-        highest, lowest = maximum(highest, load(x, i)), minimum(lowest, load(x, i))
+        highest = maximum(highest, load(x, i))
     peak = lane_max(highest)
     if not abs(peak) < math.inf:
         return math.nan
@@ -159,37 +184,49 @@ def _softmax(x: Floats, t: int, scale: _Scale, out: Floats) -> float:
     store_first(out, last, rest, sums)
     for i in range(row, last, LANES):
         logits = load(x, i)
+        prefetch(x, i + x.shape[1])
+        prefetch(out, i + x.shape[1])
         emission = narrow(_emission(logits, shift, power))
         store(out, i, emission)
         sums += emission
         probe += maximum(logits, 0.0)
     total = lane_sum(sums + minimum(probe, 0.0))
-    scale.pending[t] = np.float32(1) / total
-    if x.shape[1] > _FEW_COLUMNS or any_lane(lowest < peak - NARROW_RANGE):
-        _multiply_row(out, t, scale.pending[t])
-        scale.pending[t] = 0
+    _multiply_row(out, t, np.float32(1) / total)
+    scale.pending[t] = 0
     return total
 
 
-@inline
-def _forward(x: Floats, grad: Floats, t: int, labels: int, blank: int, scale: _Scale, states: _States) -> None:
-    p_blank = _blank_emission(x, grad, t, scale, blank)
-    low, high = _band(t, len(x), labels)
-    below = _get(states.label, low - LANES) if low else wide_zero()
-    for i in range(low, high + 1, LANES):
-        in_blank, in_label = _get(states.blank, i), _get(states.label, i)
-        entry = wide_add(in_blank, (previous_lanes(below[0], in_label[0]), previous_lanes(below[1], in_label[1])))
-        below = in_label
-        in_label = wide_add(in_label, wide_where(0 < load(states.repeats, i), in_blank, entry))  # noqa: SIM300
-        in_label = wide_multiply(in_label, _label_emissions(x, grad, t, scale, states.column, i))
-        _put(states.blank, i, wide_multiply(entry, p_blank))
-        _put(states.label, i, in_label)
-        _put(states.alpha, t * len(states.column) + i, in_label)
+@kernel
+def _forward(
+    x: Floats, grad: Floats, start: int, stop: int, labels: int, blank: int, scale: _Scale, states: _States
+) -> None:
+    for t in range(start, stop):
+        p_blank = _blank_emission(x, grad, t, scale, blank)
+        low, high = _band(t, len(x), labels)
+        below = _get(states.label, low - LANES) if low else wide_zero()
+        for i in range(low, high + 1, LANES):
+            in_blank, in_label = _get(states.blank, i), _get(states.label, i)
+            entry = wide_add(in_blank, (previous_lanes(below[0], in_label[0]), previous_lanes(below[1], in_label[1])))
+            below = in_label
+            in_label = wide_add(in_label, wide_where(0 < load(states.repeats, i), in_blank, entry))  # noqa: SIM300
+            in_label = wide_multiply(in_label, _label_emissions(x, grad, t, scale, states.column, i))
+            _put(states.blank, i, wide_multiply(entry, p_blank))
+            _put(states.label, i, in_label)
+            _put(states.alpha, (t - start) * len(states.column) + i, in_label)
 
 
 @inline
 def _backward(
-    x: Floats, grad: Floats, t: int, labels: int, blank: int, scale: _Scale, states: _States, z: Wide, occupancy: Floats
+    x: Floats,
+    grad: Floats,
+    t: int,
+    slot: int,
+    labels: int,
+    blank: int,
+    scale: _Scale,
+    states: _States,
+    z: Wide,
+    occupancy: Floats,
 ) -> float:
     """The states hold beta times the emission of frame t + 1, and then of t. Returns the labels' whole occupancy."""
     p_blank = _blank_emission(x, grad, t, scale, blank)
@@ -201,7 +238,7 @@ def _backward(
         entry = wide_where(0 < load(states.repeats, i), in_blank, from_blank)  # noqa: SIM300
         beta = wide_add(in_label, (next_lanes(entry[0], above[0]), next_lanes(entry[1], above[1])))
         above = entry
-        stored = _get(states.alpha, t * len(states.column) + i)
+        stored = _get(states.alpha, slot * len(states.column) + i)
         share = narrow((stored[0] * beta[0] * inverse, stored[1] + beta[1] - z[1]))
         store(occupancy, i, share)
         total += share
@@ -217,17 +254,16 @@ def _state(numbers: Ints, i: int) -> tuple[float, int]:
 
 
 @kernel
-def ctc_kernel(x: Floats, y: Ints, blank: int, grad: Floats) -> float:
-    """Fill `grad` and return the loss: inf if no path was found, or one of the BAD codes. 0 <= blank < V."""
+def ctc_kernel(x: Floats, y: Ints, blank: int, grad: Floats, held: int) -> float:
+    """Fill `grad` and return the loss: inf if no path was found, or one of the BAD codes.
+
+    0 <= blank < V. A stretch has `held` frames, at least one.
+    """
     frames, labels = len(x), len(y)
     width = (labels + LANES) & -LANES
-    states = _States(
-        np.empty(width, np.int32),
-        np.empty(width, np.int32),
-        np.empty(2 * width, np.int32),
-        np.empty(2 * width, np.int32),
-        np.empty(2 * frames * width if labels <= frames else 0, np.int32),
-    )
+    ints, alpha = np.empty((6, 2 * width), np.int32), np.empty(2 * held * width if labels <= frames else 0, np.int32)
+    states = _States(ints[0, :width], ints[1], ints[2], ints[3], alpha)
+    going_back = _States(states.column, states.repeats, ints[4], ints[5], alpha)
     for i in range(width):
         if i < labels and (y[i] == blank or not 0 <= y[i] < x.shape[1]):
             return BAD_LABELS
@@ -235,9 +271,9 @@ def ctc_kernel(x: Floats, y: Ints, blank: int, grad: Floats) -> float:
         states.repeats[i] = 0 < i < labels and y[i] == y[i - 1]
     scale = _Scale(np.empty(frames, np.float32), np.empty(frames, np.int32), np.empty(frames, np.float32))
 
-    log_norm, product = 0.0, 1.0
+    log_norm, product, is_plain = 0.0, 1.0, x.shape[1] <= _FEW_COLUMNS and _plain_emissions(x, grad)
     for t in range(frames):
-        product *= _softmax(x, t, scale, grad)
+        product *= _sum_of_plain(grad, t, scale) if is_plain else _softmax(x, t, scale, grad)
         if t % 16 == 15 or t == frames - 1:  # one logarithm serves many frames
             log_norm, product = log_norm + math.log(product), 1.0
     if math.isnan(log_norm):
@@ -245,9 +281,13 @@ def ctc_kernel(x: Floats, y: Ints, blank: int, grad: Floats) -> float:
     if labels > frames:
         return math.inf
 
+    parts = max(1, (frames + held - 1) // held)
+    kept = np.empty((parts - 1, 2, 2 * width), np.int32)
     _start_in_blank(states, 0)
-    for t in range(frames):
-        _forward(x, grad, t, labels, blank, scale, states)
+    for part in range(parts):
+        for i in range(2 * width if part < parts - 1 else 0):
+            kept[part, 0, i], kept[part, 1, i] = states.blank[i], states.label[i]
+        _forward(x, grad, part * held, min(frames, (part + 1) * held), labels, blank, scale, states)
     ends_blank = _state(states.blank, labels)
     ends_label = _state(states.label, labels - 1) if labels else (0.0, ends_blank[1])
     exponent = max(ends_blank[1], ends_label[1])
@@ -256,9 +296,14 @@ def ctc_kernel(x: Floats, y: Ints, blank: int, grad: Floats) -> float:
     mantissa = math.ldexp(ends_blank[0], ends_blank[1] - exponent) + math.ldexp(ends_label[0], ends_label[1] - exponent)
 
     z, occupancy = (splat(mantissa), splat(exponent)), np.empty(width, np.float32)
-    _start_in_blank(states, labels)
+    _start_in_blank(going_back, labels)
+    start = (parts - 1) * held
     for t in range(frames - 1, -1, -1):
-        in_labels = _backward(x, grad, t, labels, blank, scale, states, z, occupancy)
+        if t < start:
+            start -= held
+            earlier = _States(states.column, states.repeats, kept[start // held, 0], kept[start // held, 1], alpha)
+            _forward(x, grad, start, t + 1, labels, blank, scale, earlier)
+        in_labels = _backward(x, grad, t, t - start, labels, blank, scale, going_back, z, occupancy)
         if scale.pending[t]:
             _multiply_row(grad, t, scale.pending[t])
         grad[t, blank] -= np.float32(1) - in_labels

@@ -13,6 +13,9 @@ from seqtrain.criteria.softmax import log_softmax
 from seqtrain.errors import InputError
 from seqtrain.fsa.graph import Graph
 from seqtrain.fsa.graph_sum import check_trellis, graph_occupancy
+from seqtrain.fsa.stretches import ONE_STRETCH_BYTES, stretches
+
+_MANY_FRAMES = 3000
 
 
 def ctc_loss(logits: Sequence[ArrayLike], labels: Sequence[ArrayLike], blank: int = 0) -> tuple[Floats, list[Floats]]:
@@ -42,9 +45,13 @@ def utterance_loss(x: Floats, y: Ints, blank: int) -> tuple[float, Floats]:
         raise InputError(f"expected [T, V] logits and [L] integer labels, got {x.shape} and {y.dtype} {y.shape}")
     if not 0 <= blank < x.shape[1]:
         raise InputError(f"blank is {blank}, but the logits have {x.shape[1]} columns")
-    check_trellis(len(x), min(len(x), len(y)))
-    y, grad = np.ascontiguousarray(y, np.int64), np.empty(x.shape, np.float32)
-    loss = ctc_kernel(x, y, blank, grad)
+    y, grad, held = np.ascontiguousarray(y, np.int64), np.empty(x.shape, np.float32), len(x) or 1
+    if 8 * held * len(y) > ONE_STRETCH_BYTES and len(y) <= held:
+        check_trellis(held, len(y))
+        held = stretches(held, 8 * len(y), 16 * len(y))[0][1]
+    loss = ctc_kernel(x, y, blank, grad, held)
+    if 0 <= loss <= EXACT_SPREAD and len(x) <= _MANY_FRAMES:
+        return loss, grad
     if loss == BAD_LOGITS:
         raise InputError("the logits hold NaN, +inf, or a frame that is all -inf")
     if loss == BAD_LABELS:
@@ -55,7 +62,7 @@ def utterance_loss(x: Floats, y: Ints, blank: int) -> tuple[float, Floats]:
     # The kernel takes a logit far below its frame's highest for -inf, which is wrong only if the paths need it.
     too_spread = loss > EXACT_SPREAD and float(x.max()) - float(x.min()) > EXACT_SPREAD
     # A state that gathers thousands of like terms drifts in float32. That takes few labels, so logs cost little.
-    too_sparse = len(x) > 3000 and 0 < len(y) < 4
+    too_sparse = len(x) > _MANY_FRAMES and 0 < len(y) < 4
     return _in_logs(x, y, blank) if loss == math.inf or too_spread or too_sparse else (loss, grad)
 
 

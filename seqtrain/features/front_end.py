@@ -1,13 +1,15 @@
 """Deltas, splicing and subsampling, as in Kaldi, and the settings that a model records."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Annotated, Literal
 
 import numpy as np
 from msgspec import Meta
 
-from seqtrain.arrays import Floats
+from seqtrain.arrays import Floats, Ints
 from seqtrain.features.extraction import ExtractionSettings
+from seqtrain.kernels.jit import kernel
 from seqtrain.settings import Settings
 
 _Reach = Annotated[int, Meta(ge=0, le=100)]
@@ -34,22 +36,44 @@ class FeatureSettings(Settings, frozen=True):
         return dim * (self.deltas + 1) * len(self.offsets)
 
 
-def _around(features: Floats, offsets: tuple[int, ...] | range, step: int = 1) -> Floats:
-    """[frames, offsets, D]. The first and last frames repeat beyond the ends."""
-    return features.take(np.arange(0, len(features), step)[:, None] + np.array(offsets), axis=0, mode="clip")
-
-
-def add_deltas(features: Floats, order: int) -> Floats:
+@cache
+def _delta_filters(order: int) -> Floats:
     filters = np.zeros((order + 1, 4 * order + 1), np.float32)
     filters[0, 2 * order] = 1
     for i in range(order):
         filters[i + 1] = np.convolve(filters[i], _SLOPE, "same")
-    return (filters @ _around(features, range(-2 * order, 2 * order + 1))).reshape(len(features), -1)
+    return filters
+
+
+@kernel
+def _filtered(padded: Floats, filters: Floats, out: Floats) -> None:
+    """out[i] is filter i along time. Frames lie end to end, so that each tap is one long loop."""
+    size, dim = out.shape[1] * out.shape[2], out.shape[2]
+    for i in range(len(filters)):
+        total = out[i].reshape(size)
+        for tap in range(filters.shape[1]):
+            weight, shifted = filters[i, tap], padded[tap * dim :]
+            if weight != 0:
+                for j in range(size):
+                    total[j] += weight * shifted[j]
+
+
+def _rows(features: Floats, frames: Ints) -> Floats:
+    """The first and last frames repeat beyond the ends."""
+    return features.take(frames, axis=0, mode="clip")
+
+
+def add_deltas(features: Floats, order: int) -> Floats:
+    if order == 0:
+        return features
+    padded = _rows(features, np.arange(-2 * order, len(features) + 2 * order)).ravel()
+    _filtered(padded, _delta_filters(order), out := np.zeros((order + 1, *features.shape), features.dtype))
+    return out.swapaxes(0, 1).reshape(len(features), -1)
 
 
 def expand(features: Floats, settings: FeatureSettings) -> Floats:
-    spliced = _around(add_deltas(features, settings.deltas), settings.offsets, settings.subsampling)
-    return spliced.reshape(len(spliced), -1)
+    frames = np.arange(0, len(features), settings.subsampling)[:, None] + np.array(settings.offsets)
+    return _rows(add_deltas(features, settings.deltas), frames).reshape(len(frames), -1)
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,8 +14,10 @@ class MaskingSettings(Settings, frozen=True):
 
 
 def mask(features: Floats, settings: MaskingSettings, rng: np.random.Generator) -> Floats:
+    if not (settings.time_share or settings.bands):
+        return features
     frames, dim = features.shape
-    masked, mean = features.copy(), features.mean(axis=0)
+    masked, mean = features.copy(), np.ones(frames, np.float32) @ features / frames
     if longest := min(settings.time_width, frames // 5):  # a short utterance must keep most of its sounds
         for _ in range(rng.poisson(settings.time_share * frames / ((longest + 1) / 2))):
             masked[_stretch(frames, 1, longest, rng)] = mean

@@ -12,7 +12,7 @@ from seqtrain.fsa.stretches import ONE_STRETCH_BYTES, stretches
 from seqtrain.kernels.jit import kernel
 from seqtrain.kernels.scalar import log_add
 
-MAX_CELLS = 1 << 30  # frames times states, at 8 bytes each
+MAX_CELLS = 1 << 35  # frames times states: about ten minutes of work
 
 
 def check_trellis(num_frames: int, num_states: int) -> None:

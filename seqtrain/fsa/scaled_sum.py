@@ -15,7 +15,7 @@ import numpy as np
 from seqtrain.arrays import Floats, Ints
 from seqtrain.fsa.graph import Graph
 from seqtrain.kernels.jit import inline, loop_kernel
-from seqtrain.kernels.vector import LANES, any_lane, gather, maximum, store
+from seqtrain.kernels.vector import LANES, gather, lane_bits, maximum, store
 from seqtrain.kernels.wide import NARROW_RANGE, narrow, wide_exp
 
 _FLOOR = 1e-200
@@ -67,7 +67,7 @@ def _sum(
     for t in range(frames):
         for i in range(0, used, LANES):
             scores = gather(x, t * x.shape[1], column, i)
-            if any_lane(NARROW_RANGE < maximum(scores, 0.0 - scores)):  # noqa: SIM300
+            if lane_bits(NARROW_RANGE < maximum(scores, 0.0 - scores)):  # noqa: SIM300
                 return math.nan
             store(emission, t * emission.shape[1] + i, narrow(wide_exp(scores)))
 

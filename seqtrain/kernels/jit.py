@@ -21,20 +21,22 @@ _REORDER = {"reassoc", "contract", "nsz", "arcp"}
 
 
 @cache
-def _cache_folder() -> str:
-    # numba notices a change in a kernel's own file, but not in the helpers that it inlines from others.
-    # Those all live in this package, so its digest names the cache.
-    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+def _cache_folder(own_file: str) -> str:
+    # numba goes by the date and size of a kernel's own file, and does not see the helpers that it takes from others.
+    # Those all live in this package, so a digest of it and of that file names the cache.
+    sources = b"".join(path.read_bytes() for path in [Path(own_file), *sorted(Path(__file__).parent.glob("*.py"))])
     home = numba.config.CACHE_DIR or os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
     return str(Path(home, "seqtrain", hashlib.sha256(sources).hexdigest()[:16]))
 
 
 def _cached(function: Function, **options: Any) -> Function:
     compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
-    folder, usual = _cache_folder(), numba.config.CACHE_DIR
+    folder, usual = _cache_folder(function.__code__.co_filename), numba.config.CACHE_DIR
     numba.config.CACHE_DIR = folder
-    with suppress(RuntimeError):  # nowhere is writable, so every run compiles
+    with suppress(RuntimeError):  # it is not writable, so every run compiles
         compiled.enable_caching()
+    if not (compiled.stats.cache_path or folder).startswith(folder):  # numba's other places have no digest
+        compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
     numba.config.CACHE_DIR = usual
     return compiled
 

@@ -62,7 +62,7 @@ def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any
     return builder.bitcast(element, VectorType(array_type.dtype).llvm.as_pointer())
 
 
-def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
+def call(builder: Any, name: str, result: Any, *args: Any) -> Any:
     signature = ir.FunctionType(result, [arg.type for arg in args])
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
 
@@ -93,6 +93,21 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Typed:
     return types.void(array, types.intp, VectorType(array.dtype)), generate
 
 
+def prefetch_at(builder: Any, address: Any) -> None:
+    address = builder.bitcast(address, ir.IntType(8).as_pointer())
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Typed:
+    """Start bringing an element into the cache. It may lie past the end."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> None:
+        prefetch_at(builder, element_address(context, builder, array, *args))
+
+    return types.void(array, types.intp), generate
+
+
 @intrinsic
 def load_first(_: Any, array: Any, index: Any, count: Any, fill: Any) -> Typed:
     """Load `count` floats and touch no memory past them; the other lanes hold `fill`."""
@@ -100,7 +115,7 @@ def load_first(_: Any, array: Any, index: Any, count: Any, fill: Any) -> Typed:
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
         address, mask = _address(context, builder, array, *args[:2]), first_lanes(context, builder, args[2])
         rest = _spread(context, builder, args[3], fill, FLOATS)
-        return _call(builder, f"llvm.masked.load.v{LANES}f32.p0", FLOATS.llvm, address, _I32(4), mask, rest)
+        return call(builder, f"llvm.masked.load.v{LANES}f32.p0", FLOATS.llvm, address, _I32(4), mask, rest)
 
     return FLOATS(array, types.intp, types.intp, fill), generate
 
@@ -109,7 +124,7 @@ def load_first(_: Any, array: Any, index: Any, count: Any, fill: Any) -> Typed:
 def store_first(_: Any, array: Any, index: Any, count: Any, vector: Any) -> Typed:
     def generate(context: Any, builder: Any, _: Any, args: Any) -> None:
         address, mask = _address(context, builder, array, *args[:2]), first_lanes(context, builder, args[2])
-        _call(builder, f"llvm.masked.store.v{LANES}f32.p0", ir.VoidType(), args[3], address, _I32(4), mask)
+        call(builder, f"llvm.masked.store.v{LANES}f32.p0", ir.VoidType(), args[3], address, _I32(4), mask)
 
     return types.void(array, types.intp, types.intp, FLOATS), generate
 
@@ -242,11 +257,13 @@ lane_max = _across_lanes(_larger)
 
 
 @intrinsic
-def any_lane(_: Any, flags: Any) -> Typed:
-    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        return builder.icmp_unsigned("!=", builder.bitcast(args[0], ir.IntType(LANES)), ir.IntType(LANES)(0))
+def lane_bits(_: Any, flags: Any) -> Typed:
+    """Bit k is lane k's flag."""
 
-    return types.boolean(FLAGS), generate
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return builder.zext(builder.bitcast(args[0], ir.IntType(LANES)), _I32)
+
+    return types.int32(FLAGS), generate
 
 
 @intrinsic

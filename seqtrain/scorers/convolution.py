@@ -16,6 +16,7 @@ from seqtrain.arrays import Floats
 from seqtrain.chunk import Chunk
 from seqtrain.scorers.activation import Activation
 from seqtrain.scorers.layer import Layer, Parameter
+from seqtrain.scorers.products import Mix, add_mixed_outers, mixed_products
 
 # From interpolation at 0, 1, -1, 2, -2 and infinity.
 _IN = np.array(
@@ -29,7 +30,7 @@ _IN = np.array(
     ],
     np.float32,
 )
-_TAPS = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
+_TAPS = Mix(np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24)
 _OUT = np.array([[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]], np.float32)
 
 
@@ -59,15 +60,14 @@ class Convolution(Layer):
         overlapping = as_strided(padded, (tiles, 6, d * streams * inputs), (4 * step, step, x.itemsize))
 
         data = _to_points(_IN, overlapping, inputs)
-        taps = (_TAPS.astype(x.dtype) @ self._weights.value.reshape(3, -1)).reshape(6, inputs, width)
-        z = (_OUT @ _by_tile(data @ taps, tiles)).reshape(-1, streams, width)
+        z = (_OUT @ _by_tile(mixed_products(data, _TAPS, self._weights.value), tiles)).reshape(-1, streams, width)
         y, tape = self._activation.forward(z[:frames], chunk)
         if self._residual:
             y += padded[d : d + frames]
-        return y, padded[frames : frames + 2 * d].copy(), (data, taps, tape)
+        return y, padded[frames : frames + 2 * d].copy(), (data, tape)
 
     def backward(self, tape: Any, dy: Floats, d_state: Floats, *, to_input: bool) -> tuple[Floats, Floats]:
-        data, taps, activation_tape = tape
+        data, activation_tape = tape
         (frames, streams, width), d, inputs = dy.shape, self._dilation, self._weights.shape[1]
         tiles = -(-frames // (4 * d))
         dz = np.empty((4 * d * tiles, streams, width), dy.dtype)
@@ -75,12 +75,11 @@ class Convolution(Layer):
         self._activation.backward(activation_tape, dy, dz[:frames])
 
         d_products = _to_points(_OUT.T, dz.reshape(tiles, 4, -1), width)
-        d_taps = (data.swapaxes(1, 2) @ d_products).reshape(6, -1)
-        self._weights.grad += (_TAPS.T.astype(dy.dtype) @ d_taps).reshape(3, inputs, width)
+        add_mixed_outers(data, d_products, _TAPS, self._weights.grad)
         if not to_input:
             return dy, d_state
 
-        d_data = _by_tile(d_products @ taps.swapaxes(1, 2), tiles)
+        d_data = _by_tile(mixed_products(d_products, _TAPS, self._weights.value, transposed=True), tiles)
         d_tiles = np.empty((tiles + 1, 4, d * streams * inputs), dy.dtype)
         np.matmul(_IN.T[:4], d_data, out=d_tiles[:-1])
         d_tiles[-1] = 0

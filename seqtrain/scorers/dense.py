@@ -5,7 +5,8 @@ from typing import Any
 from seqtrain.arrays import Floats, Ints
 from seqtrain.chunk import Chunk
 from seqtrain.scorers.activation import Activation
-from seqtrain.scorers.layer import Layer, Parameter, flat, project
+from seqtrain.scorers.layer import Layer, Parameter, flat
+from seqtrain.scorers.products import add_outer, project
 
 
 class Dense(Layer):
@@ -25,5 +26,5 @@ class Dense(Layer):
     def backward(self, tape: Any, dy: Floats, d_state: Floats, *, to_input: bool) -> tuple[Floats, Floats]:
         x, activation_tape = tape
         dz = self._activation.backward(activation_tape, dy)
-        self._weights.grad += flat(x).T @ flat(dz)
-        return project(dz, self._weights.value.T) if to_input else x, d_state
+        add_outer(x, dz, self._weights.grad)
+        return project(dz, self._weights.value, transposed=True) if to_input else x, d_state

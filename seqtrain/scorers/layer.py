@@ -45,8 +45,3 @@ class Layer(ABC):
 
 def flat(x: Floats) -> Floats:
     return x.reshape(-1, x.shape[-1])
-
-
-def project(x: Floats, weights: Floats) -> Floats:
-    """One matrix product for all frames of all streams."""
-    return (flat(x) @ weights).reshape(*x.shape[:-1], weights.shape[1])

@@ -11,10 +11,11 @@ import numpy as np
 from seqtrain.arrays import Floats, Ints, offsets_of
 from seqtrain.chunk import Chunk
 from seqtrain.kernels.jit import inline, loop_kernel
-from seqtrain.kernels.panels import add_product, packed
+from seqtrain.kernels.panels import packed, product_into
 from seqtrain.kernels.scalar import f32, sigmoid, tanh
 from seqtrain.scorers.activation import Activation
 from seqtrain.scorers.layer import Layer, Parameter, flat
+from seqtrain.scorers.products import add_outer, project
 
 
 class _Order(NamedTuple):
@@ -48,7 +49,7 @@ class _Recurrence:
     def forward(self, x: Floats, order: _Order, state: Floats, y: Floats) -> tuple[Floats, Any]:
         """Writes its columns of `y`."""
         inputs, state, width = flat(x).take(order.row, axis=0), state.take(order.streams, axis=1), state.shape[2]
-        steps = _Steps(inputs @ self.input.value, *np.empty((3, len(inputs), width), x.dtype))
+        steps = _Steps(project(inputs, self.input.value), *np.empty((3, len(inputs), width), x.dtype))
         bias = self.gate_bias.value.copy()
         bias[width : 2 * width] += 1  # so that a new network remembers
         _run(order, packed(self.recurrent.value), bias, steps, state[0], state[1], flat(y))
@@ -59,10 +60,10 @@ class _Recurrence:
         order, inputs, steps = tape
         d_state = d_state.take(order.streams, axis=1)
         _run_back(order, packed(self.recurrent.value.T), self.gate_bias.grad, steps, d_state[0], d_state[1], flat(dy))
-        self.input.grad += inputs.T @ steps.gates
-        self.recurrent.grad += steps.hidden.T @ steps.gates
+        add_outer(inputs, steps.gates, self.input.grad)
+        add_outer(steps.hidden, steps.gates, self.recurrent.grad)
         if dx is not None:
-            _add_rows(flat(dx), order.row, steps.gates @ self.input.value.T)
+            _add_rows(flat(dx), order.row, project(steps.gates, self.input.value, transposed=True))
         return d_state.take(np.argsort(order.streams), axis=1)
 
 
@@ -84,18 +85,18 @@ def _split(gates: Floats) -> tuple[Floats, Floats, Floats, Floats]:
 def _run(
     order: _Order, recurrent: Floats, bias: Floats, steps: _Steps, hidden: Floats, cell: Floats, y: Floats
 ) -> None:
-    width = hidden.shape[1]
+    width, candidate_bias = hidden.shape[1], _split(bias)[3]
     for t in range(len(order.first) - 1):
         first, count = order.first[t], order.first[t + 1] - order.first[t]
-        add_product(hidden[:count], recurrent, steps.gates[first : first + count])
+        product_into(hidden[:count], recurrent, steps.gates[first : first + count], True)
         for s in range(count):
             n = first + s
             gates, out = steps.gates[n], y[order.row[n], order.column :]
             write, keep, show, candidate = _split(gates)
             for j in range(3 * width):
                 gates[j] = sigmoid(gates[j] + bias[j])
-            for j, b in enumerate(bias[3 * width :]):
-                candidate[j] = tanh(candidate[j] + b)
+            for j in range(width):
+                candidate[j] = tanh(candidate[j] + candidate_bias[j])
             for j in range(width):
                 steps.hidden[n, j], steps.cell[n, j] = hidden[s, j], cell[s, j]
             for j in range(width):
@@ -121,7 +122,7 @@ def _run_back(
             for j in range(width):
                 dh, h = d_out[j] + d_hidden[s, j], steps.squashed[n, j]
                 d_cell[s, j] += dh * show[j] * (one - h * h)
-                show[j], d_hidden[s, j] = dh * h * show[j] * (one - show[j]), 0
+                show[j] = dh * h * show[j] * (one - show[j])
             for j in range(width):
                 dc, i, g = d_cell[s, j], write[j], candidate[j]
                 write[j], candidate[j] = dc * g * i * (one - i), dc * i * (one - g * g)
@@ -130,7 +131,7 @@ def _run_back(
                 keep[j], d_cell[s, j] = dc * steps.cell[n, j] * f * (one - f), dc * f
             for j in range(4 * width):
                 d_bias[j] += gates[j]
-        add_product(steps.gates[first : first + count], transposed, d_hidden[:count])
+        product_into(steps.gates[first : first + count], transposed, d_hidden[:count], False)
 
 
 class Lstm(Layer):

@@ -5,8 +5,6 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from threadpoolctl import threadpool_limits
-
 from seqtrain.arrays import checksum
 from seqtrain.criteria.objective import Objective, Term
 from seqtrain.criteria.sources import Sources
@@ -14,6 +12,7 @@ from seqtrain.errors import InputError, examples
 from seqtrain.features.reader import FeatureReader
 from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.ranks import Ranks
+from seqtrain.scorers.products import product_threads
 from seqtrain.threads import Team
 from seqtrain.training.config import Config, Request, criterion_defaults
 from seqtrain.training.corpus import Corpus, hold_out, survey
@@ -63,7 +62,7 @@ def train(
         sizes = scorer.inputs, scorer.outputs, f"{scorer.weights.size:,}"
         log.info("%s with %d inputs, %d outputs and %s parameters", config.scorer.name, *sizes)
         workers = count_workers(config, threads, 1 if config.bmuf.windows else ranks.count)
-        with Team(workers) as team, threadpool_limits(threads if workers == 1 else 1):
+        with Team(workers) as team, product_threads(threads if workers == 1 else 1):
             trainer = Trainer(
                 model, objective, (corpus, valid), config, team, ranks, experiment if ranks.is_first else None
             )

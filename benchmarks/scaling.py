@@ -1,0 +1,94 @@
+"""Memory and speed on large corpora and long utterances, and on two MPI ranks. `make bench-scale` runs these."""
+
+import shutil
+import sys
+
+import numpy as np
+
+from benchmarks.epochs import CROSS_ENTROPY, figure, last_epoch_seconds, train
+from benchmarks.harness import Row, agreement, in_turn, library
+from benchmarks.programs import enter_an4, shell
+from seqtrain.files import read_keyed_lines, write_keyed_lines
+from seqtrain.kaldi.matrices import MATRIX
+from seqtrain.kaldi.sequences import INT_VECTOR
+from seqtrain.kaldi.writing import write_table
+from seqtrain.training.metrics import read_metrics
+
+SMALL = "scorer = { layers = 2, width = 64 }\ntraining = { epochs = 1, valid_share = 0.0 }\n"
+# A parent that prints its child's peak memory, which leaves out the file cache.
+MEASURED = (
+    f"{sys.executable} -c 'import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
+    """print("kilobytes", resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)'"""
+)
+
+
+def megabytes(log):
+    return float(figure("kilobytes", log)) / 1024
+
+
+def generated(data, lengths, words):
+    """Random features of 13 columns, with 2.5 random words a second."""
+    rng, text = np.random.default_rng(0), {}
+    with write_table(f"ark,scp:{data}/feats.ark,{data}/feats.scp", MATRIX) as write:
+        for number, frames in enumerate(lengths):
+            write(key := f"speaker{number // 100:05}-{number:07}", rng.random((frames, 13), np.float32))
+            text[key] = " ".join(rng.choice(words, frames // 40))
+    write_keyed_lines(data / "text", text)
+    write_keyed_lines(data / "utt2spk", {key: key.partition("-")[0] for key in text})
+    return dict(zip(text, lengths, strict=True))
+
+
+def large_corpora(work):
+    rng, words = np.random.default_rng(0), np.array([f"w{i}" for i in range(1000)])
+    for hours in (10, 100):
+        lengths = generated(data := work / f"{hours}h", rng.integers(200, 1400, hours * 450), words)
+        with write_table(data / "ali.ark", INT_VECTOR) as write:
+            for key, frames in lengths.items():
+                write(key, rng.integers(0, 50, frames // 10 + 1).repeat(10)[:frames])
+        for name, flags in {"CTC": "ctc", "CE from a pipe": f"ce --alignments 'ark:cat {data}/ali.ark |'"}.items():
+            log = train(work, data, SMALL, f"--criterion {flags} --threads 1", MEASURED)
+            speed = read_metrics(work / "exp")[0].frames_per_second
+            yield f"{hours} hours, {name}: {megabytes(log):.0f} MB, {speed:,.0f} frames a second"
+        shutil.rmtree(data)
+
+
+def long_utterances(work):
+    """With the default scorer, and AN4's words and denominator graph."""
+    enter_an4()
+    words = sorted({word for line in read_keyed_lines("data/train/text").values() for word in line.split()})
+    generated(data := work / "long", [60_000], words)
+    shell(f"seqtrain lang lang/lexicon.txt {work}/lang --context biphone")
+    shell(f"seqtrain graph {work}/lang {work}/graphs --data {data}")
+    graphs = f"--den-graph {work}/graphs/den.fst --num-graphs ark:{work}/graphs/num.fsts"
+    for name, flags in {"CTC": "ctc", "LF-MMI": f"lfmmi {graphs} --transition-model {work}/graphs/trans.mdl"}.items():
+        for subsampling in (3, 1):
+            settings = "training = { epochs = 1, valid_share = 0.0 }"
+            log = train(work, data, settings, f"--criterion {flags} --subsampling {subsampling}", MEASURED)
+            seconds = 60_000 / read_metrics(work / "exp")[0].frames_per_second
+            yield f"Ten minutes, {name}, subsampling {subsampling}: {megabytes(log):.0f} MB, a step of {seconds:.0f} s"
+
+
+def two_ranks(work):
+    enter_an4()
+    library("mpi4py")
+    logs = {}
+
+    def seconds(ranks):
+        logs[ranks] = train(work, "data/train", "", f"{CROSS_ENTROPY} --epochs 1 --threads 1", f"mpiexec -n {ranks}")
+        return last_epoch_seconds(work)
+
+    times = in_turn(lambda: seconds(2), lambda: seconds(1), 3)
+    agreed = agreement("losses", *([figure("valid loss", log)] for log in logs.values()), 0.02)
+    yield Row("Training with CE on two ranks", "one rank", 1.7, agreed, *times)
+
+
+def block_momentum(work):
+    enter_an4()
+    library("mpi4py")
+    losses = []
+    for launcher, flags in ("", ""), ("mpiexec -n 2", "--bmuf 5"):
+        train(work, "data/train", "", f"{CROSS_ENTROPY} --epochs 8 {flags}", launcher)
+        losses.append(read_metrics(work / "exp")[-1].valid["loss"])
+    yield "Validation loss after 8 epochs of CE on AN4: {:.4f} in one process, {:.4f} with `--bmuf 5` on two".format(
+        *losses
+    )
