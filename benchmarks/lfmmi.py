@@ -37,7 +37,7 @@ def large_set_up(folder):
     """A full biphone tree, and a 4-gram phone model of AN4's phones and of random ones."""
     folder.mkdir()
     rng, words = np.random.default_rng(0), {word: i for i, word in read_symbols("lang/words.txt").items()}
-    random = (f"random{i} {' '.join(map(str, rng.integers(1, 35, 100)))}\n" for i in range(3000))
+    random = (f"random{i} {' '.join(map(str, rng.integers(1, 35, 100)))}\n" for i in range(3800))
     (folder / "phones").write_text(Path("exp/chain/phone_seqs.int").read_text() + "".join(random))
     text = read_keyed_lines("data/train/text").items()
     (folder / "text").write_text(
@@ -47,7 +47,7 @@ def large_set_up(folder):
     kaldi(f"""
         gmm-init-biphone --shared-phones={folder}/shared exp/chain/topo 13 {folder}/gmm {folder}/tree
         copy-transition-model {folder}/gmm {folder}/0.trans_mdl
-        chain-est-phone-lm --num-extra-lm-states=4500 ark:{folder}/phones {folder}/lm.fst
+        chain-est-phone-lm --num-extra-lm-states=5500 ark:{folder}/phones {folder}/lm.fst
         chain-make-den-fst {folder}/tree {folder}/0.trans_mdl {folder}/lm.fst \\
             {folder}/den.fst {folder}/normalization.fst
         compile-train-graphs --transition-scale=0 --self-loop-scale=0 {folder}/tree {folder}/gmm lang/L.fst \\

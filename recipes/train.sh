@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Train a system afresh, and keep its log and its time.
+# Train a system afresh, or resume it if it was stopped, and keep its log and its time.
 #
 # usage: train.sh DATA_DIR EXP_DIR [options of seqtrain train]
 #   Leaves EXP_DIR/{final.model,train.log,seconds}.
@@ -7,6 +7,6 @@ set -euo pipefail
 exp=$2
 
 mkdir -p "$exp"
-rm -f "$exp/final.model"
-seqtrain train "$@" 2>&1 | tee "$exp/train.log" >&2
+[ -d "$exp/checkpoints" ] || rm -f "$exp/final.model" "$exp/train.log"
+seqtrain train "$@" 2>&1 | tee -a "$exp/train.log" >&2
 echo "$SECONDS" > "$exp/seconds"

@@ -18,6 +18,6 @@ for scale in $scales; do
   done
 done
 mkdir -p "$exp/decode_dev"
-cp "${best[2]}/text" "$exp/decode_dev"
+cp "${best[2]}"/{text,data_dir} "$exp/decode_dev"
 echo "${best[0]}, ${best[1]}" > "$exp/weights"
 seqtrain decode "$exp" "$test" "$exp/decode_test" --acoustic-scale "${best[0]}" --insertion-penalty "${best[1]}" "$@"

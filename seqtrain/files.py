@@ -94,4 +94,4 @@ def write_keyed_lines(path: Path | str, values: Mapping[str, object]) -> None:
 
 def write_text(path: Path | str, text: str) -> None:
     with whole_file(path) as stream:
-        stream.write(text.encode())
+        stream.write(text.encode(errors="surrogateescape"))

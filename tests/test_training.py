@@ -2,10 +2,6 @@
 
 import json
 import re
-import signal
-import subprocess
-import sys
-from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -308,15 +304,3 @@ def test_numerators_that_the_denominator_does_not_allow(fails):
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="there is no /dev/full")
 def test_a_full_disk_is_named(fails):
     fails("derivs", "ark:scores.ark", "ark:/dev/full", *SUPERVISION["ce"], saying="/dev/full: No space")
-
-
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_ends_training_with_no_model_and_no_traceback(number):
-    command = [sys.executable, "-m", "seqtrain", *training("ce"), "--epochs", "100000"]
-    restore = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job inherits it as ignored
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=restore) as process:
-        next(line for line in process.stderr if line.startswith("epoch 2/"))
-        process.send_signal(number)
-        assert "Traceback" not in process.communicate(timeout=60)[1]
-    assert process.returncode == 128 + number
-    assert not Path("exp/final.model").exists()

@@ -5,8 +5,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 from seqtrain.cli.app import command
-from seqtrain.cli.options import Counts, Scores, Supervision, text
+from seqtrain.cli.options import Counts, JobOption, Scores, Supervision, text
 from seqtrain.errors import InputError
+from seqtrain.job import Job
 
 
 @command
@@ -16,11 +17,12 @@ def derivs(
     supervision: Supervision,
     losses: Annotated[str | None, text("Also write each utterance's loss.", "WSPEC")] = None,
     class_frame_counts: Counts = None,
+    job: JobOption = None,
 ) -> None:
     """Write a criterion's derivatives for scores from any toolkit."""
     from seqtrain.tasks.derivs import write_derivatives
 
-    write_derivatives(scores_rspec, derivs_wspec, supervision.request(), losses, class_frame_counts)
+    write_derivatives(scores_rspec, derivs_wspec, supervision.request(), losses, class_frame_counts, Job.parse(job))
 
 
 @command

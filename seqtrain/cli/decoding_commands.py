@@ -7,8 +7,9 @@ from typer import Argument, Option
 
 from seqtrain.cli.app import command
 from seqtrain.cli.display import show
-from seqtrain.cli.options import DataDir, Json, ModelPath, Threads, TransitionModel, blas_threads, text
+from seqtrain.cli.options import DataDir, JobOption, Json, ModelPath, Threads, TransitionModel, blas_threads, text
 from seqtrain.errors import InputError
+from seqtrain.job import Job
 
 OutDir = Annotated[Path, Argument(help="The folder to write.")]
 
@@ -32,14 +33,22 @@ def decode(
     insertion_penalty: Annotated[float | None, Option(help="A cost for each word. [default: 0]")] = None,
     lattices: Annotated[bool, Option("--lattices", help="Also write OUT_DIR/lat.gz.")] = False,
     lattice_beam: Annotated[float | None, Option(help="[default: 8]")] = None,
+    job: JobOption = None,
 ) -> None:
-    """Write each utterance's best words to OUT_DIR/text."""
+    """Write each utterance's best words to OUT_DIR/text, or to text.J with --job."""
     from seqtrain.tasks.decode import GraphOptions, decode
 
     search = {"acoustic_scale": acoustic_scale, "beam": beam, "max_active": max_active}
     search |= {"insertion_penalty": insertion_penalty, "lattice_beam": lattice_beam}
     with blas_threads(threads):
-        decode(model, data_dir, out_dir, GraphOptions(graph, words, transition_model, search, lattices), threads)
+        decode(
+            model,
+            data_dir,
+            out_dir,
+            GraphOptions(graph, words, transition_model, search, lattices),
+            threads,
+            Job.parse(job),
+        )
 
 
 @command
@@ -50,12 +59,13 @@ def align(
     out_dir: OutDir,
     threads: Threads,
     frame_shift: Annotated[float, Option(min=1e-6, max=10, help="Seconds between stored frames.")] = 0.01,
+    job: JobOption = None,
 ) -> None:
-    """Write alignments to OUT_DIR/ali.gz, and word times to OUT_DIR/ctm."""
+    """Write alignments to OUT_DIR/ali.gz, and word times to OUT_DIR/ctm; with --job, to ali.J.gz and ctm.J."""
     from seqtrain.tasks.align import align_data
 
     with blas_threads(threads):
-        align_data(model, data_dir, lang_dir, out_dir, frame_shift=frame_shift, threads=threads)
+        align_data(model, data_dir, lang_dir, out_dir, frame_shift=frame_shift, threads=threads, job=Job.parse(job))
 
 
 @command

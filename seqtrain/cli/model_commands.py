@@ -14,6 +14,7 @@ from seqtrain.cli.display import progress, show
 from seqtrain.cli.options import (
     Counts,
     DataDir,
+    JobOption,
     Json,
     ModelPath,
     Subsampling,
@@ -26,6 +27,7 @@ from seqtrain.cli.options import (
     text,
 )
 from seqtrain.errors import InputError
+from seqtrain.job import Job
 
 ScorerName = StrEnum("ScorerName", "dnn tdnn lstm blstm")
 Update = StrEnum("Update", "window chunk")
@@ -106,17 +108,35 @@ def train(
 
 
 @command
+def report(
+    exp_dirs: Annotated[list[Path], Argument(metavar="EXP_DIR...")],
+    output: Annotated[
+        str | None,
+        Option("--output", "-o", metavar="FILE", help="Or - for stdout. [default: report.html in the first]"),
+    ] = None,
+    reference: Annotated[
+        list[str] | None, text("Transcripts for hypotheses whose data directory is not known. May be repeated.", "TEXT")
+    ] = None,
+) -> None:
+    """Compare training runs in one self-contained HTML page."""
+    from seqtrain.tasks.report import write_report
+
+    write_report(exp_dirs, output, reference or [])
+
+
+@command
 def forward(
     model: ModelPath,
     data_dir: DataDir,
     wspec: Annotated[str, Argument(help="Where the matrices go.")],
     threads: Threads,
+    job: JobOption = None,
 ) -> None:
     """Write a model's log-likelihoods, as Kaldi's decoders take them."""
     from seqtrain.tasks.forward import write_log_likelihoods
 
     with blas_threads(threads):
-        write_log_likelihoods(model, data_dir, wspec)
+        write_log_likelihoods(model, data_dir, wspec, Job.parse(job))
 
 
 @command

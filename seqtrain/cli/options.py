@@ -53,6 +53,7 @@ Subsampling = Annotated[
         help="Score every Nth frame. [default: 3 for ctc and lfmmi, else 1]",
     ),
 ]
+JobOption = Annotated[str | None, Option("--job", metavar="J/N", help="Do only the Jth of N shares, counting from 1.")]
 Counts = Annotated[str | None, text("Kaldi's frame counts, for the priors.", "FILE")]
 TransitionModel = Annotated[str | None, text("Maps transition-ids to pdfs and phones.", "FILE")]
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from seqtrain.arrays import Flags, Ints
+from seqtrain.arrays import Flags, Floats, Ints
 from seqtrain.fsa.lattice import Lattice
 from seqtrain.kernels.jit import kernel
 
@@ -26,6 +26,26 @@ class AlignedLattice:
     def agrees(self, property_of_id: Ints) -> Flags:
         """For each label of the lattice, whether the reference at its frame has the same pdf, or phone."""
         return property_of_id.take(self.lattice.label) == property_of_id.take(self.reference).take(self.lattice.frame)
+
+    def correct_by_arc(self, property_of_id: Ints, is_silence: Flags, one_silence_class: bool) -> Floats:
+        """How many of each arc's frames agree. Any silence agrees with any other, or else with nothing."""
+        labels = self.lattice.first_label, self.lattice.frame, self.lattice.label
+        return _count_correct(*labels, self.reference, property_of_id, is_silence, one_silence_class)
+
+
+@kernel
+def _count_correct(
+    first_label: Ints, frame: Ints, label: Ints, reference: Ints, property_of: Ints, is_silence: Flags, one_class: bool
+) -> Floats:
+    correct = np.empty(len(first_label) - 1)
+    for a in range(len(correct)):
+        count = 0
+        for i in range(first_label[a], first_label[a + 1]):
+            said, heard = reference[frame[i]], label[i]
+            agrees = property_of[said] == property_of[heard]
+            count += agrees | (is_silence[said] & is_silence[heard]) if one_class else agrees & ~is_silence[heard]
+        correct[a] = count
+    return correct
 
 
 @kernel

@@ -79,8 +79,8 @@ def _looked_up(x: Floats, pairs: Ints) -> Floats:
 
 def _settle(grad: Floats, aligned: AlignedLattice) -> Floats:
     """A frame with no rival has no gradient. With the rounding taken out, a scorer may pass over it."""
-    frames, pdfs = aligned.reference_pairs[aligned.unrivalled].T
-    grad[frames, pdfs] = 0
+    frames = np.flatnonzero(aligned.unrivalled)
+    grad.put(frames * grad.shape[1] + aligned.reference_pairs[:, 1].take(frames), 0)
     return grad
 
 
@@ -141,13 +141,8 @@ class Smbr(_LatticeCriterion):
         return self._transitions.pdf
 
     def _derivative(self, x: Floats, aligned: AlignedLattice) -> Derivative:
-        lattice, is_silent = aligned.lattice, self._is_silence.take(aligned.lattice.label)
-        if self._one_silence_class:
-            both_silent = is_silent & self._is_silence.take(aligned.reference).take(lattice.frame)
-            correct = aligned.agrees(self._compared()) | both_silent
-        else:
-            correct = aligned.agrees(self._compared()) & ~is_silent
-        paths = sum_paths(lattice, self._arc_scores(x, aligned), lattice.sum_by_arc(correct))
+        correct = aligned.correct_by_arc(self._compared(), self._is_silence, self._one_silence_class)
+        paths = sum_paths(aligned.lattice, self._arc_scores(x, aligned), correct)
         grad = _settle(self._gradient(x, aligned, -paths.reward_gradient), aligned)
         return Derivative(len(x) - paths.expected_reward, grad, {"expected accuracy": paths.expected_reward})
 

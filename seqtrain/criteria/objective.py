@@ -59,7 +59,7 @@ class Term:
             raise InputError(
                 f"criterion {self.name}: the gradient has shape {grad.shape}, and the scores {scores.shape}"
             )
-        if not (math.isfinite(result.loss) and np.isfinite(grad).all()):
+        if not (math.isfinite(result.loss) and _is_finite(grad)):
             return Skip(NOT_FINITE, self.name)
         stats = {str(name): float(value) for name, value in result.stats.items() if math.isfinite(value)}
         return Derivative(float(result.loss), grad, stats)
@@ -135,6 +135,11 @@ class Objective:
 
     def __str__(self) -> str:
         return " + ".join(term.name if term.weight == 1 else f"{term.weight:g} x {term.name}" for term in self.terms)
+
+
+def _is_finite(matrix: Floats) -> bool:
+    """A finite sum of squares proves it in one quick pass."""
+    return math.isfinite(np.vdot(matrix, matrix)) or bool(np.isfinite(matrix).all())
 
 
 def _read_only(scores: Floats) -> Floats:

@@ -1,6 +1,6 @@
 """A data directory's features, checked and with their CMVN applied."""
 
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from seqtrain.features.front_end import FeatureSettings
 from seqtrain.kaldi.data_dir import DataDir
 
 _LARGEST = 1e15  # its square still fits a float32
+_CACHED_SPEAKERS = 1024
 
 
 def unusable(matrix: Floats, noun: str, largest: float = _LARGEST) -> Skip | None:
@@ -30,6 +31,7 @@ class FeatureReader:
     ) -> None:
         self.data, self.settings, self.dim, self._given_stats = data, settings, dim, global_stats
         self._dim_origin = "the model takes"
+        self._stored_stats = lru_cache(_CACHED_SPEAKERS)(lambda speaker: data.cmvn and data.cmvn.get(speaker))
 
     def stored(self, key: str) -> Floats | Skip:
         features = self.data.features.get(key)
@@ -46,7 +48,16 @@ class FeatureReader:
 
     def normalised(self, key: str) -> Floats | Skip:
         features = self.stored(key)
-        if isinstance(features, Skip) or self.settings.cmvn == "none":
+        return features if isinstance(features, Skip) else self.with_cmvn(key, features)
+
+    def cmvn_source(self, key: str) -> object:
+        """What `with_cmvn` depends on, apart from the features."""
+        if self.settings.cmvn == "none" or self.settings.cmvn_scope != "speaker":
+            return None
+        return self.data.speakers.get(key) if self.data.cmvn is None else self._of_speaker(key)
+
+    def with_cmvn(self, key: str, features: Floats) -> Floats | Skip:
+        if self.settings.cmvn == "none":
             return features
         scope = self.settings.cmvn_scope
         stats = (
@@ -84,7 +95,7 @@ class FeatureReader:
             return Skip("no speaker", f"utt2spk has {examples(self.data.speakers)}")
         if (table := self.data.cmvn) is None:
             return self._computed_by_speaker[speaker]
-        if (stats := table.get(speaker)) is None:
+        if (stats := self._stored_stats(speaker)) is None:
             return Skip("no CMVN statistics", f"the speaker is {speaker}, and cmvn.scp has {examples(table.keys())}")
         if stats.shape != (2, (self.dim or 0) + 1):
             size = " x ".join(map(str, stats.shape))

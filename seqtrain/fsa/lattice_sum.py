@@ -16,7 +16,6 @@ import numpy as np
 from seqtrain.arrays import Floats, Ints
 from seqtrain.fsa.lattice import Lattice
 from seqtrain.kernels.jit import inline, kernel
-from seqtrain.kernels.scalar import log_add
 
 
 class PathSums(NamedTuple):
@@ -38,8 +37,14 @@ def sum_paths(lattice: Lattice, score: Floats, reward: Floats | None = None) -> 
 def _extend(total: Floats, mean: Floats, origin: int, reached: int, score: float, reward: float) -> None:
     """Add the paths that come from `origin` by one arc to the running sum and mean of `reached`."""
     arriving = total[origin] + score
-    total[reached] = log_add(total[reached], arriving)
-    mean[reached] += math.exp(arriving - total[reached]) * (mean[origin] + reward - mean[reached])
+    share = 1.0
+    if total[reached] == -math.inf:
+        total[reached] = arriving
+    else:
+        ratio = math.exp(-abs(arriving - total[reached]))
+        share = (1.0 if arriving > total[reached] else ratio) / (1 + ratio)
+        total[reached] = max(total[reached], arriving) + math.log(1 + ratio)
+    mean[reached] += share * (mean[origin] + reward - mean[reached])
 
 
 @kernel

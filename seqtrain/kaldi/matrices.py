@@ -32,7 +32,7 @@ def read_binary_array(source: Source, ndim: int) -> Floats:
         raise InputError(f"not a Kaldi {'matrix' if ndim == 2 else 'vector'}: it starts with {shown(source.peek(4))}")
     head = source.unpack("<3x" + "bi" * ndim)
     check_shape(shape := head[1::2], well_marked=head[0] == head[-2] == 4)
-    return source.array(np.float64 if kind.startswith(b"D") else np.float32, math.prod(shape)).reshape(shape).copy()
+    return source.own_array(np.float64 if kind.startswith(b"D") else np.float32, math.prod(shape)).reshape(shape)
 
 
 def read_text_array(source: Source, ndim: int) -> Floats:

@@ -83,6 +83,17 @@ class Source:
         self.skip(size := count * np.dtype(dtype).itemsize)
         return np.frombuffer(self._buffer, dtype, count, self._at - size)
 
+    def own_array(self, dtype: Any, count: int) -> Any:
+        """As `array(...).copy()`, with one copy fewer from a file."""
+        size, held = count * np.dtype(dtype).itemsize, len(self._buffer) - self._at
+        if self._size is None or size <= held:
+            return self.array(dtype, count).copy()
+        self.expect_room(size)
+        values = np.empty(size, np.uint8)
+        values[:held] = self.array(np.uint8, held)
+        values[held:] = self.array(np.uint8, size - held)
+        return values.view(dtype)
+
     def unpack(self, layout: str) -> tuple[Any, ...]:
         return struct.unpack(layout, self.take(struct.calcsize(layout)))
 

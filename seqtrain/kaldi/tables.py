@@ -8,10 +8,12 @@ import tempfile
 import weakref
 from collections.abc import Callable, Iterable, Iterator, KeysView, Mapping
 from contextlib import contextmanager
+from itertools import compress
 from typing import IO, Generic, TypeVar
 
 from seqtrain.errors import InputError, located
 from seqtrain.files import decode, keyed_lines
+from seqtrain.job import WHOLE, Job
 from seqtrain.kaldi.codec import Codec, shown
 from seqtrain.kaldi.filenames import PipeRefused, is_plain_file, open_input
 from seqtrain.kaldi.source import BINARY, Source
@@ -114,20 +116,20 @@ def unique(entries: Iterable[tuple[str, T]], seen: set[str] | None = None) -> It
         yield key, value
 
 
-def _in_order(specifier: ReadSpecifier, name: str, codec: Codec[T]) -> Iterator[tuple[str, T]]:
+def _in_order(specifier: ReadSpecifier, name: str, codec: Codec[T], turns: Iterator[bool]) -> Iterator[tuple[str, T]]:
     if specifier.is_script:
-        yield from script_entries(_script(name), codec, specifier.permissive)
+        yield from script_entries(dict(compress(_script(name).items(), turns)), codec, specifier.permissive)
     else:
         with _forgiving(specifier.permissive), open_input(name) as source:
-            yield from archive_entries(source, codec)
+            yield from compress(archive_entries(source, codec), turns)
 
 
-def read_table(rspecifier: str, codec: Codec[T]) -> Iterator[tuple[str, T]]:
+def read_table(rspecifier: str, codec: Codec[T], job: Job = WHOLE) -> Iterator[tuple[str, T]]:
     """Stream a table, holding one value at a time."""
-    specifier, seen = parse_read(rspecifier), set[str]()
+    specifier, seen, turns = parse_read(rspecifier), set[str](), job.turns()
     for name in specifier.files():
         with located(name):
-            yield from unique(_in_order(specifier, name, codec), seen)
+            yield from unique(_in_order(specifier, name, codec, turns), seen)
 
 
 class Table(Generic[T]):

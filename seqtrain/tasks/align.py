@@ -13,6 +13,7 @@ from seqtrain.files import whole_file
 from seqtrain.fsa.graph import Graph
 from seqtrain.graphs.compiler import GraphCompiler
 from seqtrain.graphs.lang import load_lang
+from seqtrain.job import WHOLE, Job
 from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.kaldi.sequences import INT_VECTOR
 from seqtrain.kaldi.writing import write_table
@@ -35,6 +36,7 @@ def align_data(
     frame_shift: float = 0.01,
     threads: int = 1,
     graph_of: Callable[[list[str]], Graph] | None = None,
+    job: Job = WHOLE,
 ) -> None:
     """Writes `ali.gz`, of transition-ids, and `ctm`, whose times count from the start of each utterance."""
     model, data, lang, tally = load_model(model_path), DataDir(data_dir), load_lang(lang_dir), Tally()
@@ -45,7 +47,7 @@ def align_data(
     absent = Skip("no transcript", f"text has {examples(data.text)}")
 
     def with_graphs() -> Iterator[tuple[str, Floats, Graph]]:
-        for key, outputs in scorer_outputs(model, model.reader(data), data.keys, tally):
+        for key, outputs in scorer_outputs(model, model.reader(data), job.keys(data.keys), tally):
             if isinstance(words := lang.known_words(data.text[key], key) if key in data.text else absent, Skip):
                 tally.skip(key, words)
             else:
@@ -55,8 +57,8 @@ def align_data(
         return align(item[2], columns, is_pause, model.log_likelihoods(item[1]), model.acoustic_scale)
 
     with (
-        whole_file(out_dir / "ctm") as ctm,
-        write_table(out_dir / ALIGNMENTS, INT_VECTOR) as write,
+        whole_file(out_dir / job.file("ctm")) as ctm,
+        write_table(out_dir / job.file(ALIGNMENTS), INT_VECTOR) as write,
     ):
         for (key, _, _), found in map_in_order(work, with_graphs(), threads):
             if isinstance(found, Skip):
@@ -67,4 +69,4 @@ def align_data(
             for word, start, end in found[1]:
                 ctm.write(f"{key} 1 {start * seconds:.3f} {(end - start) * seconds:.3f} {names[word]}\n".encode())
         tally.check(data)
-    log.info("%s; wrote %s and ctm", tally, out_dir / ALIGNMENTS)
+    log.info("%s; wrote %s and %s", tally, out_dir / job.file(ALIGNMENTS), job.file("ctm"))

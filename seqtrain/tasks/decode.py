@@ -14,9 +14,10 @@ from seqtrain.criteria.sources import Sources, SupervisionSettings, flag
 from seqtrain.decoding.beam_search import BeamSearch, SearchSettings
 from seqtrain.decoding.greedy import greedy_labels
 from seqtrain.errors import InputError, Skip, located
-from seqtrain.files import whole_file
+from seqtrain.files import whole_file, write_text
 from seqtrain.fsa.lattice import Lattice
 from seqtrain.graphs.lang import DECODING_GRAPH, RECORD, WORDS, load_lang
+from seqtrain.job import WHOLE, Job
 from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.kaldi.fsts import read_graph
 from seqtrain.kaldi.lattices import LATTICE, from_lattice
@@ -32,6 +33,7 @@ from seqtrain.training.model_file import load_model
 log = logging.getLogger(__name__)
 
 LATTICES = "lat.gz"
+DECODED = "data_dir"  # names the directory whose transcripts the words can be scored against
 
 Decoder = Callable[[str, Floats], tuple[list[str], Lattice | None] | Skip]
 
@@ -50,15 +52,17 @@ def check_output_folder(folder: Path) -> None:
         raise InputError(f"{folder} is a data directory, and the hypotheses would overwrite its text")
 
 
-def decode(model_path: Path, data_dir: Path, out_dir: Path, options: GraphOptions, threads: int = 1) -> None:
+def decode(
+    model_path: Path, data_dir: Path, out_dir: Path, options: GraphOptions, threads: int = 1, job: Job = WHOLE
+) -> None:
     model, data, tally = load_model(model_path), DataDir(data_dir), Tally()
     check_output_folder(out_dir)
     decoder = _greedy_decoder(model, options) if options.graph is None else _graph_decoder(model, model_path, options)
-    scored = scorer_outputs(model, model.reader(data), data.keys, tally)
+    scored = scorer_outputs(model, model.reader(data), job.keys(data.keys), tally)
     with ExitStack() as stack:
-        text = stack.enter_context(whole_file(out_dir / "text"))
+        text = stack.enter_context(whole_file(out_dir / job.file("text")))
         if options.lattices:
-            write_lattice = stack.enter_context(write_table(out_dir / LATTICES, LATTICE))
+            write_lattice = stack.enter_context(write_table(out_dir / job.file(LATTICES), LATTICE))
         for (key, _), found in map_in_order(
             lambda each: decoder(each[0], model.log_likelihoods(each[1])), scored, threads
         ):
@@ -70,7 +74,9 @@ def decode(model_path: Path, data_dir: Path, out_dir: Path, options: GraphOption
             if found[1]:
                 write_lattice(key, from_lattice(found[1]))
         tally.check(data)
-    log.info("%s; wrote %s%s", tally, out_dir / "text", f" and {LATTICES}" * options.lattices)
+    if job.number <= 1 and (options.graph or options.words or (model.units and model.units.kind != "phone")):
+        write_text(out_dir / DECODED, f"{data_dir.resolve()}\n")
+    log.info("%s; wrote %s%s", tally, out_dir / job.file("text"), f" and {job.file(LATTICES)}" * options.lattices)
 
 
 def _greedy_decoder(model: Model, options: GraphOptions) -> Decoder:

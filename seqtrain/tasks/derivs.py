@@ -15,6 +15,7 @@ from seqtrain.criteria.registry import parse_mixture
 from seqtrain.criteria.sources import Outputs, Sources
 from seqtrain.errors import InputError, Skip
 from seqtrain.features.reader import unusable
+from seqtrain.job import WHOLE, Job
 from seqtrain.kaldi.matrices import MATRIX
 from seqtrain.kaldi.priors import read_log_priors
 from seqtrain.kaldi.sequences import FLOAT
@@ -31,9 +32,9 @@ Scored = Iterator[tuple[str, Floats]]
 _LARGEST_SCORE = 1e30  # above the 2e19 by which Kaldi switches a pdf off
 
 
-def _usable_scores(rspecifier: str, tally: Tally) -> Scored:
+def _usable_scores(rspecifier: str, tally: Tally, job: Job) -> Scored:
     first: tuple[str, int] | None = None
-    for key, scores in read_table(rspecifier, MATRIX):
+    for key, scores in read_table(rspecifier, MATRIX, job):
         if skip := unusable(scores, "scores", _LARGEST_SCORE):
             tally.skip(key, skip)
             continue
@@ -44,15 +45,15 @@ def _usable_scores(rspecifier: str, tally: Tally) -> Scored:
 
 
 def _open(
-    rspecifier: str, request: Request, counts: str | None, defaults: Mapping[str, Any] | None = None
+    rspecifier: str, request: Request, counts: str | None, defaults: Mapping[str, Any] | None = None, job: Job = WHOLE
 ) -> tuple[Scored, Sources, Objective, Tally]:
     """The first usable matrix says how many outputs there are."""
     settings = request.config().supervision
     parse_mixture(settings.criterion)
     tally = Tally(settings.max_skipped)
-    scored = _usable_scores(rspecifier, tally)
+    scored = _usable_scores(rspecifier, tally, job)
     if not (first := list(islice(scored, 1))):
-        tally.check(rspecifier)
+        tally.check(f"job {job.number}/{job.count} of {rspecifier}" if job.number else rspecifier)
     outputs = Outputs(first[0][1].shape[1], rspecifier)
     sources, terms = request.open(outputs, defaults=defaults)
     if counts and all(term.takes_logits for term in terms):
@@ -62,13 +63,18 @@ def _open(
 
 
 def write_derivatives(
-    rspecifier: str, wspecifier: str, request: Request, losses: str | None = None, counts: str | None = None
+    rspecifier: str,
+    wspecifier: str,
+    request: Request,
+    losses: str | None = None,
+    counts: str | None = None,
+    job: Job = WHOLE,
 ) -> None:
     totals = Totals()
     with ExitStack() as stack:
         write_loss = stack.enter_context(write_table(losses, FLOAT)) if losses else None
         write_grad = stack.enter_context(write_table(wspecifier, MATRIX))
-        scored, sources, objective, tally = _open(rspecifier, request, counts)
+        scored, sources, objective, tally = _open(rspecifier, request, counts, job=job)
         for key, _, result in derivatives(objective, scored, tally):
             write_grad(key, result.grad)
             if write_loss:

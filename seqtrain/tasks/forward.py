@@ -3,6 +3,7 @@
 import logging
 from pathlib import Path
 
+from seqtrain.job import WHOLE, Job
 from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.kaldi.matrices import MATRIX
 from seqtrain.kaldi.writing import write_table
@@ -13,10 +14,10 @@ from seqtrain.training.model_file import load_model
 log = logging.getLogger(__name__)
 
 
-def write_log_likelihoods(model_path: Path, data_dir: Path, wspecifier: str) -> None:
+def write_log_likelihoods(model_path: Path, data_dir: Path, wspecifier: str, job: Job = WHOLE) -> None:
     model, data, tally = load_model(model_path), DataDir(data_dir), Tally()
     with write_table(wspecifier, MATRIX) as write:
-        for key, outputs in scorer_outputs(model, model.reader(data), data.keys, tally):
+        for key, outputs in scorer_outputs(model, model.reader(data), job.keys(data.keys), tally):
             write(key, model.log_likelihoods(outputs))
             tally.count(key)
         tally.check(data)

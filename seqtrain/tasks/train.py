@@ -54,6 +54,7 @@ def train(
         if ranks.is_first:
             experiment.check(record)
         if ranks.gather(experiment.is_finished, bool)[0]:
+            experiment.drop_checkpoints()
             log.info("this run has finished already: %s is up to date", exp_dir / FINAL_MODEL)
             return
 

@@ -29,10 +29,14 @@ class _Examples:
         self._kept: dict[str, tuple[Floats, Any]] = {}
         self._room = _KEPT_BYTES if objective.is_stateless else 0
 
-    def get(self, key: str) -> tuple[Floats, Any] | Skip:
+    def get(self, key: str, checksums: Counter[str] | None = None) -> tuple[Floats, Any] | Skip:
         if key in self._kept:
             return self._kept[key]
-        if isinstance(features := self._reader.normalised(key), Skip):
+        if isinstance(stored := self._reader.stored(key), Skip):
+            return stored
+        if checksums is not None:
+            checksums["features"] += checksum([key, stored, self._reader.cmvn_source(key)])
+        if isinstance(features := self._reader.with_cmvn(key, stored), Skip):
             return features
         if len(features) > MAX_FRAMES:
             raise InputError(
@@ -87,11 +91,8 @@ def survey(reader: FeatureReader, sources: Sources, objective: Objective, ranks:
     any(not isinstance(reader.stored(key), Skip) for key in data.keys)  # so that every rank expects the same columns
     sources.checksums = checksums = Counter[str]()
     for key in ranks.share(data.keys):
-        if isinstance(found := examples.get(key), Skip):
-            own.append(found)
-        else:
-            own.append(reader.settings.output_frames(len(found[0])))
-            checksums["features"] += checksum([key, found[0]])
+        found = examples.get(key, checksums)
+        own.append(found if isinstance(found, Skip) else reader.settings.output_frames(len(found[0])))
     sources.checksums = None
 
     by_rank, tally, lengths = ranks.gather(own, list[int | Skip]), Tally(sources.settings.max_skipped), {}

@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 from seqtrain.array_file import check_version
-from seqtrain.errors import InputError, located
+from seqtrain.errors import located
 from seqtrain.files import read_text, write_text
 from seqtrain.settings import convert, from_json
 
@@ -49,7 +49,7 @@ class EpochMetrics(msgspec.Struct, kw_only=True):
 
 def best_epoch(history: Sequence[EpochMetrics]) -> EpochMetrics | None:
     """By validation loss; of equals, the first."""
-    return min((each for each in history if each.valid), key=lambda each: each.valid["loss"], default=None)
+    return min((each for each in history if "loss" in each.valid), key=lambda each: each.valid["loss"], default=None)
 
 
 def write_metrics(folder: Path, history: Sequence[EpochMetrics]) -> None:
@@ -57,9 +57,7 @@ def write_metrics(folder: Path, history: Sequence[EpochMetrics]) -> None:
 
 
 def read_metrics(folder: Path) -> list[EpochMetrics]:
-    if not (path := folder / METRICS).is_file():
-        raise InputError(f"{folder} has no {METRICS}")
-    history = []
+    path, history = folder / METRICS, []
     for number, line in enumerate(read_text(path).split("\n"), 1):
         if line.strip():
             with located(path, f"line {number}"):

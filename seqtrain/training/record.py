@@ -41,10 +41,13 @@ class Record(msgspec.Struct, kw_only=True):
             versions=versions | {"python": platform.python_version()},
         )
 
+    def settings(self) -> dict[str, Any]:
+        """By dotted name. One that is newer than this run has its default."""
+        return dict(_flattened(merged(msgspec.json.decode(msgspec.json.encode(Config())), self.config)))
+
     def differences(self, now: "Record") -> list[str]:
-        """The data are compared once both have been surveyed. A setting that is newer than this run has its default."""
-        defaults = msgspec.json.decode(msgspec.json.encode(Config()))
-        before, after = (dict(_flattened(merged(defaults, each.config))) for each in (self, now))
+        """The data are compared once both have been surveyed."""
+        before, after = self.settings(), now.settings()
         if now.data:
             before, after = before | self.data, after | now.data
         return [

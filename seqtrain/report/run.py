@@ -1,0 +1,45 @@
+"""What an experiment folder has to show. An older or unfinished one has less."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from seqtrain.arrays import Floats
+from seqtrain.decoding.error_rate import ErrorRate
+from seqtrain.errors import InputError
+from seqtrain.training.example import EXAMPLE, Example, load_example
+from seqtrain.training.metrics import METRICS, EpochMetrics, best_epoch, read_metrics
+from seqtrain.training.model_file import FINAL_MODEL
+from seqtrain.training.record import RECORD, Record
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    name: str
+    is_finished: bool
+    settings: dict[str, Any]  # by dotted name
+    history: list[EpochMetrics]
+    example: tuple[Example, dict[str, Floats]] | None
+    error_rates: dict[str, ErrorRate]  # by the folder that was decoded into
+
+    @classmethod
+    def read(cls, folder: Path, error_rates: dict[str, ErrorRate]) -> "Run":
+        has = {name: (folder / name).is_file() for name in (FINAL_MODEL, RECORD, METRICS, EXAMPLE)}
+        if not any(has.values()):
+            raise InputError(f"{folder} is not an experiment folder: it has no {METRICS}, {RECORD} or {FINAL_MODEL}")
+        return cls(
+            name=str(folder),
+            is_finished=has[FINAL_MODEL],
+            settings=Record.read(folder).settings() if has[RECORD] else {},
+            history=read_metrics(folder) if has[METRICS] else [],
+            example=load_example(folder) if has[EXAMPLE] else None,
+            error_rates=error_rates,
+        )
+
+    @property
+    def criterion(self) -> str:
+        return str(self.settings.get("supervision.criterion", ""))
+
+    @property
+    def best(self) -> EpochMetrics | None:
+        return best_epoch(self.history)

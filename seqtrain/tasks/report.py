@@ -1,0 +1,52 @@
+"""`seqtrain report`."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from seqtrain.decoding.error_rate import ErrorRate, error_rate
+from seqtrain.errors import InputError, located
+from seqtrain.files import read_text
+from seqtrain.kaldi.data_dir import read_transcripts
+from seqtrain.kaldi.filenames import open_output
+from seqtrain.report.page import render
+from seqtrain.report.run import Run
+from seqtrain.tasks.decode import DECODED
+from seqtrain.tasks.score import read_text_table
+
+log = logging.getLogger(__name__)
+
+Transcripts = dict[str, list[str]]
+
+
+def write_report(folders: Sequence[Path], output: str | None, references: Sequence[str]) -> None:
+    given = [read_text_table(name) for name in references]
+    page = render([Run.read(folder, _error_rates(folder, given)) for folder in dict.fromkeys(folders)])
+    with open_output(output := output or str(folders[0] / "report.html")) as stream:
+        stream.write(page.encode(errors="replace"))
+    log.info("wrote %s", output)
+
+
+def _error_rates(folder: Path, given: Sequence[Transcripts]) -> dict[str, ErrorRate]:
+    rates = {}
+    for decoded in sorted(path.parent for path in folder.glob("*/text")):
+        try:
+            hypotheses = read_text_table(str(decoded))
+            if reference := _reference(decoded, hypotheses, given):
+                with located(decoded):
+                    rates[decoded.name] = error_rate(reference, hypotheses)
+        except InputError as error:
+            log.warning("no error rate: %s", error)
+    return rates
+
+
+def _reference(decoded: Path, hypotheses: Transcripts, given: Sequence[Transcripts]) -> Transcripts | None:
+    """The smallest given one that has all the keys, or else the text of the data directory that was decoded."""
+    if fitting := [each for each in given if hypotheses and hypotheses.keys() <= each.keys()]:
+        return min(fitting, key=len)
+    if (decoded / DECODED).is_file():
+        data = Path(read_text(decoded / DECODED).rstrip("\r\n"))
+        if (data / "text").is_file():  # and so no command
+            return read_transcripts(data / "text")
+    log.warning("no error rate for %s: its transcripts are not known; give --reference", decoded)
+    return None
