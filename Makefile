@@ -4,7 +4,7 @@ WORK ?= work
 VENV := .venv
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
-.PHONY: demo test lint bench bench-scale an4-kaldi an4 oracles
+.PHONY: demo test lint bench bench-gpu bench-scale an4-kaldi an4 oracles
 
 demo: $(VENV)/.core
 	$(VENV)/bin/seqtrain demo
@@ -24,6 +24,10 @@ bench: $(VENV)/.peers
 	SHARED=$(SHARED) MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=4000000000 MALLOC_ARENA_MAX=1 \
 		$(VENV)/bin/python -m benchmarks $(ONLY) $(if $(CHART),--chart $(CHART))
 
+# It needs only a Python that has PyTorch for CUDA and numba-cuda.
+bench-gpu:
+	$(PYTHON) -m benchmarks.gpu
+
 bench-scale: $(VENV)/.dev
 	SHARED=$(SHARED) $(VENV)/bin/python -m benchmarks large-corpora long-utterances ranks bmuf
 
@@ -35,8 +39,8 @@ an4: $(VENV)/.dev
 	egs/an4/run.sh $(wildcard $(SHARED)/an4) $(WORK)/an4
 	cp $(WORK)/an4/RESULTS.md egs/an4/RESULTS.md
 
-# PyTorch and Kaldi, which many tests compare against. Without them those tests skip.
-oracles: $(VENV)/.torch .kaldi/.installed
+# PyTorch and Kaldi, which many tests compare against, and numba-cuda for its simulator and compiler. Without them those tests skip.
+oracles: $(VENV)/.cuda .kaldi/.installed
 
 .kaldi/.installed:
 	micromamba create --yes --quiet --prefix $(CURDIR)/.kaldi --channel conda-forge 'kaldi=5.5.1172=cpu*'
@@ -59,4 +63,8 @@ $(VENV)/.torch: $(VENV)/.core
 
 $(VENV)/.peers: $(VENV)/.torch $(VENV)/.dev
 	$(VENV)/bin/pip install --quiet optax
+	touch $@
+
+$(VENV)/.cuda: $(VENV)/.torch
+	$(VENV)/bin/pip install --quiet --editable '.[cuda]'
 	touch $@

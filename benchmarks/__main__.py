@@ -15,6 +15,7 @@ from benchmarks.harness import HEADER, Absent, Row
 
 GROUPS = {
     "ctc": ctc.beside_torch,
+    "ctc-in-torch": ctc.through_torch,
     "optax": ctc.beside_optax,
     "lfmmi": lfmmi.beside_kaldi,
     "lattices": lattices.beside_kaldi,

@@ -66,6 +66,26 @@ def beside_torch(work):
         yield row(shape, "PyTorch", target, torch_ctc, lambda *batch: torch_ctc(*batch, np.float64)())
 
 
+def through_torch(work):
+    """`seqtrain.torch.ctc_loss` and its backward pass. The target is 80% of the plain speed-up, measured in turn."""
+    torch, losses = library("torch"), library("seqtrain.torch")
+    for shape in SHAPES:
+        logits, labels = ragged_batch(*shape)
+        leaves, targets = [torch.from_numpy(x).requires_grad_() for x in logits], [torch.from_numpy(y) for y in labels]
+
+        def ours(leaves=leaves, targets=targets):
+            return torch.autograd.grad(losses.ctc_loss(leaves, targets).sum(), leaves)
+
+        plain, peer = partial(seqtrain.ctc_loss, logits, labels), torch_ctc(logits, labels, np.float32)
+        agreed = agreement("gradients", [each.numpy() for each in ours()], plain()[1], 1e-7)
+        rounds = [[timed(each)() for each in (peer, ours, peer, plain)] for _ in range(ROUNDS)]
+        theirs, our_seconds, _, plain_seconds = zip(*rounds, strict=True)
+        target = round(float(0.8 * np.median(theirs) / np.median(plain_seconds)), 1)
+        yield Row(
+            f"CTC in `seqtrain.torch`, {' x '.join(map(str, shape))}", "PyTorch", target, agreed, our_seconds, theirs
+        )
+
+
 def beside_optax(work):
     def exact(*batch):
         with library("jax").enable_x64():

@@ -10,7 +10,6 @@ from benchmarks.harness import Row, agreement, in_turn, library
 from benchmarks.programs import enter_an4, shell
 from seqtrain.files import read_keyed_lines, write_keyed_lines
 from seqtrain.kaldi.matrices import MATRIX
-from seqtrain.kaldi.sequences import INT_VECTOR
 from seqtrain.kaldi.writing import write_table
 from seqtrain.training.metrics import read_metrics
 
@@ -35,37 +34,38 @@ def generated(data, lengths, words):
             text[key] = " ".join(rng.choice(words, frames // 40))
     write_keyed_lines(data / "text", text)
     write_keyed_lines(data / "utt2spk", {key: key.partition("-")[0] for key in text})
-    return dict(zip(text, lengths, strict=True))
 
 
 def large_corpora(work):
+    """The short run comes twice before the long one and twice after it, and its figures are the medians."""
     rng, words = np.random.default_rng(0), np.array([f"w{i}" for i in range(1000)])
+    for hours in (1, 10, 100):
+        generated(work / f"{hours}h", rng.integers(200, 1400, hours * 450), words)
+    figures = {1: [], 10: [], 100: []}
+    for hours in (1, 10, 10, 100, 10, 10):  # the first compiles
+        log = train(work, work / f"{hours}h", SMALL, "--criterion ctc --threads 1", MEASURED)
+        figures[hours].append((megabytes(log), read_metrics(work / "exp")[0].frames_per_second))
     for hours in (10, 100):
-        lengths = generated(data := work / f"{hours}h", rng.integers(200, 1400, hours * 450), words)
-        with write_table(data / "ali.ark", INT_VECTOR) as write:
-            for key, frames in lengths.items():
-                write(key, rng.integers(0, 50, frames // 10 + 1).repeat(10)[:frames])
-        for name, flags in {"CTC": "ctc", "CE from a pipe": f"ce --alignments 'ark:cat {data}/ali.ark |'"}.items():
-            log = train(work, data, SMALL, f"--criterion {flags} --threads 1", MEASURED)
-            speed = read_metrics(work / "exp")[0].frames_per_second
-            yield f"{hours} hours, {name}: {megabytes(log):.0f} MB, {speed:,.0f} frames a second"
-        shutil.rmtree(data)
+        shutil.rmtree(work / f"{hours}h")
+        yield "{} hours: {:.0f} MB, {:,.0f} frames a second".format(hours, *np.median(figures[hours], axis=0))
 
 
 def long_utterances(work):
-    """With the default scorer, and AN4's words and denominator graph."""
+    """With the default scorer, and AN4's words and phones."""
     enter_an4()
     words = sorted({word for line in read_keyed_lines("data/train/text").values() for word in line.split()})
     generated(data := work / "long", [60_000], words)
     shell(f"seqtrain lang lang/lexicon.txt {work}/lang --context biphone")
     shell(f"seqtrain graph {work}/lang {work}/graphs --data {data}")
     graphs = f"--den-graph {work}/graphs/den.fst --num-graphs ark:{work}/graphs/num.fsts"
-    for name, flags in {"CTC": "ctc", "LF-MMI": f"lfmmi {graphs} --transition-model {work}/graphs/trans.mdl"}.items():
-        for subsampling in (3, 1):
-            settings = "training = { epochs = 1, valid_share = 0.0 }"
-            log = train(work, data, settings, f"--criterion {flags} --subsampling {subsampling}", MEASURED)
-            seconds = 60_000 / read_metrics(work / "exp")[0].frames_per_second
-            yield f"Ten minutes, {name}, subsampling {subsampling}: {megabytes(log):.0f} MB, a step of {seconds:.0f} s"
+    for name, flags in {
+        "CTC": "ctc",
+        "CTC at the full frame rate": "ctc --subsampling 1",
+        "LF-MMI with 2,380 outputs": f"lfmmi {graphs} --transition-model {work}/graphs/trans.mdl",
+    }.items():
+        log = train(work, data, "training = { epochs = 1, valid_share = 0.0 }", f"--criterion {flags}", MEASURED)
+        seconds = 60_000 / read_metrics(work / "exp")[0].frames_per_second
+        yield f"Ten minutes, {name}: {megabytes(log):.0f} MB, a step of {seconds:.0f} s"
 
 
 def two_ranks(work):

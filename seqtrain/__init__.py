@@ -1,4 +1,4 @@
-"""Sequence training for speech recognisers. The names in `__all__` are the whole public Python interface."""
+"""Sequence training for speech recognisers. The public Python interface is `__all__`, here and in `torch`."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -46,16 +46,23 @@ class Contents:
         return convert(self._fields, kind)
 
     def array(self, name: str, dtype: Any, *shape: int, optional: bool = False) -> Any:
-        """Read-only. With no shape it is a vector of any length."""
+        """With no shape it is a vector of any length."""
         if optional and name not in self.unread:
             return None
+        values = self.any_shape(name, dtype)
+        if values.shape != (shape or (values.size,)):
+            raise InputError(f"damaged: {name} is {values.dtype} {values.shape}")
+        return values
+
+    def any_shape(self, name: str, dtype: Any) -> Any:
+        """Read-only."""
         self.unread.discard(name)
         stream = io.BytesIO(data := self._archive.read(f"{name}.npy"))
         np.lib.format.read_magic(stream)
-        stored_shape, transposed, stored_type = np.lib.format.read_array_header_1_0(stream)
-        if stored_type != dtype or transposed or stored_shape != (shape or stored_shape[:1]):
-            raise InputError(f"damaged: {name} is {stored_type} {stored_shape}")
-        values = np.frombuffer(data, dtype, offset=stream.tell()).reshape(stored_shape)
+        shape, transposed, stored_type = np.lib.format.read_array_header_1_0(stream)
+        if stored_type != dtype or transposed:
+            raise InputError(f"damaged: {name} is {stored_type} {shape}")
+        values = np.frombuffer(data, dtype, offset=stream.tell()).reshape(shape)
         if not np.isfinite(values).all():
             raise InputError(f"damaged: {name} holds NaN or infinity")
         return values
@@ -78,7 +85,7 @@ class ArrayFile:
                     if not np.isfinite(array).all():
                         raise InputError(f"{path}: not written, because {name} holds NaN or infinity")
                     with archive.open(f"{name}.npy", "w", force_zip64=array.nbytes >= 1 << 30) as member:
-                        np.save(member, np.ascontiguousarray(array), allow_pickle=False)
+                        np.save(member, np.asarray(array, order="C"), allow_pickle=False)
 
     @contextmanager
     def read(self, path: Path) -> Iterator[Contents]:

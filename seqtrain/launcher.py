@@ -7,15 +7,20 @@ from typing import Any
 # MPICH and Intel MPI; Open MPI; srun. A batch script that does not call srun has none of them.
 _SIZE = "PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"
 _LOCAL_SIZE = "MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_STEP_TASKS_PER_NODE"
+_LOCAL_RANK = "MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID"
 
 
-def _first_number(names: tuple[str, ...]) -> int:
+def _first_number(names: tuple[str, ...], least: int = 1) -> int:
     values = (os.environ.get(name, "").partition("(")[0].partition(",")[0] for name in names)  # Slurm writes 2(x3),1
-    return next((max(1, int(value)) for value in values if value.isdecimal()), 1)
+    return next((max(least, int(value)) for value in values if value.isdecimal()), least)
 
 
 def launched_ranks() -> int:
     return _first_number(_SIZE)
+
+
+def local_rank() -> int:
+    return _first_number(_LOCAL_RANK, 0)
 
 
 def cores_of_this_rank() -> int:

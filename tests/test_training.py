@@ -199,7 +199,7 @@ def test_bad_settings(fails, toml, saying):
         ([*SUPERVISION["mmi"], "--acoustic-scale", 0], "acoustic_scale"),
         ([*SUPERVISION["mmi"], "--silence-phones", "1:9"], "phones 1..4"),
         ([*SUPERVISION["ce"], "--alignments", "ark:pdfs.txt"], "transition-id 0 is outside 1..16"),
-        ([*SUPERVISION["ce"], "--device", "cuda"], "CPU only"),
+        ([*SUPERVISION["ce"], "--scorer", "gru"], "unknown scorer gru"),
         ([*SUPERVISION["lfmmi"], "--subsampling", 9], "too few frames"),
         ([*SUPERVISION["ce"], "--config", "absent.toml"], "absent.toml"),
     ],

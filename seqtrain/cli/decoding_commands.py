@@ -7,7 +7,17 @@ from typer import Argument, Option
 
 from seqtrain.cli.app import command
 from seqtrain.cli.display import show
-from seqtrain.cli.options import DataDir, JobOption, Json, ModelPath, Threads, TransitionModel, blas_threads, text
+from seqtrain.cli.options import (
+    DataDir,
+    JobOption,
+    Json,
+    ModelPath,
+    Running,
+    Threads,
+    TransitionModel,
+    blas_threads,
+    text,
+)
 from seqtrain.errors import InputError
 from seqtrain.job import Job
 
@@ -20,6 +30,7 @@ def decode(
     data_dir: DataDir,
     out_dir: OutDir,
     threads: Threads,
+    running: Running,
     graph: Annotated[
         str | None, text("A graph, or its folder. Without one, CTC is decoded greedily.", "HCLG.fst")
     ] = None,
@@ -42,7 +53,7 @@ def decode(
     search |= {"insertion_penalty": insertion_penalty, "lattice_beam": lattice_beam}
     with blas_threads(threads):
         decode(
-            model,
+            running.model(model),
             data_dir,
             out_dir,
             GraphOptions(graph, words, transition_model, search, lattices),
@@ -58,6 +69,7 @@ def align(
     lang_dir: Annotated[Path, Argument(help="From `seqtrain lang` or `seqtrain graph`.")],
     out_dir: OutDir,
     threads: Threads,
+    running: Running,
     frame_shift: Annotated[float, Option(min=1e-6, max=10, help="Seconds between stored frames.")] = 0.01,
     job: JobOption = None,
 ) -> None:
@@ -65,7 +77,15 @@ def align(
     from seqtrain.tasks.align import align_data
 
     with blas_threads(threads):
-        align_data(model, data_dir, lang_dir, out_dir, frame_shift=frame_shift, threads=threads, job=Job.parse(job))
+        align_data(
+            running.model(model),
+            data_dir,
+            lang_dir,
+            out_dir,
+            frame_shift=frame_shift,
+            threads=threads,
+            job=Job.parse(job),
+        )
 
 
 @command

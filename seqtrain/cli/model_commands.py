@@ -14,9 +14,11 @@ from seqtrain.cli.display import progress, show
 from seqtrain.cli.options import (
     Counts,
     DataDir,
+    Device,
     JobOption,
     Json,
     ModelPath,
+    Running,
     Subsampling,
     Supervision,
     Threads,
@@ -26,16 +28,9 @@ from seqtrain.cli.options import (
     plain,
     text,
 )
-from seqtrain.errors import InputError
 from seqtrain.job import Job
 
-ScorerName = StrEnum("ScorerName", "dnn tdnn lstm blstm")
 Update = StrEnum("Update", "window chunk")
-
-
-class Device(StrEnum):
-    cpu = "cpu"
-    cuda = "cuda"
 
 
 class Cmvn(StrEnum):
@@ -65,7 +60,9 @@ def train(
     threads: Threads,
     init: Annotated[Path | None, text("Start from this model.", "MODEL")] = None,
     valid: Annotated[Path | None, text("Validation data. [default: 5% of DATA_DIR]", "DATA_DIR")] = None,
-    scorer: Annotated[ScorerName | None, Option(help="[default: tdnn]")] = None,
+    scorer: Annotated[
+        str | None, text("dnn, tdnn, lstm, blstm, or module:factory for PyTorch. [default: tdnn]", "NAME")
+    ] = None,
     subsampling: Subsampling = None,
     epochs: Annotated[int | None, Option(help="[default: 20; 40 for ctc and lfmmi; 4 on lattices]")] = None,
     learning_rate: Annotated[float | None, Option(help="The peak. [default: 2e-3; 1e-4 on lattices]")] = None,
@@ -84,13 +81,11 @@ def train(
     device: Device = Device.cpu,
 ) -> None:
     """Train a model, alone or under mpiexec or srun."""
-    if device != Device.cpu:
-        raise InputError("--device cuda: this version trains on the CPU only")
     from seqtrain.tasks.train import train
 
     request = supervision.request(
         features={"subsampling": subsampling},
-        scorer={"name": plain(scorer)},
+        scorer={"name": scorer},
         optimiser={"learning_rate": learning_rate},
         training={
             "epochs": epochs,
@@ -104,7 +99,17 @@ def train(
     )
     ranks = join_ranks()
     with progress() as watch:
-        train(data_dir, exp_dir, request, init=init, valid_dir=valid, threads=threads, watch=watch, ranks=ranks)
+        train(
+            data_dir,
+            exp_dir,
+            request,
+            init=init,
+            valid_dir=valid,
+            threads=threads,
+            watch=watch,
+            ranks=ranks,
+            cuda=device == Device.cuda,
+        )
 
 
 @command
@@ -130,13 +135,14 @@ def forward(
     data_dir: DataDir,
     wspec: Annotated[str, Argument(help="Where the matrices go.")],
     threads: Threads,
+    running: Running,
     job: JobOption = None,
 ) -> None:
     """Write a model's log-likelihoods, as Kaldi's decoders take them."""
     from seqtrain.tasks.forward import write_log_likelihoods
 
     with blas_threads(threads):
-        write_log_likelihoods(model, data_dir, wspec, Job.parse(job))
+        write_log_likelihoods(running.model(model), data_dir, wspec, Job.parse(job))
 
 
 @command
@@ -145,6 +151,7 @@ def evaluate(
     data_dir: DataDir,
     supervision: Supervision,
     threads: Threads,
+    running: Running,
     top: Annotated[int, Option(min=1, help="How many of each frame's best outputs count, or are printed.")] = 1,
     predictions: Annotated[bool, Option("--predictions", help="Print predictions even if there are labels.")] = False,
     as_json: Json = False,
@@ -152,7 +159,7 @@ def evaluate(
     """Print the loss and the mistakes on labelled data, or the predictions on unlabelled data."""
     from seqtrain.tasks.evaluate import Evaluation
 
-    evaluation = Evaluation(model, data_dir, supervision.request())
+    evaluation = Evaluation(running.model(model), data_dir, supervision.request())
     with blas_threads(threads):
         if evaluation.is_labelled and not predictions:
             show(evaluation.figures(top), as_json)

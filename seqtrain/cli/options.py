@@ -13,6 +13,7 @@ from seqtrain.launcher import cores_of_this_rank
 if TYPE_CHECKING:
     from seqtrain.ranks import Ranks
     from seqtrain.training.config import Request
+    from seqtrain.training.running import ModelToRun
 
 _MAX_DEFAULT_THREADS = 8
 
@@ -58,6 +59,24 @@ Counts = Annotated[str | None, text("Kaldi's frame counts, for the priors.", "FI
 TransitionModel = Annotated[str | None, text("Maps transition-ids to pdfs and phones.", "FILE")]
 
 UnitKind = StrEnum("UnitKind", "word char phone")
+
+
+class Device(StrEnum):
+    cpu = "cpu"
+    cuda = "cuda"
+
+
+@dataclass(frozen=True)
+class Running:
+    scorer: Annotated[
+        str | None, text("The code of a PyTorch model, which is never imported unasked.", "module:factory")
+    ] = None
+    device: Annotated[Device, Option(help="Where the scorer runs.")] = Device.cpu
+
+    def model(self, path: Path) -> "ModelToRun":
+        from seqtrain.training.running import ModelToRun
+
+        return ModelToRun(path, self.scorer, self.device == Device.cuda)
 
 
 @dataclass(frozen=True)

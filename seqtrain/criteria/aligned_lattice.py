@@ -13,8 +13,7 @@ from seqtrain.kernels.jit import kernel
 class AlignedLattice:
     lattice: Lattice
     reference: Ints  # the transition-id of each frame
-    pairs: Ints  # [labels, 2], the frame and pdf of each label of the lattice
-    reference_pairs: Ints  # [frames, 2], the same of the reference
+    pairs: Ints  # [labels + frames, 2], the frame and pdf of each label of the lattice, and then of the reference
     unmatched: Flags  # the frames at which no arc has the reference's pdf
     unrivalled: Flags  # the frames at which every arc has it
 
@@ -49,8 +48,9 @@ def _count_correct(
 
 
 @kernel
-def _joined(frame: Ints, label: Ints, reference: Ints, pdf: Ints) -> tuple[Ints, Ints, Flags, Flags]:
-    pairs, reference_pairs = np.empty((len(label), 2), np.int32), np.empty((len(reference), 2), np.int32)
+def _joined(frame: Ints, label: Ints, reference: Ints, pdf: Ints) -> tuple[Ints, Flags, Flags]:
+    pairs = np.empty((len(label) + len(reference), 2), np.int32)
+    reference_pairs = pairs[len(label) :]
     unmatched, unrivalled = np.empty(len(reference), np.bool_), np.empty(len(reference), np.bool_)
     for t in range(len(reference)):
         reference_pairs[t, 0], reference_pairs[t, 1], unmatched[t], unrivalled[t] = t, pdf[reference[t]], True, True
@@ -58,4 +58,4 @@ def _joined(frame: Ints, label: Ints, reference: Ints, pdf: Ints) -> tuple[Ints,
         pairs[i, 0], pairs[i, 1] = t, pdf[label[i]]
         unmatched[t] &= pairs[i, 1] != reference_pairs[t, 1]
         unrivalled[t] &= pairs[i, 1] == reference_pairs[t, 1]
-    return pairs, reference_pairs, unmatched, unrivalled
+    return pairs, unmatched, unrivalled

@@ -18,6 +18,11 @@ from seqtrain.fsa.stretches import ONE_STRETCH_BYTES, stretches
 _MANY_FRAMES = 3000
 
 
+class BadLogits(InputError):
+    def __init__(self, message: str = "the logits hold NaN, +inf, or a frame that is all -inf") -> None:
+        super().__init__(message)
+
+
 def ctc_loss(logits: Sequence[ArrayLike], labels: Sequence[ArrayLike], blank: int = 0) -> tuple[Floats, list[Floats]]:
     """The CTC loss of each utterance, and its gradient with respect to the logits.
 
@@ -44,7 +49,7 @@ def utterance_loss(x: Floats, y: Ints, blank: int) -> tuple[float, Floats]:
     if x.ndim != 2 or y.ndim != 1 or (y.dtype.kind not in "iu" and len(y)):
         raise InputError(f"expected [T, V] logits and [L] integer labels, got {x.shape} and {y.dtype} {y.shape}")
     if not 0 <= blank < x.shape[1]:
-        raise InputError(f"blank is {blank}, but the logits have {x.shape[1]} columns")
+        check_labels([], x.shape[1], blank)
     y, grad, held = np.ascontiguousarray(y, np.int64), np.empty(x.shape, np.float32), len(x) or 1
     if 8 * held * len(y) > ONE_STRETCH_BYTES and len(y) <= held:
         check_trellis(held, len(y))
@@ -53,10 +58,9 @@ def utterance_loss(x: Floats, y: Ints, blank: int) -> tuple[float, Floats]:
     if 0 <= loss <= EXACT_SPREAD and len(x) <= _MANY_FRAMES:
         return loss, grad
     if loss == BAD_LOGITS:
-        raise InputError("the logits hold NaN, +inf, or a frame that is all -inf")
+        raise BadLogits
     if loss == BAD_LABELS:
-        label = y[(y == blank) | (y < 0) | (y >= x.shape[1])][0]
-        raise InputError(f"label {label} is not allowed: labels lie in 0..{x.shape[1] - 1}, and {blank} is blank")
+        check_labels([y], x.shape[1], blank)
     if loss == math.inf and frames_needed(y) > len(x):
         return loss, np.zeros_like(grad)
     # The kernel takes a logit far below its frame's highest for -inf, which is wrong only if the paths need it.
@@ -64,6 +68,23 @@ def utterance_loss(x: Floats, y: Ints, blank: int) -> tuple[float, Floats]:
     # A state that gathers thousands of like terms drifts in float32. That takes few labels, so logs cost little.
     too_sparse = len(x) > _MANY_FRAMES and 0 < len(y) < 4
     return _in_logs(x, y, blank) if loss == math.inf or too_spread or too_sparse else (loss, grad)
+
+
+def exact_loss(x: Floats, y: Ints, blank: int) -> tuple[float, Floats]:
+    """For float64 logits: slower, with a loss that is exact enough for finite differences."""
+    loss, grad = utterance_loss(np.ascontiguousarray(x, np.float32), y, blank)
+    loss, grad = _in_logs(x, y.astype(np.int64), blank) if loss < math.inf else (loss, grad)
+    return loss, grad.astype(np.float64)
+
+
+def check_labels(labels: Sequence[Ints], columns: int, blank: int) -> None:
+    if not 0 <= blank < columns:
+        raise InputError(f"blank is {blank}, but the logits have {columns} columns")
+    if any(y.ndim != 1 or (y.dtype.kind not in "iu" and len(y)) for y in labels):
+        raise InputError("expected [L] integer labels")
+    y = np.concatenate([*labels, np.zeros(0, int)])
+    if len(wrong := y[(y == blank) | (y < 0) | (y >= columns)]):
+        raise InputError(f"label {int(wrong[0])} is not allowed: labels lie in 0..{columns - 1}, and {blank} is blank")
 
 
 def frames_needed(labels: Ints) -> int:

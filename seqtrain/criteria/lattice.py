@@ -17,6 +17,7 @@ from seqtrain.criteria.sources import Sources
 from seqtrain.errors import InputError, Skip
 from seqtrain.fsa.lattice_sum import sum_paths
 from seqtrain.kernels.elements import add_elements, lookup
+from seqtrain.kernels.jit import kernel
 from seqtrain.settings import NonNegative, Positive, Share
 
 ACOUSTIC_SCALE = 0.1
@@ -35,7 +36,6 @@ class _LatticeCriterion(ABC):
         assert sources.transitions is not None
         self._sources, self._transitions = sources, sources.transitions
         self.acoustic_scale, self._lm_scale = acoustic_scale, lm_scale
-        self._scale32 = float(np.float32(acoustic_scale))  # so that +k and -k cancel exactly in a float32 gradient
         self._is_silence = self._ids_of(silence_phones)
 
     def _ids_of(self, phones: Phones) -> Flags:
@@ -51,24 +51,26 @@ class _LatticeCriterion(ABC):
         return self._sources.aligned_lattice(key, num_frames)
 
     def compute(self, scores: Sequence[Floats], supervisions: Sequence[AlignedLattice]) -> list[Derivative | Skip]:
-        return [self._derivative(x, aligned) for x, aligned in zip(scores, supervisions, strict=True)]
+        results: list[Derivative | Skip] = []
+        for x, aligned in zip(scores, supervisions, strict=True):
+            sparse = self.on_pairs(_looked_up(x, aligned.pairs), aligned)
+            results.append(
+                Derivative(sparse.loss, _spread(x, aligned.pairs, sparse.grad, self.acoustic_scale), sparse.stats)
+            )
+        return results
 
     def occupancies_by_name(self, x: Floats, aligned: AlignedLattice) -> dict[str, Floats]:
-        posterior = sum_paths(aligned.lattice, self._arc_scores(x, aligned)).posterior
-        reference = one_hot(aligned.reference_pairs[:, 1], x.shape[1])
-        return {"alignment": reference, "lattice occupancies": self._gradient(x, aligned, posterior) / self._scale32}
+        lattice, labels = aligned.lattice, len(aligned.lattice.label)
+        posterior = sum_paths(lattice, self._arc_scores(_looked_up(x, aligned.pairs), aligned)).posterior
+        occupancy = _spread(x, aligned.pairs[:labels], lattice.spread_to_labels(posterior), 1.0)
+        return {"alignment": one_hot(aligned.pairs[labels:, 1], x.shape[1]), "lattice occupancies": occupancy}
 
     @abstractmethod
-    def _derivative(self, x: Floats, aligned: AlignedLattice) -> Derivative: ...
+    def on_pairs(self, values: Floats, aligned: AlignedLattice) -> Derivative:
+        """From the scores at `aligned.pairs` alone. `grad` has a value for each of those, and leaves out k."""
 
-    def _arc_scores(self, x: Floats, aligned: AlignedLattice) -> Floats:
-        acoustic = aligned.lattice.sum_by_arc(_looked_up(x, aligned.pairs))
-        return self.acoustic_scale * acoustic + self._lm_scale * aligned.lattice.graph_score
-
-    def _gradient(self, x: Floats, aligned: AlignedLattice, d_arc_scores: Floats) -> Floats:
-        grad = np.zeros(x.shape, np.float32)
-        add_elements(grad, aligned.pairs, aligned.lattice.spread_to_labels(d_arc_scores), self._scale32)
-        return grad
+    def _arc_scores(self, values: Floats, aligned: AlignedLattice) -> Floats:
+        return self.acoustic_scale * aligned.lattice.sum_by_arc(values) + self._lm_scale * aligned.lattice.graph_score
 
 
 def _looked_up(x: Floats, pairs: Ints) -> Floats:
@@ -77,11 +79,22 @@ def _looked_up(x: Floats, pairs: Ints) -> Floats:
     return values
 
 
-def _settle(grad: Floats, aligned: AlignedLattice) -> Floats:
-    """A frame with no rival has no gradient. With the rounding taken out, a scorer may pass over it."""
-    frames = np.flatnonzero(aligned.unrivalled)
-    grad.put(frames * grad.shape[1] + aligned.reference_pairs[:, 1].take(frames), 0)
-    return grad
+def _spread(x: Floats, pairs: Ints, values: Floats, scale: float) -> Floats:
+    matrix = np.zeros(x.shape, np.float32)
+    add_elements(matrix, pairs, values, scale)
+    return matrix
+
+
+@kernel
+def _by_pair(first_label: Ints, pairs: Ints, by_arc: Floats, of_reference: float, left_out: Flags) -> Floats:
+    """Among the frames left out are those with no rival: they get an exact zero, which a scorer may pass over."""
+    values = np.empty(len(pairs))
+    for a in range(len(by_arc)):
+        for i in range(first_label[a], first_label[a + 1]):
+            values[i] = 0.0 if left_out[pairs[i, 0]] else by_arc[a]
+    for t in range(len(left_out)):
+        values[first_label[-1] + t] = 0.0 if left_out[t] else of_reference
+    return values
 
 
 class Mmi(_LatticeCriterion):
@@ -102,25 +115,22 @@ class Mmi(_LatticeCriterion):
         self._boost_of_error = boost * np.where(self._is_silence, max_silence, 1.0) if boost else None
         self._drop_by = drop_by if drop_frames else None
 
-    def _derivative(self, x: Floats, aligned: AlignedLattice) -> Derivative:
-        lattice, scores = aligned.lattice, self._arc_scores(x, aligned)
+    def on_pairs(self, values: Floats, aligned: AlignedLattice) -> Derivative:
+        lattice, scores = aligned.lattice, self._arc_scores(values, aligned)
         if self._boost_of_error is not None:
             is_error = ~aligned.agrees(self._transitions.phone)
             scores += lattice.sum_by_arc(self._boost_of_error[lattice.label] * is_error)
-        paths = sum_paths(lattice, scores)
-        reference = aligned.reference_pairs
-        loss = paths.log_total - self.acoustic_scale * float(_looked_up(x, reference).sum())
-        grad = self._gradient(x, aligned, paths.posterior)
-        add_elements(grad, reference, np.ones(len(x)), -self._scale32)
-        _settle(grad, aligned)
-        if self._drop_by is None:
-            return Derivative(loss, grad)
+        paths, left_out, stats = sum_paths(lattice, scores), aligned.unrivalled, {}
+        loss = paths.log_total - self.acoustic_scale * float(values[len(lattice.label) :].sum())
         # Where the lattice lacks the reference, the gradient is large and says more about pruning than about the model.
-        dropped = aligned.unmatched
-        if self._drop_by == "transition-id":
-            dropped = np.bincount(lattice.frame, lattice.label == aligned.reference[lattice.frame], len(x)) == 0
-        grad[dropped] = 0
-        return Derivative(loss, grad, {"dropped frames": float(dropped.sum())})
+        if self._drop_by:
+            dropped = aligned.unmatched
+            if self._drop_by == "transition-id":
+                dropped = (
+                    np.bincount(lattice.frame, lattice.label == aligned.reference[lattice.frame], len(dropped)) == 0
+                )
+            left_out, stats = left_out | dropped, {"dropped frames": float(dropped.sum())}
+        return Derivative(loss, _by_pair(lattice.first_label, aligned.pairs, paths.posterior, -1.0, left_out), stats)
 
 
 class Smbr(_LatticeCriterion):
@@ -140,11 +150,14 @@ class Smbr(_LatticeCriterion):
     def _compared(self) -> Ints:
         return self._transitions.pdf
 
-    def _derivative(self, x: Floats, aligned: AlignedLattice) -> Derivative:
+    def on_pairs(self, values: Floats, aligned: AlignedLattice) -> Derivative:
+        lattice = aligned.lattice
         correct = aligned.correct_by_arc(self._compared(), self._is_silence, self._one_silence_class)
-        paths = sum_paths(aligned.lattice, self._arc_scores(x, aligned), correct)
-        grad = _settle(self._gradient(x, aligned, -paths.reward_gradient), aligned)
-        return Derivative(len(x) - paths.expected_reward, grad, {"expected accuracy": paths.expected_reward})
+        paths = sum_paths(lattice, self._arc_scores(values, aligned), correct)
+        grad = _by_pair(lattice.first_label, aligned.pairs, -paths.reward_gradient, 0.0, aligned.unrivalled)
+        return Derivative(
+            lattice.num_frames - paths.expected_reward, grad, {"expected accuracy": paths.expected_reward}
+        )
 
 
 class Mpfe(Smbr):

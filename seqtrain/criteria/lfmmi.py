@@ -20,6 +20,7 @@ from seqtrain.settings import NonNegative, Share
 
 log = logging.getLogger(__name__)
 
+UNDERFLOW = Skip("underflow", "the occupancies do not sum to one; raise --leaky-hmm")
 _SAMPLE = 50
 
 
@@ -30,7 +31,7 @@ class LatticeFreeMmi:
 
     def __init__(self, sources: Sources, leaky_hmm: Share = 0.1, output_l2: NonNegative = 0.0) -> None:
         sources.require("num_graphs")
-        self._sources, self._output_l2 = sources, output_l2
+        self._sources, self.output_l2 = sources, output_l2
         settings, denominator, columns = sources.settings, sources.denominator, sources.num_outputs
         with located(settings.den_graph):
             _check_labels(denominator, columns)
@@ -39,7 +40,8 @@ class LatticeFreeMmi:
             self._initial = initial_distribution(denominator)
         if denominator.max_label < columns:
             log.warning("%s uses only %d of %d columns", settings.den_graph, denominator.max_label, columns)
-        self._denominator = LeakyGraph(denominator, self._initial, leaky_hmm)
+        self.leaky_graph = denominator, self._initial, leaky_hmm
+        self._denominator = LeakyGraph(*self.leaky_graph)
         self._normalization = None
         if sources.normalization:
             self._normalization = remove_epsilons(sources.normalization)
@@ -90,11 +92,11 @@ class LatticeFreeMmi:
     def _derivative(self, x: Floats, numerator: Graph, log_den: float, den_occupancy: Floats) -> Derivative | Skip:
         log_num, num_occupancy = graph_occupancy(numerator, x)
         if not math.isfinite(log_den - log_num):
-            return Skip("underflow", "the occupancies do not sum to one; raise --leaky-hmm")
-        loss, grad = log_den - log_num, den_occupancy - num_occupancy
-        if self._output_l2:
-            loss += self._output_l2 / 2 * float(np.square(x, dtype=np.float64).sum())
-            grad += self._output_l2 * x
+            return UNDERFLOW
+        loss, grad = log_den - log_num, np.subtract(den_occupancy, num_occupancy, out=den_occupancy)
+        if self.output_l2:
+            loss += self.output_l2 / 2 * float(np.einsum("ij,ij", x, x, dtype=np.float64))
+            grad += np.multiply(x, self.output_l2, out=num_occupancy)
         return Derivative(loss, grad, {"numerator": log_num, "denominator": log_den})
 
 

@@ -1,11 +1,12 @@
 """A weighted sum of criteria, which trusts none of them."""
 
 import math
+import operator
 import threading
-import traceback
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -14,21 +15,9 @@ from seqtrain.arrays import Floats
 from seqtrain.criteria.protocol import Criterion, Derivative
 from seqtrain.criteria.softmax import log_softmax
 from seqtrain.errors import InputError, Skip
+from seqtrain.plugins import blamed_on
 
 NOT_FINITE = "loss or gradient not finite"
-
-
-@contextmanager
-def blamed_on(name: str) -> Iterator[None]:
-    """Turn a fault in a criterion's code into one line that says where it is."""
-    try:
-        yield
-    except (InputError, MemoryError):
-        raise
-    except Exception as error:
-        frame = traceback.extract_tb(error.__traceback__)[-1]
-        place = "" if isinstance(error, ImportError | SyntaxError) else f" at {frame.filename}:{frame.lineno}"
-        raise InputError(f"criterion {name} failed{place}: {type(error).__name__}: {error}") from None
 
 
 @dataclass(frozen=True)
@@ -43,7 +32,7 @@ class Term:
         return getattr(self.criterion, "takes_logits", False)
 
     def compute(self, scores: Sequence[Floats], supervisions: Sequence[Any]) -> list[Derivative | Skip]:
-        with blamed_on(self.name):
+        with blamed_on(f"criterion {self.name}"):
             results = list(self.criterion.compute(scores, supervisions))
             if len(results) != len(scores) or not all(isinstance(each, Derivative | Skip) for each in results):
                 raise InputError(
@@ -85,7 +74,7 @@ class Objective:
     def prepare(self, key: str, num_frames: int) -> list[Any] | Skip:
         supervisions = []
         for term in self.terms:
-            with self._lock, blamed_on(term.name):
+            with self._lock, blamed_on(f"criterion {term.name}"):
                 supervisions.append(term.criterion.prepare(key, num_frames))
             if isinstance(supervisions[-1], Skip):
                 return supervisions[-1]
@@ -131,7 +120,7 @@ class Objective:
             loss += term.weight * part.loss
             grads.append(term.weight * part.grad)
             stats |= {f"{term.name} {name}": value for name, value in {"loss": part.loss, **part.stats}.items()}
-        return Derivative(loss, np.sum(grads, axis=0), stats)
+        return Derivative(loss, reduce(operator.add, grads), stats)
 
     def __str__(self) -> str:
         return " + ".join(term.name if term.weight == 1 else f"{term.weight:g} x {term.name}" for term in self.terms)

@@ -2,15 +2,14 @@
 
 import inspect
 import math
-import pkgutil
-import sys
 from collections.abc import Callable, Mapping
 from importlib.metadata import entry_points
 from typing import Any
 
-from seqtrain.criteria.objective import Term, blamed_on
+from seqtrain.criteria.objective import Term
 from seqtrain.criteria.sources import FILE_OPTIONS, Sources, flag
 from seqtrain.errors import InputError, located
+from seqtrain.plugins import blamed_on, named_object
 from seqtrain.settings import convert
 
 GROUP = "seqtrain.criteria"
@@ -42,11 +41,9 @@ def registered() -> list[str]:
 
 
 def _factory(name: str) -> Any:
-    with blamed_on(name):
+    with blamed_on(f"criterion {name}"):
         if ":" in name:
-            if "" not in sys.path:
-                sys.path.append("")  # the working directory, after everything installed
-            return pkgutil.resolve_name(name)
+            return named_object(name)
         if name not in registered():
             raise InputError(f"unknown criterion `{name}`: use one of {', '.join(registered())}, or module:attr")
         return entry_points(group=GROUP)[name].load()
@@ -74,13 +71,13 @@ def build_terms(sources: Sources, options: Mapping[str, Options], flags: Options
     return terms
 
 
-def _is_criterion(candidate: object) -> bool:
+def is_criterion(candidate: object) -> bool:
     return not isinstance(candidate, type) and hasattr(candidate, "prepare") and hasattr(candidate, "compute")
 
 
 def _parameters(name: str, factory: Any) -> Mapping[str, inspect.Parameter]:
-    with blamed_on(name):
-        return {} if _is_criterion(factory) else inspect.signature(factory, eval_str=True).parameters
+    with blamed_on(f"criterion {name}"):
+        return {} if is_criterion(factory) else inspect.signature(factory, eval_str=True).parameters
 
 
 def _arguments(name: str, parameters: Mapping[str, inspect.Parameter], given: Options) -> dict[str, Any]:
@@ -102,9 +99,9 @@ def _arguments(name: str, parameters: Mapping[str, inspect.Parameter], given: Op
 def _build(
     name: str, factory: Callable[..., Any], sources: Sources, parameters: Mapping[str, Any], arguments: Options
 ) -> Any:
-    with blamed_on(name):
+    with blamed_on(f"criterion {name}"):
         extra = {"sources": sources} if "sources" in parameters else {}
-        criterion = factory if _is_criterion(factory) else factory(**extra, **arguments)
-    if not _is_criterion(criterion):
+        criterion = factory if is_criterion(factory) else factory(**extra, **arguments)
+    if not is_criterion(criterion):
         raise InputError(f"criterion {name}: it needs the methods `prepare` and `compute`")
     return criterion

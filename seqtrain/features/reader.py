@@ -31,7 +31,7 @@ class FeatureReader:
     ) -> None:
         self.data, self.settings, self.dim, self._given_stats = data, settings, dim, global_stats
         self._dim_origin = "the model takes"
-        self._stored_stats = lru_cache(_CACHED_SPEAKERS)(lambda speaker: data.cmvn and data.cmvn.get(speaker))
+        self._stored_stats = lru_cache(_CACHED_SPEAKERS)(lambda speaker: data.cmvn.get(speaker) if data.cmvn else None)
 
     def stored(self, key: str) -> Floats | Skip:
         features = self.data.features.get(key)

@@ -18,7 +18,7 @@ COLOURS = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#55
 
 _STYLE = {"svg.fonttype": "none", "svg.hashsalt": "", "text.parse_math": False, "font.size": 9}
 _STYLE |= {"axes.spines.top": False, "axes.spines.right": False}
-_PANEL = 3.9, 2.7  # inches
+_PANEL = 2.95, 2.4  # inches
 
 
 def colour(number: int) -> str:

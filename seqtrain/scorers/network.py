@@ -1,10 +1,10 @@
 """The built-in scorers: a stack of layers whose parameters lie in one flat array."""
 
 import math
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import numpy as np
-from msgspec import Meta
+from msgspec import UNSET, Meta, UnsetType
 
 from seqtrain.arrays import Floats
 from seqtrain.chunk import Chunk
@@ -16,6 +16,7 @@ from seqtrain.scorers.layer import Layer, Parameter, flat
 from seqtrain.scorers.lstm import Lstm
 from seqtrain.settings import BelowOne, Count, Settings
 
+BUILT_IN = "dnn", "tdnn", "lstm", "blstm"
 MAX_PARAMETERS = 1 << 30
 _FEW_ROWS = 0.8  # below this share, picking them out costs less than it saves
 
@@ -28,7 +29,7 @@ _Dilation = Annotated[int, Meta(ge=1, le=100)]
 class ScorerSettings(Settings, frozen=True):
     """`width`, `activation` and `dilation` take one value for all hidden layers, or a list."""
 
-    name: Literal["dnn", "tdnn", "lstm", "blstm"] = "tdnn"
+    name: str = "tdnn"  # or module:factory, for PyTorch
     layers: Annotated[int, Meta(ge=0, le=100)] = 5
     width: Count | tuple[Count, ...] = 256
     activation: ActivationName | tuple[ActivationName, ...] = "relu"  # dnn, tdnn
@@ -37,6 +38,15 @@ class ScorerSettings(Settings, frozen=True):
     dropout: BelowOne = 0.1
     dilation: _Dilation | tuple[_Dilation, ...] | None = None  # tdnn; by default 1, 1, 2, 2, 3, ...
     lookahead: Annotated[int, Meta(ge=0, le=100)] = 5  # lstm
+    options: dict[str, Any] | UnsetType = UNSET  # the keywords of a factory
+
+    def __post_init__(self) -> None:
+        if self.name not in BUILT_IN and not self.is_module:
+            raise ValueError(f"unknown scorer {self.name}: use one of {', '.join(BUILT_IN)}, or module:factory")
+
+    @property
+    def is_module(self) -> bool:
+        return ":" in self.name
 
     def by_layer(self, setting: str) -> tuple[Any, ...]:
         value = getattr(self, setting)
@@ -85,6 +95,7 @@ class Network:
             raise InputError(f"the scorer would have {size:,} parameters; the limit is {MAX_PARAMETERS:,}")
         self.weights = np.zeros(size, np.float32) if weights is None else weights
         self.gradient = np.zeros(size, self.weights.dtype)
+        self.buffers = np.zeros(0, np.uint8)  # it has no state but its weights
         start = 0
         for parameter in self.parameters.values():
             place = slice(start, start := start + math.prod(parameter.shape))
@@ -95,6 +106,16 @@ class Network:
         rng = np.random.default_rng(seed)
         for parameter in self.parameters.values():
             parameter.value[...] = rng.uniform(-parameter.bound, parameter.bound, parameter.shape)
+
+    @property
+    def arrays(self) -> dict[str, Floats]:
+        return {name: parameter.value for name, parameter in self.parameters.items()}
+
+    def begin(self) -> None:
+        self.gradient[:] = 0
+
+    def collect(self) -> None:
+        """The gradient is where it should be already."""
 
     def replica(self) -> "Network":
         return Network(self.settings, self.inputs, self.outputs, self.weights)

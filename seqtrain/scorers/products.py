@@ -47,6 +47,10 @@ def product_threads(threads: int) -> Iterator[None]:
         _threads = before
 
 
+def threads_of_a_product() -> int:
+    return _threads
+
+
 def _by_blas(array: Floats) -> bool:
     return _threads > 1 or array.dtype != np.float32 or not _is_tuned_for
 

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
 from seqtrain.arrays import Floats
+from seqtrain.device import zeros_beside
 from seqtrain.streams.layout import Layout
 
 
@@ -13,7 +12,7 @@ class NotReady(RuntimeError):
 
 
 class DerivativeBuffer:
-    """It lives for one window and knows no criterion."""
+    """It lives for one window and knows no criterion. Its matrices are of the scores' kind, on the host or a GPU."""
 
     def __init__(self, layout: Layout, keys: Sequence[str]) -> None:
         self._layout, self._keys = layout, keys
@@ -30,7 +29,7 @@ class DerivativeBuffer:
                 yield utterance, slice(first - delay, stop - delay), (slice(first - start, stop - start), stream)
 
     def put_scores(self, chunk: int, scores: Floats) -> None:
-        self._scores = self._scores or [np.empty((n, scores.shape[2]), scores.dtype) for n in self._layout.lengths]
+        self._scores = self._scores or [zeros_beside(scores, n, scores.shape[2]) for n in self._layout.lengths]
         for utterance, frames, place in self._places(chunk):
             self._scores[utterance][frames] = scores[place]
         self._awaited.discard(chunk)
@@ -57,7 +56,7 @@ class DerivativeBuffer:
         """`[T, S, outputs]`, zero in gaps and for skipped utterances."""
         found = [(self._result(utterance)[1], frames, place) for utterance, frames, place in self._places(chunk)]
         like = self.scores()[0]
-        derivatives = np.zeros((self._layout.frames_of(chunk), self._layout.num_streams, like.shape[1]), like.dtype)
+        derivatives = zeros_beside(like, self._layout.frames_of(chunk), self._layout.num_streams, like.shape[1])
         for grad, frames, place in found:
             if grad is not None:
                 derivatives[place] = grad[frames]

@@ -20,7 +20,7 @@ from seqtrain.kaldi.writing import write_table
 from seqtrain.tally import Tally
 from seqtrain.threads import map_in_order
 from seqtrain.training.inference import scorer_outputs
-from seqtrain.training.model_file import load_model
+from seqtrain.training.running import ModelToRun
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ ALIGNMENTS = "ali.gz"
 
 
 def align_data(
-    model_path: Path,
+    to_run: ModelToRun,
     data_dir: Path,
     lang_dir: Path,
     out_dir: Path,
@@ -39,7 +39,7 @@ def align_data(
     job: Job = WHOLE,
 ) -> None:
     """Writes `ali.gz`, of transition-ids, and `ctm`, whose times count from the start of each utterance."""
-    model, data, lang, tally = load_model(model_path), DataDir(data_dir), load_lang(lang_dir), Tally()
+    model, data, lang, tally = to_run.load(), DataDir(data_dir), load_lang(lang_dir), Tally()
     columns, names = model.columns_for(lang, lang_dir), ["", *lang.lexicon]
     training_graph = graph_of or GraphCompiler(lang).training_graph
     is_pause = np.isin(lang.topology.phone_of_id, lang.pauses)

@@ -28,7 +28,7 @@ from seqtrain.tally import Tally
 from seqtrain.threads import map_in_order
 from seqtrain.training.inference import scorer_outputs
 from seqtrain.training.model import Model
-from seqtrain.training.model_file import load_model
+from seqtrain.training.running import ModelToRun
 
 log = logging.getLogger(__name__)
 
@@ -53,11 +53,11 @@ def check_output_folder(folder: Path) -> None:
 
 
 def decode(
-    model_path: Path, data_dir: Path, out_dir: Path, options: GraphOptions, threads: int = 1, job: Job = WHOLE
+    to_run: ModelToRun, data_dir: Path, out_dir: Path, options: GraphOptions, threads: int = 1, job: Job = WHOLE
 ) -> None:
-    model, data, tally = load_model(model_path), DataDir(data_dir), Tally()
+    model, data, tally = to_run.load(), DataDir(data_dir), Tally()
     check_output_folder(out_dir)
-    decoder = _greedy_decoder(model, options) if options.graph is None else _graph_decoder(model, model_path, options)
+    decoder = _greedy_decoder(model, options) if options.graph is None else _graph_decoder(model, to_run, options)
     scored = scorer_outputs(model, model.reader(data), job.keys(data.keys), tally)
     with ExitStack() as stack:
         text = stack.enter_context(whole_file(out_dir / job.file("text")))
@@ -97,14 +97,14 @@ def _greedy_decoder(model: Model, options: GraphOptions) -> Decoder:
     return lambda _, scores: ([names[label] for label in greedy_labels(scores)], None)
 
 
-def _graph_decoder(model: Model, model_path: Path, options: GraphOptions) -> Decoder:
+def _graph_decoder(model: Model, to_run: ModelToRun, options: GraphOptions) -> Decoder:
     name = str(options.graph)
     name = str(Path(name, DECODING_GRAPH)) if Path(name).is_dir() else name
     folder, graph = Path(name).parent, read_graph(name)
     if options.transition_model is None and (folder / RECORD).is_file():
         columns = model.columns_for(load_lang(folder), folder)
     else:
-        columns = _columns(model, model_path, options.transition_model, name, graph.max_label)
+        columns = _columns(model, to_run, options.transition_model, name, graph.max_label)
     search = merged(options.search or {})
     if "lattice_beam" in search and not options.lattices:
         raise InputError("--lattice-beam needs --lattices")
@@ -124,9 +124,9 @@ def _graph_decoder(model: Model, model_path: Path, options: GraphOptions) -> Dec
     return decoder
 
 
-def _columns(model: Model, model_path: Path, transition_model: str | None, graph: str, max_label: int) -> Ints:
+def _columns(model: Model, to_run: ModelToRun, transition_model: str | None, graph: str, max_label: int) -> Ints:
     """By label, for a graph from elsewhere: transition-ids if there is a transition model, and otherwise pdf + 1."""
-    given = Sources(SupervisionSettings(transition_model=transition_model), model.outputs(model_path)).transitions
+    given = Sources(SupervisionSettings(transition_model=transition_model), model.outputs(to_run)).transitions
     pdf_of_id = given.pdf if given else model.pdf_of_id
     columns = np.arange(-1, model.scorer.outputs) if pdf_of_id is None else pdf_of_id
     limit = len(columns) - 1

@@ -26,6 +26,7 @@ from seqtrain.tasks.train import train
 from seqtrain.training.config import Request
 from seqtrain.training.experiment import Experiment
 from seqtrain.training.model_file import FINAL_MODEL, load_model
+from seqtrain.training.running import ModelToRun
 from seqtrain.training.trainer import Watcher
 
 log = logging.getLogger(__name__)
@@ -52,15 +53,17 @@ def demo(folder: Path, threads: int, watch: Watcher) -> ErrorRate:
         Experiment(exp).drop_checkpoints()
         request = Request(exp / "config.toml", {"supervision": supervision})
         train(data / "train", exp, request, init=init, threads=threads, watch=watch)
-        decode(exp, data / "test", exp / "decode_test", GraphOptions(str(graph) if init else None), threads)
+        decode(ModelToRun(exp), data / "test", exp / "decode_test", GraphOptions(str(graph) if init else None), threads)
         return Scoring(str(data / "test")).rate(str(exp / "decode_test"))
 
     log.info("Stage 1: CTC.")
     log.info("CTC makes %.2f%% word errors. Stage 2: MMI on its own lattices.", train_and_test(ctc).percent)
     lang = _word_loop(ctc, graph)
-    align_data(ctc, data / "train", graph, ctc / "train", threads=threads, graph_of=partial(_sentence, lang))
+    align_data(
+        ModelToRun(ctc), data / "train", graph, ctc / "train", threads=threads, graph_of=partial(_sentence, lang)
+    )
     options = GraphOptions(str(graph), search={"lattice_beam": 10.0}, lattices=True)
-    decode(ctc, data / "train", ctc / "train", options, threads)
+    decode(ModelToRun(ctc), data / "train", ctc / "train", options, threads)
     tables = {"alignments": f"ark:{ctc / 'train' / ALIGNMENTS}", "lattices": f"ark:{ctc / 'train' / LATTICES}"}
     return train_and_test(mmi, ctc, **tables, transition_model=str(graph / TRANSITION_MODEL))
 

@@ -16,7 +16,7 @@ from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.tally import Tally
 from seqtrain.training.config import Request, criterion_defaults
 from seqtrain.training.inference import derivatives, scorer_outputs
-from seqtrain.training.model_file import load_model
+from seqtrain.training.running import ModelToRun
 
 log = logging.getLogger(__name__)
 
@@ -24,8 +24,8 @@ Predictions = list[list[tuple[str, float]]]  # for each frame, outputs and their
 
 
 class Evaluation:
-    def __init__(self, model_path: Path, data_dir: Path, request: Request) -> None:
-        self._name, self._model, self._data = model_path, load_model(model_path), DataDir(data_dir)
+    def __init__(self, to_run: ModelToRun, data_dir: Path, request: Request) -> None:
+        self._name, self._model, self._data = to_run, to_run.load(), DataDir(data_dir)
         units = self._model.units
         has_text = units is not None and units.kind != "phone" and self._data.has("text")
         self._request = request.with_implied_criterion("ctc" if has_text else None)

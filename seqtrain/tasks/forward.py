@@ -9,13 +9,13 @@ from seqtrain.kaldi.matrices import MATRIX
 from seqtrain.kaldi.writing import write_table
 from seqtrain.tally import Tally
 from seqtrain.training.inference import scorer_outputs
-from seqtrain.training.model_file import load_model
+from seqtrain.training.running import ModelToRun
 
 log = logging.getLogger(__name__)
 
 
-def write_log_likelihoods(model_path: Path, data_dir: Path, wspecifier: str, job: Job = WHOLE) -> None:
-    model, data, tally = load_model(model_path), DataDir(data_dir), Tally()
+def write_log_likelihoods(to_run: ModelToRun, data_dir: Path, wspecifier: str, job: Job = WHOLE) -> None:
+    model, data, tally = to_run.load(), DataDir(data_dir), Tally()
     with write_table(wspecifier, MATRIX) as write:
         for key, outputs in scorer_outputs(model, model.reader(data), job.keys(data.keys), tally):
             write(key, model.log_likelihoods(outputs))

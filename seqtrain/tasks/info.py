@@ -24,7 +24,7 @@ from seqtrain.kaldi.specifiers import is_specifier, parse_read
 from seqtrain.kaldi.tables import archive_entries, read_key, read_table, script_entries, unique
 from seqtrain.kaldi.transitions import parse_transition_model
 from seqtrain.tasks.copy import CODECS
-from seqtrain.training.model_file import FINAL_MODEL, FORMAT_VERSION, load_model
+from seqtrain.training.model_file import FINAL_MODEL, format_version, load_model
 
 Facts = dict[str, Any]
 
@@ -157,7 +157,7 @@ def _model(path: Path) -> Facts:
     model = load_model(path)
     return {
         "kind": "seqtrain model",
-        "format_version": FORMAT_VERSION,
+        "format_version": format_version(model),
         "feature_dim": model.front_end.dim,
         "outputs": model.scorer.outputs,
         "parameters": model.scorer.weights.size,

@@ -8,11 +8,11 @@ from pathlib import Path
 from seqtrain.arrays import checksum
 from seqtrain.criteria.objective import Objective, Term
 from seqtrain.criteria.sources import Sources
+from seqtrain.device import find_gpu
 from seqtrain.errors import InputError, examples
 from seqtrain.features.reader import FeatureReader
 from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.ranks import Ranks
-from seqtrain.scorers.products import product_threads
 from seqtrain.threads import Team
 from seqtrain.training.config import Config, Request, criterion_defaults
 from seqtrain.training.corpus import Corpus, hold_out, survey
@@ -22,8 +22,8 @@ from seqtrain.training.metrics import EpochMetrics, best_epoch
 from seqtrain.training.model import Model
 from seqtrain.training.model_file import FINAL_MODEL, load_model
 from seqtrain.training.record import Record
+from seqtrain.training.running import unnamed_code
 from seqtrain.training.trainer import Diverged, Trainer, Watcher
-from seqtrain.training.workers import count_workers
 
 log = logging.getLogger(__name__)
 
@@ -38,9 +38,15 @@ def train(
     threads: int = 1,
     watch: Watcher = lambda progress, status: None,
     ranks: Ranks | None = None,
+    cuda: bool = False,
 ) -> None:
+    gpu = find_gpu() if cuda else None
     ranks, given = ranks or Ranks(), load_model(init) if init else None
+    if given and given.scorer.settings.is_module and not request.config().scorer.is_module:
+        raise InputError(f"{init}: {unnamed_code(given.scorer.settings.name)}")
     config = request.training_config(given)
+    if cuda and config.training.update == "chunk":
+        raise InputError("--update chunk does not go with --device cuda, where utterances are scored whole")
     _check_schedule(config, valid_dir, ranks)
     data = [DataDir(path) for path in (data_dir, valid_dir) if path]
     sources, terms = request.open(given.outputs(init) if given else None, data, criterion_defaults(given))
@@ -62,14 +68,13 @@ def train(
         log.info("%s on %s; validating on %s", objective, corpus, valid or "nothing")
         sizes = scorer.inputs, scorer.outputs, f"{scorer.weights.size:,}"
         log.info("%s with %d inputs, %d outputs and %s parameters", config.scorer.name, *sizes)
-        workers = count_workers(config, threads, 1 if config.bmuf.windows else ranks.count)
-        with Team(workers) as team, product_threads(threads if workers == 1 else 1):
-            trainer = Trainer(
-                model, objective, (corpus, valid), config, team, ranks, experiment if ranks.is_first else None
-            )
+        with Team(threads) as team:
+            own_folder = experiment if ranks.is_first else None
+            trainer = Trainer(model, objective, (corpus, valid), config, team, ranks, own_folder, gpu)
             trainer.begin(record)
             try:
-                _run(trainer, config, valid, watch, is_continued=given is not None)
+                with trainer.threads():
+                    _run(trainer, config, valid, watch, is_continued=given is not None)
             except Diverged:
                 if ranks.is_first:
                     experiment.drop_checkpoints()  # they lead to the same end, and would bar other settings

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
-import numpy as np
 
 from seqtrain.array_file import ArrayFile
 from seqtrain.arrays import Floats
@@ -44,7 +43,7 @@ def load_checkpoint(path: Path, arrays: Mapping[str, Floats]) -> Progress:
     with _FILE.read(path) as contents:
         progress = contents.header(Progress)
         for name, array in arrays.items():
-            array[:] = contents.array(name, np.float32, *array.shape)
+            array[:] = contents.array(name, array.dtype, *array.shape)
         if contents.unread:
             raise InputError("damaged: its parts do not fit this run")
     return progress

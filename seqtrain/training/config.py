@@ -112,6 +112,10 @@ class Request:
                 msgspec.to_builtins({"features": initial.front_end.settings, "scorer": initial.scorer.settings})
             )
         config = convert(merged(*layers, given), Config)
+        if config.scorer.options is not msgspec.UNSET and not config.scorer.is_module:
+            raise InputError(f"[scorer.options] is for a module:factory scorer, not for {config.scorer.name}")
+        if config.scorer.is_module and (unused := given.get("scorer", {}).keys() - {"name", "options"}):
+            raise InputError(f"scorer.{min(unused)} is for the built-in scorers; a factory's go under [scorer.options]")
         if initial is not None:
             _check_same("features", config.features, initial.front_end.settings)
             _check_same("scorer", config.scorer, initial.scorer.settings)
@@ -139,7 +143,7 @@ class Request:
 
 def _check_same(section: str, wanted: Settings, fixed: Settings) -> None:
     for name in fixed.__struct_fields__:
-        if name != "dropout" and getattr(wanted, name) != getattr(fixed, name):
+        if name not in ("dropout", "options") and getattr(wanted, name) != getattr(fixed, name):
             raise InputError(
                 f"{section}.{name} is {getattr(wanted, name)}, but the --init model has {getattr(fixed, name)}"
             )

@@ -7,11 +7,12 @@ import numpy as np
 from seqtrain.array_file import ArrayFile
 from seqtrain.arrays import Floats
 from seqtrain.criteria.objective import Objective
+from seqtrain.device import on_host
 from seqtrain.errors import Skip
 from seqtrain.graphs.lang import unit_names
 from seqtrain.settings import Count, Settings
 from seqtrain.training.model import Model
-from seqtrain.training.window import Utterance, Window
+from seqtrain.training.window import Scorer, Utterance, Window
 
 FORMAT_VERSION = 1
 EXAMPLE = "example.arrays"
@@ -26,15 +27,15 @@ class Example(Settings, frozen=True):
     text: str | None
     epoch: Count
     frames: Count  # the first so many
-    outputs: list[str]  # those that matter most to it
+    outputs: list[str]  # those that matter most to it, in the order in which they peak
     pictures: list[str]  # each a [frames, outputs] array; scores first and derivatives last
 
 
 def save_example(
-    folder: Path, model: Model, objective: Objective, utterance: Utterance, text: str | None, epoch: int
+    folder: Path, model: Model, scorer: Scorer, objective: Objective, utterance: Utterance, text: str | None, epoch: int
 ) -> None:
     with np.errstate(all="ignore"):
-        (outputs,) = Window(model.scorer, [utterance], 1, _MAX_FRAMES).forward(record=False)
+        outputs = on_host(Window(scorer, [utterance], 1, _MAX_FRAMES).forward(record=False)[0])
         if not np.isfinite(outputs).all():
             return
         (result,) = objective.compute([outputs], [utterance.supervision])
@@ -43,7 +44,8 @@ def save_example(
     scores = model.log_likelihoods(outputs)
     occupancies = objective.occupancies(outputs, utterance.supervision)
     weight = sum((each[:_MAX_FRAMES].max(axis=0) for each in occupancies.values()), np.abs(result.grad).max(axis=0))
-    shown = np.sort(np.argsort(-weight, kind="stable")[:_MAX_OUTPUTS])
+    shown = np.argsort(-weight, kind="stable")[:_MAX_OUTPUTS]
+    shown = shown[np.argsort(next(iter(occupancies.values()), scores)[:, shown].argmax(axis=0), kind="stable")]
     names = ["<blank>", *unit_names(model.units)] if model.units else range(model.scorer.outputs)
     pictures = {"scores": scores, **occupancies, "derivatives": result.grad}
     frames = min(len(scores), _MAX_FRAMES)

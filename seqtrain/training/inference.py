@@ -8,6 +8,7 @@ import numpy as np
 from seqtrain.arrays import Floats
 from seqtrain.criteria.objective import Objective
 from seqtrain.criteria.protocol import Derivative
+from seqtrain.device import on_host
 from seqtrain.errors import Skip
 from seqtrain.features.reader import FeatureReader, unusable
 from seqtrain.tally import Tally
@@ -40,7 +41,7 @@ def scorer_outputs(
     for utterances in _windows(model, reader, keys, tally):
         with np.errstate(all="ignore"):
             scores = Window(model.scorer, utterances, _STREAMS, _CHUNK_FRAMES).forward(record=False)
-        for utterance, outputs in zip(utterances, scores, strict=True):
+        for utterance, outputs in zip(utterances, map(on_host, scores), strict=True):
             if skip := unusable(outputs, "scores"):
                 tally.skip(utterance.key, skip)
             else:

@@ -15,10 +15,10 @@ from seqtrain.features.cmvn import mean_and_deviation, statistics
 from seqtrain.features.extraction import recorded_extraction
 from seqtrain.features.front_end import FrontEnd, expand
 from seqtrain.ranks import Ranks
-from seqtrain.scorers.network import Network
 from seqtrain.training.config import Config
 from seqtrain.training.corpus import Corpus
 from seqtrain.training.model import Model
+from seqtrain.training.running import copied_scorer, new_scorer
 
 log = logging.getLogger(__name__)
 
@@ -36,12 +36,10 @@ def initial_model(
         if settings.lattices:
             log.warning("lattice training starts from random weights; it is meant to follow `ce`, with --init")
         front_end = _front_end(corpus)
-        scorer = Network(config.scorer, len(front_end.shift), sources.num_outputs)
-        scorer.randomise(config.training.seed)
+        scorer = new_scorer(config.scorer, len(front_end.shift), sources.num_outputs, config.training.seed)
         model = Model(front_end, scorer, 1.0, softmax=False, units=sources.units)
     else:
-        scorer = Network(config.scorer, given.scorer.inputs, given.scorer.outputs, given.scorer.weights.copy())
-        model = replace(given, scorer=scorer)
+        model = replace(given, scorer=copied_scorer(given.scorer, config.scorer))
 
     changes: dict[str, Any] = {}
     if has_blank:

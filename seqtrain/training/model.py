@@ -1,6 +1,7 @@
 """A scorer with all that is needed to use it as it was trained."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -14,13 +15,12 @@ from seqtrain.features.reader import FeatureReader
 from seqtrain.graphs.lang import Lang, unit_names
 from seqtrain.graphs.units import Units
 from seqtrain.kaldi.data_dir import DataDir
-from seqtrain.scorers.network import Network
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
     front_end: FrontEnd
-    scorer: Network
+    scorer: Any  # a Network or a ModuleScorer; or, until its code is named, a StoredModule
     acoustic_scale: float
     softmax: bool  # if not, the scorer's outputs are log-likelihoods as they are
     has_blank: bool = False  # output 0 is CTC's blank

@@ -10,10 +10,11 @@ from seqtrain.features.extraction import ExtractionSettings
 from seqtrain.features.front_end import FeatureSettings, FrontEnd
 from seqtrain.graphs.units import Units
 from seqtrain.scorers.network import Network, ScorerSettings
+from seqtrain.scorers.stored import StoredModule
 from seqtrain.settings import Count, Positive, Settings
 from seqtrain.training.model import Model
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FINAL_MODEL = "final.model"
 
 _FILE = ArrayFile("model", FORMAT_VERSION, hint="; Kaldi's need import-nnet1")
@@ -32,10 +33,15 @@ class _Header(Settings, frozen=True):
     extraction: ExtractionSettings | None = None
 
 
+def format_version(model: Model) -> int:
+    """The oldest that can hold it."""
+    return 2 if model.scorer.settings.is_module else 1
+
+
 def save_model(model: Model, path: Path) -> None:
     front_end, scorer = model.front_end, model.scorer
     header = _Header(
-        format_version=FORMAT_VERSION,
+        format_version=format_version(model),
         features=front_end.settings,
         feature_dim=front_end.dim,
         scorer=scorer.settings,
@@ -46,7 +52,8 @@ def save_model(model: Model, path: Path) -> None:
         units=model.units,
         extraction=front_end.extraction,
     )
-    arrays = {f"scorer/{name}": parameter.value for name, parameter in scorer.parameters.items()}
+    arrays = {f"scorer/{name}": array for name, array in scorer.arrays.items()}
+    arrays |= {"buffers": scorer.buffers} if scorer.settings.is_module else {}
     arrays |= {"shift": front_end.shift, "scale": front_end.scale}
     optional = {"global_stats": front_end.global_stats, "log_priors": model.log_priors, "pdf_of_id": model.pdf_of_id}
     _FILE.write(path, header, {**arrays, **optional})
@@ -61,9 +68,17 @@ def load_model(path: Path) -> Model:
 def _read(contents: Contents) -> Model:
     header, array = contents.header(_Header), contents.array
     inputs, outputs = header.features.output_dim(header.feature_dim), header.num_outputs
-    scorer = Network(header.scorer, inputs, outputs)
-    for name, parameter in scorer.parameters.items():
-        parameter.value[...] = array(f"scorer/{name}", np.float32, *parameter.shape)
+    scorer: Network | StoredModule
+    if header.scorer.is_module:
+        names = sorted(name for name in contents.unread if name.startswith("scorer/"))
+        arrays = {name.removeprefix("scorer/"): contents.any_shape(name, np.float32) for name in names}
+        if not arrays:
+            raise InputError("damaged: it has no weights")
+        scorer = StoredModule(header.scorer, inputs, outputs, arrays, array("buffers", np.uint8))
+    else:
+        scorer = Network(header.scorer, inputs, outputs)
+        for name, parameter in scorer.parameters.items():
+            parameter.value[...] = array(f"scorer/{name}", np.float32, *parameter.shape)
     is_global = header.features.cmvn != "none" and header.features.cmvn_scope == "global"
     stats = array("global_stats", np.float64, 2, header.feature_dim + 1, optional=not is_global)
     shift, scale = array("shift", np.float32, inputs), array("scale", np.float32, inputs)

@@ -1,11 +1,11 @@
 """How ranks share the windows of an epoch, and agree on new weights. Between steps all have the same state."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from seqtrain.arrays import Floats
 from seqtrain.criteria.objective import NOT_FINITE
 from seqtrain.ranks import Ranks
-from seqtrain.scorers.network import Network
 from seqtrain.threads import Team, even_parts
 from seqtrain.training.block_momentum import BlockMomentum
 from seqtrain.training.config import Config
@@ -23,9 +23,12 @@ class SummedGradients:
 
     windows_a_step = 1
 
-    def __init__(self, config: Config, scorer: Network, workers: Workers, team: Team, ranks: Ranks) -> None:
+    def __init__(self, config: Config, scorer: Any, workers: Workers, team: Team, ranks: Ranks) -> None:
         self.optimiser = Optimiser(config.optimiser, scorer.weights, team)
         self.arrays: dict[str, Floats] = {"weights": scorer.weights, **self.optimiser.moments}  # for a checkpoint
+        self._buffers = scorer.buffers  # such as BatchNorm's statistics; the first rank's count
+        if len(self._buffers):
+            self.arrays["buffers"] = self._buffers
         self._gradient, self._workers, self._ranks = scorer.gradient, workers, ranks
         self._by_chunk = config.training.update == "chunk"
 
@@ -46,6 +49,7 @@ class SummedGradients:
             with outcome.timing("exchange" if ranks.count > 1 else "update"):
                 outcome.add(ranks.gather(own, Outcome))
                 ranks.sum(self._gradient)
+                ranks.copy_first(self._buffers)
             if not outcome.not_finite:
                 with outcome.timing("update"):
                     self._update(outcome.totals.frames, done, outcome)
@@ -63,7 +67,7 @@ class SummedGradients:
 class MergedBlocks(SummedGradients):
     """A step is a job of several whole windows for each rank, and BMUF merges what they learnt."""
 
-    def __init__(self, config: Config, scorer: Network, workers: Workers, team: Team, ranks: Ranks) -> None:
+    def __init__(self, config: Config, scorer: Any, workers: Workers, team: Team, ranks: Ranks) -> None:
         super().__init__(config, scorer, workers, team, ranks)
         self.windows_a_step = config.bmuf.windows * ranks.count
         self._blocks = BlockMomentum(config.bmuf, scorer.weights, self.optimiser, ranks)
@@ -79,4 +83,5 @@ class MergedBlocks(SummedGradients):
         with outcome.timing("exchange"):
             by_rank = self._ranks.gather(own, Outcome)
             self._blocks.merge([each.updates for each in by_rank])
+            self._ranks.copy_first(self._buffers)
         return outcome.add(by_rank)

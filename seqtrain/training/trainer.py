@@ -4,8 +4,10 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from itertools import chain
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +15,7 @@ from seqtrain.criteria.objective import Objective
 from seqtrain.errors import InputError
 from seqtrain.interruption import Interruption
 from seqtrain.ranks import Ranks
+from seqtrain.scorers.products import product_threads
 from seqtrain.streams.plan import plan_epoch
 from seqtrain.threads import Team, one_ahead
 from seqtrain.training.checkpoint import Progress
@@ -34,6 +37,7 @@ Watcher = Callable[[float, str], None]  # takes the share of the run that is don
 
 _WINDOW_SCORES = 1 << 25  # frames times outputs
 _MAX_FAILURES_IN_A_ROW = 5
+_EXAMPLE_FRAMES = 10_000
 _CURVE_POINTS = 200  # in the whole run
 
 
@@ -55,15 +59,19 @@ class Trainer:
         team: Team,
         ranks: Ranks,
         experiment: Experiment | None,
+        gpu: Any,
     ) -> None:
         self._model, self._objective, self._config, self._training = model, objective, config, config.training
         (self._corpus, self._valid), self._ranks, self._experiment = corpora, ranks, experiment
-        self._workers = Workers(model, objective, config, team, 1 if config.bmuf.windows else ranks.count)
+        self._workers = Workers(model, objective, config, team, 1 if config.bmuf.windows else ranks.count, gpu)
+        self._threads = team.size
         steps = MergedBlocks if config.bmuf.windows else SummedGradients
         self._steps = steps(config, model.scorer, self._workers, team, ranks)
         self._arrays = dict(self._steps.arrays)
         if self._training.patience or min(self._training.average_epochs, self._training.epochs) > 1:
             self._arrays["final"] = np.zeros_like(model.scorer.weights)  # the best weights, or a running mean
+        if self._training.patience and len(model.scorer.buffers):
+            self._arrays["final buffers"] = np.zeros_like(model.scorer.buffers)
         self.progress, self._interruption, self._last_saved = Progress(), Interruption(), time.monotonic()
 
     def begin(self, record: Record) -> None:
@@ -75,6 +83,10 @@ class Trainer:
         self._steps.optimiser.steps = self.progress.optimiser_steps
         self._corpus.tally.restore(self.progress.skips)
 
+    def threads(self) -> AbstractContextManager[None]:
+        """For all that computes."""
+        return product_threads(self._threads if self._workers.count == 1 else 1)
+
     def run(self, watch: Watcher) -> None:
         with self._interruption:
             while self.progress.epoch <= self._training.epochs and not self._has_lost_patience():
@@ -82,6 +94,8 @@ class Trainer:
                 self._close_epoch()
         if "final" in self._arrays:
             self._model.scorer.weights[:] = self._arrays["final"]
+        if "final buffers" in self._arrays:
+            self._model.scorer.buffers[:] = self._arrays["final buffers"]
 
     def _has_lost_patience(self) -> bool:
         best = best_epoch(self.progress.history)
@@ -190,14 +204,21 @@ class Trainer:
         weights, averaged = self._model.scorer.weights, min(training.average_epochs, training.epochs)
         if training.patience and best_epoch(progress.history) is metrics:
             self._arrays["final"][:] = weights
+            if "final buffers" in self._arrays:
+                self._arrays["final buffers"][:] = self._model.scorer.buffers
         elif averaged > 1 and metrics.epoch > training.epochs - averaged:
             self._arrays["final"] += weights / averaged
         if self._experiment:
             self._experiment.record_epoch(progress, self._model, training.keep_models)
-            key = sorted(sample.lengths, key=sample.lengths.__getitem__)[len(sample.lengths) // 2]
-            utterance, text = self._workers.load(sample, key), sample.transcript(key)
-            save_example(self._experiment.folder, self._model, self._objective, utterance, text, metrics.epoch)
+            self._keep_example(self._experiment.folder, sample, metrics.epoch)
         self._save()
+
+    def _keep_example(self, folder: Path, corpus: Corpus, epoch: int) -> None:
+        """The middle one by length, of those that cost little."""
+        if by_length := sorted((length, key) for key, length in corpus.lengths.items() if length <= _EXAMPLE_FRAMES):
+            _, key = by_length[len(by_length) // 2]
+            utterance, text = self._workers.load(corpus, key), corpus.transcript(key)
+            save_example(folder, self._model, self._workers.scorer, self._objective, utterance, text, epoch)
 
     def _metrics(self, valid: Outcome) -> EpochMetrics:
         progress, so_far = self.progress, self.progress.so_far

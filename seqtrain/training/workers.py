@@ -2,35 +2,44 @@
 
 import zlib
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from seqtrain.criteria.objective import Objective
 from seqtrain.features.masking import mask
-from seqtrain.features.reader import unusable
 from seqtrain.threads import Team, even_parts
 from seqtrain.training.config import Config
 from seqtrain.training.corpus import Corpus
 from seqtrain.training.model import Model
 from seqtrain.training.outcome import Outcome
+from seqtrain.training.running import objective_on_gpu, on_gpu
 from seqtrain.training.window import Utterance, Window
 
+_LARGEST_SCORE = 1e15
 
-def count_workers(config: Config, threads: int, ranks: int) -> int:
-    """`ranks` share each window. With one worker the threads go to BLAS."""
+
+def count_workers(config: Config, threads: int, ranks: int, gpu: Any) -> int:
+    """`ranks` share each window. With one worker the threads go to BLAS, or to PyTorch."""
     training = config.training
     useful = min(training.window_utterances // 2, training.streams) // ranks
-    return 1 if training.update == "chunk" else max(1, min(threads, useful))
+    is_single = training.update == "chunk" or config.scorer.is_module or gpu is not None
+    return 1 if is_single else max(1, min(threads, useful))
 
 
 class Workers:
-    def __init__(self, model: Model, objective: Objective, config: Config, team: Team, ranks: int) -> None:
-        self._model, self._objective, self._config, self._team = model, objective, config, team
-        self._scorers = [model.scorer, *(model.scorer.replica() for _ in range(team.size - 1))]
+    """`sharing` is how many ranks share each window."""
+
+    def __init__(self, model: Model, objective: Objective, config: Config, team: Team, sharing: int, gpu: Any) -> None:
+        self._model, self._config, self._team = model, config, team
+        self.count = count_workers(config, team.size, sharing, gpu)
+        self.scorer = model.scorer if gpu is None else on_gpu(model.scorer, gpu)
+        self._objective = objective if gpu is None else objective_on_gpu(objective)
+        self._scorers = [self.scorer, *(model.scorer.replica() for _ in range(self.count - 1))]
         training = config.training
         streams, tape_bytes = (
-            training.streams // (team.size * ranks),
-            (training.activation_megabytes << 20) // team.size,
+            training.streams // (self.count * sharing),
+            (training.activation_megabytes << 20) // self.count,
         )
         self._limits = max(1, streams), training.chunk_frames, tape_bytes
 
@@ -57,29 +66,33 @@ class Workers:
                     gradient[part] += other[part]
 
         with outcome.timing("update"):
-            self._team.on_parts(add_up, len(gradient))
+            if others:
+                self._team.on_parts(add_up, len(gradient))
         return outcome
 
     def update_by_chunk(self, utterances: Sequence[Utterance], update: Callable[[int], None]) -> Outcome:
         """`update` takes the chunk's frames."""
 
         def after_chunk(loss: float, frames: int) -> None:
+            self.scorer.collect()
             update(frames)
-            self._model.scorer.gradient[:] = 0
+            self.scorer.begin()
 
         return self._spread(utterances, lambda window: window.backward_by_chunk(after_chunk))
 
     def _spread(self, utterances: Sequence[Utterance], backward: Callable[[Window], None] | None) -> Outcome:
         def work(number: int) -> Outcome:
             scorer, outcome = self._scorers[number], Outcome()
-            if backward:
-                scorer.gradient[:] = 0
-            if share := utterances[even_parts(len(utterances), self._team.size)[number]]:
+            scorer.begin()
+            if share := utterances[even_parts(len(utterances), self.count)[number]]:
                 with np.errstate(all="ignore"):  # what is not finite is caught, and counted
                     self._run(Window(scorer, share, *self._limits), share, backward, outcome)
+            if backward and not outcome.not_finite:
+                with outcome.timing("scorer"):
+                    scorer.collect()
             return outcome
 
-        return Outcome().add(self._team.each(work, range(self._team.size)))
+        return Outcome().add(self._team.each(work, range(self.count)))
 
     def _run(
         self, window: Window, share: Sequence[Utterance], backward: Callable[[Window], None] | None, outcome: Outcome
@@ -89,7 +102,7 @@ class Workers:
         with outcome.timing("scorer"):
             scores = window.forward(record=backward is Window.backward)
         with outcome.timing("criterion"):
-            if any(unusable(each, "scores") for each in scores):
+            if not sum(abs(each).max() for each in scores) < _LARGEST_SCORE:
                 outcome.not_finite = 1
                 return
             results = self._objective.compute(scores, [each.supervision for each in share])

@@ -1,0 +1,23 @@
+"""seqtrain's criteria as losses for your own PyTorch training loop. docs/pytorch.md describes them."""
+
+from typing import TYPE_CHECKING, Any
+
+from seqtrain.extras import from_extra
+
+from_extra("torch", "torch")
+
+from seqtrain.torch.ctc import CTCLoss, ctc_loss  # noqa: E402
+
+if TYPE_CHECKING:
+    from seqtrain.torch.criterion import CriterionLoss
+
+__all__ = ["CTCLoss", "CriterionLoss", "ctc_loss"]
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, so that CTC needs nothing that reads files.
+    if name != "CriterionLoss":
+        raise AttributeError(f"module 'seqtrain.torch' has no attribute {name!r}")
+    from seqtrain.torch.criterion import CriterionLoss
+
+    return CriterionLoss

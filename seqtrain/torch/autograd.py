@@ -1,0 +1,50 @@
+"""Losses whose gradients are computed along with them."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from seqtrain.device import IS_SIMULATED
+
+Compute = Callable[[Sequence[Tensor]], tuple[Tensor, Sequence[Tensor]]]
+
+
+def takes_kernels(x: Tensor) -> bool:
+    return x.is_cuda or IS_SIMULATED
+
+
+def as_numpy(x: Tensor) -> np.ndarray:
+    """In float32 or float64. On the CPU it shares the tensor's memory."""
+    return (x if x.dtype in (torch.float32, torch.float64) else x.float()).numpy(force=True)
+
+
+class WithGradients(torch.autograd.Function):
+    """`compute(scores)` gives a loss for each utterance, and a new gradient for each tensor of scores.
+
+    A tensor is one utterance, or with `is_padded` all of them as [T, N, V].
+    """
+
+    @staticmethod
+    def forward(ctx: Any, compute: Compute, is_padded: bool, *scores: Tensor) -> Tensor:
+        losses, ctx.grads = compute(scores)
+        ctx.compute, ctx.is_padded = compute, is_padded
+        ctx.save_for_backward(*scores)
+        return losses.to(scores[0].device, torch.promote_types(scores[0].dtype, torch.float32))
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, incoming: Tensor) -> tuple[Tensor | None, ...]:
+        # They are given away, which spares autograd a copy. A second backward pass computes them again.
+        grads, ctx.grads = ctx.grads or ctx.compute(ctx.saved_tensors)[1], None
+        if ctx.is_padded:
+            grads[0].mul_(incoming[:, None])
+        elif incoming.is_cuda:
+            torch._foreach_mul_(list(grads), incoming.to(grads[0].dtype).unbind())
+        else:
+            for grad, factor in zip(grads, incoming.tolist(), strict=True):
+                if factor != 1:
+                    grad.mul_(factor)
+        return None, None, *grads

@@ -1,0 +1,128 @@
+"""CTC for PyTorch."""
+
+import math
+import operator
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from seqtrain.arrays import Floats, Ints, offsets_of
+from seqtrain.criteria.ctc_loss import BadLogits, check_labels, exact_loss, utterance_loss
+from seqtrain.errors import InputError, located
+from seqtrain.fsa.graph_sum import check_trellis
+from seqtrain.torch.autograd import WithGradients, as_numpy, takes_kernels
+
+
+def ctc_loss(logits: Sequence[Tensor], labels: Sequence[Any], blank: int = 0) -> Tensor:
+    """The CTC loss of each utterance, as `seqtrain.ctc_loss` gives it, in a tensor that can be differentiated.
+
+    `logits` holds unnormalised `[T, V]` tensors on one device, and `labels` integer sequences, of any lengths.
+    """
+    if len(logits) != len(labels):
+        raise InputError(f"{len(logits)} tensors of logits, but {len(labels)} of labels")
+    if len(logits) == 0:
+        return torch.zeros(0)
+    compute = _list_on_gpu if takes_kernels(logits[0]) else _list_on_cpu
+    return WithGradients.apply(
+        partial(compute, [_integers(each) for each in labels], operator.index(blank)), False, *logits
+    )
+
+
+class CTCLoss(torch.nn.CTCLoss):
+    """In place of `torch.nn.CTCLoss`. It applies log-softmax itself, so it takes logits too."""
+
+    def forward(self, log_probs: Tensor, targets: Tensor, input_lengths: Any, target_lengths: Any) -> Tensor:
+        if log_probs.ndim not in (2, 3) or self.reduction not in ("none", "mean", "sum"):
+            raise InputError(
+                f"expected [T, N, C] or [T, C] scores and a reduction, got {log_probs.shape}, {self.reduction}"
+            )
+        x = log_probs if log_probs.ndim == 3 else log_probs[:, None]
+        frames, counts, y = _integers(input_lengths).ravel(), _integers(target_lengths).ravel(), _integers(targets)
+        y = y if log_probs.ndim == 3 else y.reshape(1, -1)
+        if not (
+            x.shape[1] and len(frames) == len(counts) == x.shape[1] and 0 <= frames.min() <= frames.max() <= len(x)
+        ):
+            raise InputError(f"expected {x.shape[1]} input lengths of at most {len(x)}, and as many target lengths")
+        if counts.min() < 0 or not (
+            len(y) == counts.sum() if y.ndim == 1 else len(y) == len(counts) and y.shape[1] >= counts.max()
+        ):
+            raise InputError(f"targets of shape {y.shape} do not fit the target lengths")
+        y = y.astype(np.int64) if (y == y.round()).all() else y  # PyTorch takes whole floats too
+        labels = (
+            np.split(y, offsets_of(counts)[1:-1])
+            if y.ndim == 1
+            else [row[:n] for row, n in zip(y, counts, strict=True)]
+        )
+
+        compute = _padded_on_gpu if takes_kernels(x) else _padded_on_cpu
+        losses = WithGradients.apply(partial(compute, frames, labels, self.blank), True, x)
+        if self.zero_infinity:
+            losses = losses.masked_fill(losses == math.inf, 0)
+        if self.reduction == "mean":
+            return (losses / losses.new_tensor(counts).clamp(min=1)).mean()
+        return losses.sum() if self.reduction == "sum" or log_probs.ndim == 2 else losses
+
+
+def _integers(values: Any) -> Ints:
+    return values.numpy(force=True) if isinstance(values, Tensor) else np.asarray(values)
+
+
+def _on_cpu(x: Floats, y: Ints, blank: int) -> tuple[float, Floats]:
+    return exact_loss(x, y, blank) if x.dtype == np.float64 else utterance_loss(np.ascontiguousarray(x), y, blank)
+
+
+def _list_on_cpu(labels: list[Ints], blank: int, logits: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
+    losses, grads = np.empty(len(logits)), []
+    for index, x in enumerate(logits):
+        try:
+            losses[index], grad = _on_cpu(as_numpy(x), labels[index], blank)
+        except InputError as error:
+            raise InputError(f"utterance {index}: {error}") from None
+        grads.append(torch.from_numpy(grad))
+    return torch.from_numpy(losses), grads
+
+
+def _padded_on_cpu(
+    frames: Ints, labels: list[Ints], blank: int, scores: Sequence[Tensor]
+) -> tuple[Tensor, list[Tensor]]:
+    x = as_numpy(scores[0])
+    losses, grad = np.empty(len(frames)), np.zeros_like(x)
+    for index, length in enumerate(frames):
+        with located(f"utterance {index}"):
+            try:
+                losses[index], grad[:length, index] = _on_cpu(x[:length, index], labels[index], blank)
+            except BadLogits:  # as in PyTorch, so that a gradient scaler can skip the step
+                losses[index] = grad[:length, index] = math.nan
+    return torch.from_numpy(losses), [torch.from_numpy(grad)]
+
+
+def _on_gpu(
+    x: Tensor, first_rows: Ints, step: int, frames: Ints, labels: list[Ints], blank: int
+) -> tuple[Tensor, Tensor]:
+    from seqtrain.cuda.ctc import ctc
+
+    check_labels(labels, x.shape[1], blank)
+    check_trellis(int(frames.max()), max(map(len, labels)))
+    return ctc(x.float().contiguous(), first_rows, step, frames, labels, blank)
+
+
+def _list_on_gpu(labels: list[Ints], blank: int, logits: Sequence[Tensor]) -> tuple[Tensor, Sequence[Tensor]]:
+    if any(x.ndim != 2 or x.shape[1] != logits[0].shape[-1] for x in logits):
+        raise InputError("expected [T, V] logits, with the same V")
+    frames = np.array([len(x) for x in logits])
+    losses, grad = _on_gpu(torch.cat(list(logits)), offsets_of(frames)[:-1], 1, frames, labels, blank)
+    if len(bad := losses.isnan().nonzero()):
+        raise InputError(f"utterance {int(bad[0])}: {BadLogits()}")
+    return losses, grad.split(frames.tolist())
+
+
+def _padded_on_gpu(
+    frames: Ints, labels: list[Ints], blank: int, scores: Sequence[Tensor]
+) -> tuple[Tensor, list[Tensor]]:
+    (x,) = scores
+    losses, grad = _on_gpu(x.flatten(0, 1), np.arange(len(frames)), len(frames), frames, labels, blank)
+    return losses, [grad.view(x.shape)]
