@@ -74,10 +74,13 @@ def through_torch(work):
         leaves, targets = [torch.from_numpy(x).requires_grad_() for x in logits], [torch.from_numpy(y) for y in labels]
 
         def ours(leaves=leaves, targets=targets):
-            return torch.autograd.grad(losses.ctc_loss(leaves, targets).sum(), leaves)
+            for leaf in leaves:
+                leaf.grad = None
+            losses.ctc_loss(leaves, targets).sum().backward()
 
         plain, peer = partial(seqtrain.ctc_loss, logits, labels), torch_ctc(logits, labels, np.float32)
-        agreed = agreement("gradients", [each.numpy() for each in ours()], plain()[1], 1e-7)
+        ours()
+        agreed = agreement("gradients", [leaf.grad.numpy() for leaf in leaves], plain()[1], 1e-7)
         rounds = [[timed(each)() for each in (peer, ours, peer, plain)] for _ in range(ROUNDS)]
         theirs, our_seconds, _, plain_seconds = zip(*rounds, strict=True)
         target = round(float(0.8 * np.median(theirs) / np.median(plain_seconds)), 1)

@@ -49,7 +49,7 @@ def agreement(what, found, expected, tolerance):
     difference = max(float(np.abs(a - b).max()) for a, b in zip(found, expected, strict=True))
     if not difference <= tolerance:
         raise AssertionError(f"{what} differ by {difference:.2g}")
-    return f"{what} within {difference:.0e}"
+    return f"{what} within {difference:.0e}" if difference else f"the same {what}"
 
 
 def duration(seconds):

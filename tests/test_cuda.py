@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+import re
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -45,7 +46,7 @@ def test_every_kernel_compiles_to_ptx(capability, monkeypatch):
 def test_the_gpu_benchmark_needs_only_torch_and_numba_cuda():
     absent = "import sys; sys.modules |= dict.fromkeys(['typer', 'rich', 'kaldiio', 'msgspec', 'threadpoolctl'])"
     printed = python("-c", f"{absent}; import benchmarks.gpu", NUMBA_ENABLE_CUDASIM="1", PYTHONPATH=str(ROOT)).stdout
-    assert printed.count(" within ") == 4
+    assert len(re.findall(" within |the same ", printed)) == 4
 
 
 def test_no_gpu_is_an_error(fails, corpus, monkeypatch):

@@ -11,14 +11,16 @@ from seqtrain.device import IS_SIMULATED
 
 Compute = Callable[[Sequence[Tensor]], tuple[Tensor, Sequence[Tensor]]]
 
+_NUMPY_TYPES = torch.float32, torch.float64
+
 
 def takes_kernels(x: Tensor) -> bool:
     return x.is_cuda or IS_SIMULATED
 
 
 def as_numpy(x: Tensor) -> np.ndarray:
-    """In float32 or float64. On the CPU it shares the tensor's memory."""
-    return (x if x.dtype in (torch.float32, torch.float64) else x.float()).numpy(force=True)
+    """In float32 or float64, on the CPU, for use inside `compute`. It shares the tensor's memory where it can."""
+    return (x if x.dtype in _NUMPY_TYPES else x.float()).numpy(force=not x.is_cpu)
 
 
 class WithGradients(torch.autograd.Function):

@@ -68,7 +68,7 @@ class CTCLoss(torch.nn.CTCLoss):
 
 
 def _integers(values: Any) -> Ints:
-    return values.numpy(force=True) if isinstance(values, Tensor) else np.asarray(values)
+    return values.numpy(force=not values.is_cpu) if isinstance(values, Tensor) else np.asarray(values)
 
 
 def _on_cpu(x: Floats, y: Ints, blank: int) -> tuple[float, Floats]:
