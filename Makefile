@@ -4,7 +4,7 @@ WORK ?= work
 VENV := .venv
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
-.PHONY: demo test lint bench bench-gpu bench-scale an4-kaldi an4 oracles
+.PHONY: demo test lint bench bench-gpu bench-scale bench-text an4-kaldi an4 oracles
 
 demo: $(VENV)/.core
 	$(VENV)/bin/seqtrain demo
@@ -22,11 +22,15 @@ lint: $(VENV)/.dev
 # ONLY names some groups of rows; `make oracles` adds Kaldi.
 bench: $(VENV)/.peers
 	SHARED=$(SHARED) MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=4000000000 MALLOC_ARENA_MAX=1 \
-		$(VENV)/bin/python -m benchmarks $(ONLY) $(if $(CHART),--chart $(CHART))
+		$(VENV)/bin/python -m benchmarks $(ONLY)
 
 # It needs only a Python that has PyTorch for CUDA and numba-cuda.
 bench-gpu:
 	$(PYTHON) -m benchmarks.gpu
+
+# CORPUS is plain text; docs/text.md says which.
+bench-text: $(VENV)/.peers
+	CORPUS=$(abspath $(CORPUS)) $(VENV)/bin/python -m benchmarks glove topics
 
 bench-scale: $(VENV)/.dev
 	SHARED=$(SHARED) $(VENV)/bin/python -m benchmarks large-corpora long-utterances ranks bmuf
@@ -62,7 +66,7 @@ $(VENV)/.torch: $(VENV)/.core
 	touch $@
 
 $(VENV)/.peers: $(VENV)/.torch $(VENV)/.dev
-	$(VENV)/bin/pip install --quiet optax
+	$(VENV)/bin/pip install --quiet optax gensim tomotopy
 	touch $@
 
 $(VENV)/.cuda: $(VENV)/.torch

@@ -3,14 +3,14 @@
 import argparse
 import os
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 
 # Before numpy loads, and for the programs that run from here.
 os.environ |= {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "JAX_PLATFORMS": "cpu"}
 os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1"
 
-from benchmarks import ctc, decoding, epochs, lattices, lfmmi, networks, scaling, start_up
-from benchmarks.chart import draw
+from benchmarks import ctc, decoding, epochs, lattices, lfmmi, networks, scaling, start_up, text
 from benchmarks.harness import HEADER, Absent, Row
 
 GROUPS = {
@@ -32,6 +32,8 @@ ON_REQUEST = {
     "long-utterances": scaling.long_utterances,
     "ranks": scaling.two_ranks,
     "bmuf": scaling.block_momentum,
+    "glove": text.word_vectors,
+    "topics": text.topics_beside_tomotopy,
 }
 
 
@@ -39,26 +41,23 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"of: {', '.join(GROUPS | ON_REQUEST)}")
     parser.add_argument("--work", type=Path, help="keep the files here")
-    parser.add_argument("--chart", type=Path, help="draw the ratios in this SVG or PNG file")
     arguments, known = parser.parse_args(), GROUPS | ON_REQUEST
     if unknown := set(arguments.groups) - known.keys():
         parser.error(f"unknown group {min(unknown)}")
-    chart, kept = (path and path.resolve() for path in (arguments.chart, arguments.work))
+    kept, notes = arguments.work and arguments.work.resolve(), []
 
-    rows, notes = [], []
     print(HEADER)
-    with tempfile.TemporaryDirectory() as work:
+    with tempfile.TemporaryDirectory() as work, ExitStack() as at_the_end:
+        at_the_end.callback(lambda: print("", *(f"- {note}" for note in notes), sep="\n"))
         for name in arguments.groups or GROUPS:
             try:
                 for result in known[name](kept or Path(work)):
                     if isinstance(result, Row):
                         print(result, flush=True)
-                    (rows if isinstance(result, Row) else notes).append(result)
+                    else:
+                        notes.append(result)
             except Absent as why:
                 print(f"| {name} | skipped: {why} |" + " |" * 5, flush=True)
-    print("", *(f"- {note}" for note in notes), sep="\n")
-    if chart:
-        draw(rows, chart)
 
 
 main()

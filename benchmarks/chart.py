@@ -1,18 +1,30 @@
-"""The table's ratios as bars, each with its quartiles and its target."""
+"""python -m benchmarks.chart PAGE.md CHART.svg: the ratios in a page's tables, with their quartiles and targets."""
 
-from benchmarks.harness import library
+import re
+import sys
+from pathlib import Path
 
+import matplotlib
+from matplotlib.figure import Figure
 
-def draw(rows, path):
-    library("matplotlib").rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 9})
-    figure = library("matplotlib.figure").Figure((9, 1 + 0.24 * len(rows)), layout="constrained")
-    axes, places = figure.add_subplot(xscale="log", xlabel="times as fast as the peer"), range(len(rows))
-    colours = ["#3b7ea1" if row.ratio >= row.target else "#d9822b" for row in rows]
-    axes.barh(places, [row.ratio - 1 for row in rows], left=1, color=colours)
-    axes.hlines(places, *zip(*(row.quartiles for row in rows), strict=True), color="#555", label="quartiles")
-    axes.scatter([row.target for row in rows], places, marker="|", s=130, color="black", label="target")
-    axes.set_yticks(places, [f"{row.work} / {row.peer.split(', ')[-1]}" for row in rows])
-    axes.set_xticks(ticks := [1, 2, 5, 10, 20, 50], map(str, ticks))
-    axes.set(xlim=(0.9, None), ylim=(len(rows), -1))
-    axes.legend(loc="lower right")
-    figure.savefig(path, metadata={"Date": None, "Creator": None})
+ROW = r"^\| ([^|]+) \| ([^|]+) \|.* \*\*([0-9.]+)\*\* \(([0-9.]+)-([0-9.]+)\) \| ([0-9.]+)"
+
+rows = re.findall(ROW, Path(sys.argv[1]).read_text(), re.MULTILINE)
+names = [f"{work} / {peer.split(', ')[-1]}".replace("`", "") for work, peer, *_ in rows]
+ratios, lows, highs, targets = ([float(row[i]) for row in rows] for i in range(2, 6))
+
+matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 9})
+figure = Figure((9, 1 + 0.22 * len(rows)), layout="constrained")
+axes, places = (
+    figure.add_subplot(xscale="log", xlabel="times as fast as the peer; orange falls short"),
+    range(len(rows)),
+)
+colours = ["#3b7ea1" if ratio >= target else "#d9822b" for ratio, target in zip(ratios, targets, strict=True)]
+axes.barh(places, [ratio - 1 for ratio in ratios], left=1, color=colours)
+axes.hlines(places, lows, highs, color="#555", label="quartiles")
+axes.scatter(targets, places, marker="|", s=130, color="black", label="target")
+axes.set_yticks(places, names)
+axes.set_xticks(ticks := [1, 2, 5, 10, 20, 50], map(str, ticks))
+axes.set(xlim=(0.9, None), ylim=(len(rows), -1))
+axes.legend(loc="lower right")
+figure.savefig(sys.argv[2], metadata={"Date": None, "Creator": None})

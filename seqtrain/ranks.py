@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import msgspec
 import numpy as np
 
-from seqtrain.arrays import offsets_of
+from seqtrain.arrays import checksum, offsets_of
 from seqtrain.errors import InputError
 from seqtrain.extras import from_extra
 from seqtrain.launcher import launched_ranks
@@ -48,6 +48,10 @@ class Ranks:
         if self._world is None:
             return [value]
         return [msgspec.json.decode(each.tobytes(), type=kind) for each in self.gather_arrays(_as_json(value))]
+
+    def check_same(self, what: str, value: object) -> None:
+        if len(set(self.gather(checksum(value), int))) > 1:
+            raise InputError(f"the ranks differ in {what}")
 
     def gather_arrays(self, array: np.ndarray) -> list[np.ndarray]:
         """They may differ in their first dimension."""

@@ -9,6 +9,7 @@ from seqtrain.cli import (  # noqa: F401
     file_commands,
     model_commands,
     preparation_commands,
+    text_commands,
 )
 from seqtrain.cli.app import main
 

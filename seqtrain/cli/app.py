@@ -51,7 +51,13 @@ def _before_any_command(
     """Options that stand before the command."""
 
 
-def command(function: Callable[..., None]) -> Callable[..., None]:
+def command_group(name: str, help: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Gives a decorator like `command`, for `seqtrain NAME COMMAND`."""
+    app.add_typer(group := typer.Typer(help=help, no_args_is_help=True, rich_markup_mode=None), name=name)
+    return functools.partial(command, parent=group)
+
+
+def command(function: Callable[..., None], parent: typer.Typer = app) -> Callable[..., None]:
     """Register a command. A parameter that is a dataclass stands for all its fields, so commands can share options."""
     own, keyword = inspect.signature(function).parameters, inspect.Parameter.KEYWORD_ONLY
     groups: dict[str, Any] = {
@@ -75,7 +81,7 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
     parameters.append(inspect.Parameter("no_pipes", keyword, default=False, annotation=NoPipes))
     run.__dict__["__signature__"] = inspect.Signature([each.replace(kind=keyword) for each in parameters])
     run.__annotations__ = {each.name: each.annotation for each in parameters}
-    return app.command()(run)
+    return parent.command()(run)
 
 
 class _ToStderr(logging.Handler):

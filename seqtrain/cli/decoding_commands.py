@@ -100,17 +100,30 @@ def rescore(
     lm: Annotated[str | None, text("Put this one in its place, and also write OUT_DIR/lat.gz.", "ARPA")] = None,
     nbest: Annotated[int | None, Option(min=1, help="Also write so many word sequences to OUT_DIR/nbest.")] = None,
     oracle: Annotated[str | None, text("Print the fewest errors that any paths have against this.", "TEXT")] = None,
+    topics: Annotated[
+        Path | None, text("Adapt to each recording's topics, and also write OUT_DIR/lat.gz.", "MODEL")
+    ] = None,
+    segments: Annotated[
+        Path | None, text("With --topics: each key's recording, or speaker. [default: each is its own]", "FILE")
+    ] = None,
+    topic_weight: Annotated[float | None, Option(min=0, max=10, help="With --topics. [default: 0.5]")] = None,
 ) -> None:
-    """Find the best words of lattices again, with other scales or another language model."""
-    from seqtrain.settings import convert
-    from seqtrain.tasks.rescore import Weights, rescore
+    """Find the best words of lattices again, with other scales, another language model or topics."""
+    from seqtrain.settings import NonNegative, convert
+    from seqtrain.tasks.rescore import TopicOptions, Weights, rescore
 
     if bool(old_lm) != bool(lm):
         raise InputError("--lm and --old-lm go together: one model's scores come out, and the other's go in")
+    if not topics and (segments or topic_weight is not None):
+        raise InputError("--segments and --topic-weight need --topics")
+    weight = 0.5 if topic_weight is None else convert(topic_weight, NonNegative)
+    adapting = TopicOptions(topics, segments, weight) if topics else None
     weights = convert(
         {"acoustic_scale": acoustic_scale, "lm_scale": lm_scale, "insertion_penalty": insertion_penalty}, Weights
     )
-    if found := rescore(lattices, out_dir, words, weights, (old_lm, lm) if old_lm and lm else None, nbest, oracle):
+    if found := rescore(
+        lattices, out_dir, words, weights, (old_lm, lm) if old_lm and lm else None, nbest, oracle, adapting
+    ):
         errors, total = found
         print(f"%WER {100 * errors / max(total, 1):.2f} [ {errors} / {total} ] oracle")
 

@@ -59,6 +59,9 @@ def train(
     supervision: Supervision,
     threads: Threads,
     init: Annotated[Path | None, text("Start from this model.", "MODEL")] = None,
+    init_output: Annotated[
+        str | None, text("ctc on words: start the output layer from these word vectors.", "VECTORS")
+    ] = None,
     valid: Annotated[Path | None, text("Validation data. [default: 5% of DATA_DIR]", "DATA_DIR")] = None,
     scorer: Annotated[
         str | None, text("dnn, tdnn, lstm, blstm, or module:factory for PyTorch. [default: tdnn]", "NAME")
@@ -108,6 +111,7 @@ def train(
             threads=threads,
             watch=watch,
             ranks=ranks,
+            init_output=init_output,
             cuda=device == Device.cuda,
         )
 

@@ -8,6 +8,7 @@ import tempfile
 import weakref
 from collections.abc import Callable, Iterable, Iterator, KeysView, Mapping
 from contextlib import contextmanager
+from functools import cached_property, lru_cache
 from itertools import compress
 from typing import IO, Generic, TypeVar
 
@@ -23,6 +24,9 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
+_Place = str | tuple[str | None, int]  # an extended file name; or an archive, None for the spool, and an offset
+
+_OPEN_ARCHIVES = 2
 _KEYLESS = (BINARY, b"\xd6\xfd\xb2")  # a Kaldi object, an FST
 _PLAIN_KEY = re.compile(rb"([!-Z^-~][!-~]{0,999}) ")
 
@@ -132,17 +136,30 @@ def read_table(rspecifier: str, codec: Codec[T], job: Job = WHOLE) -> Iterator[t
             yield from unique(_in_order(specifier, name, codec, turns), seen)
 
 
-class Table(Generic[T]):
-    """A table by key. Values stay on disk; what has no random access is first copied to a temporary file.
+class _OpenFile:
+    """Several threads may read it at once. It closes when the last of them lets go."""
 
-    That is the one file that it keeps open. Several threads may read at once.
-    """
+    def __init__(self, file: IO[bytes]) -> None:
+        self.file = file
+        weakref.finalize(self, file.close)
+
+    def at(self, position: int) -> Source:
+        def read(count: int) -> bytes:
+            nonlocal position
+            position += len(block := os.pread(self.file.fileno(), count, position))
+            return block
+
+        return Source(read, position, os.fstat(self.file.fileno()).st_size)
+
+
+class Table(Generic[T]):
+    """A table by key. Values stay on disk; what has no random access is first copied to a temporary file."""
 
     def __init__(self, rspecifier: str, codec: Codec[T]) -> None:
         specifier = parse_read(rspecifier)
         self.name, self._permissive, self._codec = specifier.name, specifier.permissive, codec
-        self._places: dict[str, str | int] = {}  # an extended file name, or an offset in the spool
-        self._spool: IO[bytes] | None = None
+        self._places: dict[str, _Place] = {}
+        self._archive = lru_cache(_OPEN_ARCHIVES)(lambda name: _OpenFile(io.FileIO(name)))
         seen = set[str]()
         for name in specifier.files():
             with located(name):
@@ -151,40 +168,34 @@ class Table(Generic[T]):
     def keys(self) -> KeysView[str]:
         return self._places.keys()
 
+    def items(self) -> Iterator[tuple[str, T]]:
+        return ((key, value) for key in self._places if (value := self.get(key)) is not None)
+
     def get(self, key: str) -> T | None:
         if (place := self._places.get(key)) is not None:
             with _forgiving(self._permissive), located(self.name, key):
-                return read_object(place, self._codec) if isinstance(place, str) else self._codec.read(self._at(place))
+                if isinstance(place, str):
+                    return read_object(place, self._codec)
+                return self._codec.read((self._archive(place[0]) if place[0] else self._spool).at(place[1]))
         return None
 
-    def _index(self, name: str) -> Iterator[tuple[str, str | int]]:
-        pass_over = self._codec.pass_over or self._codec.read
+    def _index(self, name: str) -> Iterator[tuple[str, _Place]]:
         with _forgiving(self._permissive):
-            if is_plain_file(name):
-                with open_input(name) as source:
-                    yield from ((key, f"{name}:{position}") for key, position, _ in _entries(source, pass_over))
-            else:
-                yield from ((key, position) for key, position, _ in _entries(self._spooled(name), pass_over))
+            path = name if is_plain_file(name) else None
+            source = self._archive(path).at(0) if path else self._spooled(name)
+            for key, position, _ in _entries(source, self._codec.pass_over or self._codec.read):
+                yield key, (path, position)
+
+    @cached_property
+    def _spool(self) -> _OpenFile:
+        return _OpenFile(tempfile.TemporaryFile())
 
     def _spooled(self, name: str) -> Source:
         """Append all that `name` gives to the spool, and start reading there."""
-        if self._spool is None:
-            self._spool = tempfile.TemporaryFile()  # noqa: SIM115
-            weakref.finalize(self, self._spool.close)
-        self._spool.write(b"\n\n")  # ends the last text entry of the file before
-        start = self._spool.tell()
+        file = self._spool.file
+        file.write(b"\n\n")  # ends the last text entry of the file before
+        start = file.tell()
         with _forgiving(self._permissive), open_input(name) as source:
-            source.drain(self._spool.write)
-        self._spool.flush()
-        return self._at(start)
-
-    def _at(self, position: int) -> Source:
-        assert self._spool is not None
-        descriptor = self._spool.fileno()
-
-        def read(count: int) -> bytes:
-            nonlocal position
-            position += len(block := os.pread(descriptor, count, position))
-            return block
-
-        return Source(read, position)
+            source.drain(file.write)
+        file.flush()
+        return self._spool.at(start)

@@ -223,6 +223,16 @@ bits_of = _reinterpret(INTS)
 from_bits = _reinterpret(FLOATS)
 
 
+@intrinsic
+def as_floats(_: Any, integers: Any) -> Typed:
+    return FLOATS(INTS), lambda context, builder, _, args: builder.sitofp(args[0], FLOATS.llvm)
+
+
+@intrinsic
+def square_root(_: Any, vector: Any) -> Typed:
+    return FLOATS(FLOATS), lambda context, builder, _, args: call(builder, f"llvm.sqrt.v{LANES}f32", FLOATS.llvm, *args)
+
+
 def _slide(first: int) -> Any:
     @intrinsic
     def slide(_: Any, low: Any, high: Any) -> Typed:

@@ -1,25 +1,31 @@
 """`seqtrain rescore`."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
+from seqtrain.arrays import Floats
 from seqtrain.decoding.beam_search import Penalty
 from seqtrain.decoding.rescoring import best_sequences, oracle_errors, with_other_lm
 from seqtrain.errors import InputError, Skip, check_shared_key, examples, located
-from seqtrain.files import whole_file
+from seqtrain.files import fields, read_keyed_lines, whole_file
 from seqtrain.fsa.lattice import Lattice
 from seqtrain.graphs.arpa import read_arpa
+from seqtrain.graphs.ngram import NgramModel
+from seqtrain.kaldi.arc_list import ArcList
 from seqtrain.kaldi.lattices import LATTICE, from_lattice, to_lattice
 from seqtrain.kaldi.symbols import read_symbols
-from seqtrain.kaldi.tables import read_table
+from seqtrain.kaldi.tables import Table, read_table
 from seqtrain.kaldi.writing import write_table
 from seqtrain.settings import NonNegative, Settings
 from seqtrain.tally import Tally
 from seqtrain.tasks.decode import LATTICES, check_output_folder
 from seqtrain.tasks.score import read_text_table
+from seqtrain.text.adaptation import TopicAdaptation
+from seqtrain.text.topic_model import TopicModel
 
 log = logging.getLogger(__name__)
 
@@ -29,12 +35,44 @@ class Weights(Settings, frozen=True):
     lm_scale: NonNegative
     insertion_penalty: Penalty
 
+    def scores(self, lattice: Lattice) -> Floats:
+        scaled = self.acoustic_scale * lattice.acoustic_score + self.lm_scale * lattice.graph_score
+        return scaled - self.insertion_penalty * (lattice.word != 0)
+
+
+@dataclass(frozen=True)
+class TopicOptions:
+    model: Path
+    segments: Path | None  # says which recording each utterance is from
+    weight: float
+
+
+Entries = Iterable[tuple[str, ArcList]]
+Lattices = Iterator[tuple[str, Lattice]]
+
+
+def _adapted(read: Callable[[], Lattices], names: dict[int, str], weights: Weights, topics: TopicOptions) -> Lattices:
+    """The lattices are read twice: for each recording's best words, and then to take its topics."""
+    model, heard = TopicModel.load(topics.model), dict[str, list[int]]()
+    segments = read_keyed_lines(topics.segments) if topics.segments else None
+
+    def recording_of(key: str) -> str:
+        if segments is not None and not segments.get(key):
+            raise InputError(f"{topics.segments} has no recording for {key}")
+        return key if segments is None else fields(segments[key])[0]
+
+    for key, lattice in read():
+        heard.setdefault(recording_of(key), []).extend(next(best_sequences(lattice, weights.scores(lattice)))[0])
+    with located(topics.model):
+        adaptation = TopicAdaptation(model, names, heard, topics.weight)
+    for key, lattice in read():
+        yield key, replace(lattice, graph_score=lattice.graph_score + adaptation.gains(recording_of(key), lattice.word))
+
 
 def _lattices(
-    rspecifier: str, words: Path, names: dict[int, str], lms: tuple[str, str] | None, tally: Tally
-) -> Iterator[tuple[str, Lattice]]:
-    models = [read_arpa(name) for name in lms or ()]
-    for key, arcs in read_table(rspecifier, LATTICE):
+    entries: Entries, rspecifier: str, words: Path, names: dict[int, str], models: list[NgramModel], tally: Tally
+) -> Lattices:
+    for key, arcs in entries:
         with located(rspecifier, key):
             if missing := set(arcs.output.tolist()) - names.keys() - {0}:
                 raise InputError(f"{words} has no symbol for {max(missing)}")
@@ -57,18 +95,28 @@ def rescore(
     lms: tuple[str, str] | None = None,
     nbest: int | None = None,
     oracle: str | None = None,
+    topics: TopicOptions | None = None,
 ) -> tuple[int, int] | None:
-    """Writes `text`; with `lms`, the old LM and the new, also lattices. With `oracle`, returns its errors and words."""
+    """Writes `text`; with `topics` or `lms`, the old LM and the new, also lattices.
+
+    With `oracle`, returns its errors and words.
+    """
     check_output_folder(out_dir)
     names, tally, references = read_symbols(words), Tally(), read_text_table(oracle) if oracle else {}
     ids, fewest = {name: i for i, name in names.items()}, {key: len(each) for key, each in references.items()}
+    models, table = [read_arpa(name) for name in lms or ()], Table(rspecifier, LATTICE) if topics else None
+
+    def read() -> Lattices:
+        return _lattices(
+            table.items() if table else read_table(rspecifier, LATTICE), rspecifier, words, names, models, tally
+        )
+
     with ExitStack() as stack:
         text = stack.enter_context(whole_file(out_dir / "text"))
         lists = stack.enter_context(whole_file(out_dir / "nbest")) if nbest else None
-        write = stack.enter_context(write_table(out_dir / LATTICES, LATTICE)) if lms else None
-        for key, lattice in _lattices(rspecifier, words, names, lms, tally):
-            score = weights.acoustic_scale * lattice.acoustic_score + weights.lm_scale * lattice.graph_score
-            score -= weights.insertion_penalty * (lattice.word != 0)
+        write = stack.enter_context(write_table(out_dir / LATTICES, LATTICE)) if lms or topics else None
+        for key, lattice in _adapted(read, names, weights, topics) if topics else read():
+            score = weights.scores(lattice)
             for rank, (sequence, total) in enumerate(islice(best_sequences(lattice, score), nbest or 1), 1):
                 line = "".join(f" {names[word]}" for word in sequence) + "\n"
                 if rank == 1:

@@ -21,6 +21,7 @@ from seqtrain.training.initial_model import initial_model
 from seqtrain.training.metrics import EpochMetrics, best_epoch
 from seqtrain.training.model import Model
 from seqtrain.training.model_file import FINAL_MODEL, load_model
+from seqtrain.training.output_vectors import start_from_vectors
 from seqtrain.training.record import Record
 from seqtrain.training.running import unnamed_code
 from seqtrain.training.trainer import Diverged, Trainer, Watcher
@@ -39,7 +40,10 @@ def train(
     watch: Watcher = lambda progress, status: None,
     ranks: Ranks | None = None,
     cuda: bool = False,
+    init_output: str | None = None,
 ) -> None:
+    if init and init_output:
+        raise InputError("--init-output starts a new model, so it does not go with --init")
     gpu = find_gpu() if cuda else None
     ranks, given = ranks or Ranks(), load_model(init) if init else None
     if given and given.scorer.settings.is_module and not request.config().scorer.is_module:
@@ -57,6 +61,8 @@ def train(
         if ranks.is_first:
             experiment.check(record)
         model, corpus, valid = _prepare(config, data, sources, terms, given, record, ranks)
+        if init_output:
+            record.data["init-output"] = f"#{checksum(start_from_vectors(model, init_output)):08x}"
         if ranks.is_first:
             experiment.check(record)
         if ranks.gather(experiment.is_finished, bool)[0]:

@@ -1,0 +1,46 @@
+"""`seqtrain embed` and `seqtrain neighbours`."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+
+from seqtrain.errors import InputError, located
+from seqtrain.ranks import Ranks
+from seqtrain.text.corpus import Text
+from seqtrain.text.glove import Glove, GloveSettings
+from seqtrain.text.vectors import WordVectors
+from seqtrain.threads import Team
+
+log = logging.getLogger(__name__)
+
+
+def embed(
+    corpus: str,
+    output: str,
+    keys: bool | None,
+    settings: GloveSettings,
+    threads: int,
+    ranks: Ranks,
+    watch: Callable[[float, str], None],
+) -> None:
+    text = Text.read(corpus, keys, settings.min_count)
+    ranks.check_same(f"the text of {corpus}, or the settings", [text.counts, str(settings)])
+    with Team(min(ranks.gather(threads, int))) as team, located(corpus):
+        glove = Glove(text, settings, team, ranks)
+        log.info(
+            "%s words, %s tokens, %s pairs", *(f"{n:,}" for n in (len(text.words), text.counts.sum(), glove.num_pairs))
+        )
+        for epoch in range(1, settings.epochs + 1):
+            log.info("%s", status := f"epoch {epoch}/{settings.epochs}: loss {glove.epoch():.6f}")
+            watch(epoch / settings.epochs, status)
+    if ranks.is_first:
+        WordVectors(text.words, glove.vectors()).write(output)
+    log.info("wrote %s", output)
+
+
+def neighbours(name: str, words: Sequence[str], count: int) -> Iterator[tuple[str, str, float]]:
+    vectors = WordVectors.read(name)
+    numbers = [vectors.find(word) for word in words]
+    if None in numbers:
+        raise InputError(f"{name} has no vector for {words[numbers.index(None)]}")
+    for word, number in zip(words, numbers, strict=True):
+        yield from ((word, *near) for near in vectors.neighbours(number or 0, count))

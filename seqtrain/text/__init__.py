@@ -1,0 +1,1 @@
+"""The language side: GloVe word vectors and LDA topics."""

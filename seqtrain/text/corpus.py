@@ -1,0 +1,110 @@
+"""Text as word numbers. It is read once, as a stream, into a temporary file."""
+
+import codecs
+import re
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from seqtrain.arrays import Ints
+from seqtrain.errors import InputError, located
+from seqtrain.kaldi.filenames import open_input
+
+END = -1  # stands before the first document, and after each
+
+_BLOCK = 1 << 22
+_LINE_END = re.compile(rb"\n")
+
+
+def lines_of(name: str) -> Iterator[tuple[int, list[bytes]]]:
+    """The number and the fields of each line that is not blank. They are known to be UTF-8."""
+    with located(name), open_input(name) as source:
+        source.accept(codecs.BOM_UTF8)
+        number = 0
+        while block := source.take(len(source.peek(_BLOCK))) + source.until(_LINE_END):
+            block += b"\n" * source.accept(b"\n")
+            for line in block.splitlines():
+                number += 1
+                try:
+                    line.decode()
+                except UnicodeDecodeError:
+                    raise InputError(f"not UTF-8 text at line {number}") from None
+                if words := line.split():
+                    yield number, words
+
+
+def documents(name: str, keys: bool | None) -> Iterator[tuple[str, list[bytes]]]:
+    """A line each. By default there are keys in a file called `text`; with none, the line's number is its key."""
+    name = str(Path(name, "text")) if Path(name).is_dir() else name
+    has_keys = Path(name).name in ("text", "text.gz") if keys is None else keys
+    for number, words in lines_of(name):
+        yield (words[0].decode(), words[1:]) if has_keys else (str(number), words)
+
+
+def spooled(blocks: Iterable[np.ndarray], dtype: Any) -> np.ndarray:
+    """End to end, in a temporary file that goes when the array does."""
+    with tempfile.TemporaryFile() as file:
+        for block in blocks:
+            file.write(np.ascontiguousarray(block, dtype).data)
+        file.flush()
+        return np.asarray(np.memmap(file, dtype, "r")) if file.tell() else np.zeros(0, dtype)
+
+
+def find_word(numbers: Mapping[str, int], word: str) -> int | None:
+    """Transcripts are often in capitals, and written text is not."""
+    return numbers.get(word, numbers.get(word.lower()))
+
+
+@dataclass(frozen=True)
+class Text:
+    words: Sequence[str]  # commonest first
+    counts: Ints
+    tokens: Ints  # with END around each document
+
+    @classmethod
+    def read(cls, name: str, keys: bool | None, min_count: int, drop_commonest: int = 0) -> "Text":
+        """Words that are left out leave no gap."""
+        numbers: dict[bytes, int] = defaultdict(count().__next__)
+
+        def blocks() -> Iterator[Ints]:
+            block = [END]
+            for _, words in documents(name, keys):
+                block += map(numbers.__getitem__, words)
+                block.append(END)
+                if len(block) >= _BLOCK:
+                    yield np.array(block, np.int32)
+                    block = []
+            yield np.array(block, np.int32)
+
+        tokens = spooled(blocks(), np.int32)
+        if not numbers:
+            raise InputError(f"{name}: it holds no words")
+        parts = np.split(tokens, range(_BLOCK, len(tokens), _BLOCK))
+        counts = sum(
+            (np.bincount(part + 1, minlength=len(numbers) + 1)[1:] for part in parts), np.zeros(len(numbers), int)
+        )
+        kept = np.argsort(-counts, kind="stable")[drop_commonest : np.count_nonzero(counts >= min_count)]
+        if len(kept) == 0:
+            dropped = f", apart from the {drop_commonest} commonest" * bool(drop_commonest)
+            raise InputError(
+                f"{name}: none of its {len(numbers):,} words occurs {min_count} times{dropped}; lower --min-count"
+            )
+        renumbered, spellings = np.full(len(numbers) + 1, END - 1, np.int32), list(numbers)
+        renumbered[kept], renumbered[END] = np.arange(len(kept)), END
+        tokens = spooled((new[new >= END] for new in map(renumbered.take, parts)), np.int32)
+        return cls([spellings[i].decode() for i in kept], counts[kept], tokens)
+
+
+def slices_within(sizes: Ints, budget: int) -> Iterator[tuple[int, int]]:
+    """Consecutive words whose sizes add up to no more than the budget, or else one word."""
+    ends, first = np.cumsum(sizes), 0
+    while first < len(sizes):
+        stop = max(first + 1, int(np.searchsorted(ends, ends[first] - sizes[first] + budget, "right")))
+        yield first, stop
+        first = stop
