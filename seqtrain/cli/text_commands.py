@@ -17,7 +17,7 @@ Corpus = Annotated[str, Argument(help="One document a line, a Kaldi `text` file,
 Keys = Annotated[bool | None, Option(help="Whether each line starts with a key. [default: if the file is called text]")]
 MinCount = Annotated[int, Option(help="Leave out rarer words.")]
 TopicsPath = Annotated[Path, Argument(metavar="MODEL", help="A topic model.")]
-SamplerOption = Annotated[Sampler, Option(help="Exact Gibbs, or LightLDA; auto takes Gibbs up to 2,000 topics.")]
+SamplerOption = Annotated[Sampler, Option(help="Exact Gibbs, or LightLDA; auto takes Gibbs up to 4,000 topics.")]
 SliceSize = Annotated[int, Option(help="For the tables of one slice of the vocabulary, in each thread.")]
 
 topics_command = command_group("topics", "Learn LDA topics from text, and find those of new documents.")

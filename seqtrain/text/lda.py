@@ -21,7 +21,7 @@ from seqtrain.text.topic_model import Prior, TopicModel, Topics
 from seqtrain.threads import Team
 
 MAX_TOKENS = 2**31 - 1
-_MOST_FOR_GIBBS = 2000  # topics; docs/text.md has the measurements
+_MOST_FOR_GIBBS = 4000  # topics; docs/text.md has the measurements
 
 
 class SamplingSettings(Settings, frozen=True):
