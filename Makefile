@@ -10,7 +10,7 @@ demo: $(VENV)/.core
 	$(VENV)/bin/seqtrain demo
 
 test: $(VENV)/.dev
-	$(VENV)/bin/pytest
+	$(VENV)/bin/pytest --numprocesses 2 --dist loadfile
 
 lint: $(VENV)/.dev
 	$(VENV)/bin/ruff check .

@@ -16,7 +16,7 @@ def _first_number(names: tuple[str, ...], least: int = 1) -> int:
 
 
 def launched_ranks() -> int:
-    return _first_number(_SIZE)
+    return 1 if os.environ.get("SEQTRAIN_NO_MPI") else _first_number(_SIZE)
 
 
 def local_rank() -> int:

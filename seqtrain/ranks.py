@@ -32,7 +32,7 @@ class Ranks:
         if ranks.count != expected:
             raise InputError(
                 f"{expected} processes were launched, but MPI sees {ranks.count}: mpi4py's MPI library does not match "
-                "the launcher. With srun, try --mpi=pmi2 or --mpi=pmix"
+                "the launcher. With srun, try --mpi=pmi2 or --mpi=pmix. For separate runs, set SEQTRAIN_NO_MPI=1"
             )
         return ranks
 

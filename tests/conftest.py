@@ -7,13 +7,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from synthetic import write_corpus
 
 from seqtrain.cli import main
 from seqtrain.kaldi.filenames import allow_pipes
 
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = ROOT.parent / "shared"
+
+
+def pytest_configure():
+    """Two processes that compile one kernel for different types at once can mix up numba's cache."""
+    if worker := os.environ.get("PYTEST_XDIST_WORKER"):
+        os.environ["NUMBA_CACHE_DIR"] = str(ROOT / ".kernel_cache" / worker)
 
 
 @dataclass
@@ -104,6 +109,8 @@ def here(tmp_path, monkeypatch):
 
 @pytest.fixture
 def corpus(here):
+    from synthetic import write_corpus  # after pytest_configure, since it loads kernels
+
     write_corpus(here)
     return here
 

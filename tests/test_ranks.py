@@ -118,6 +118,10 @@ def test_ranks_that_disagree_or_cannot_meet_are_refused(fails, mpiexec, monkeypa
 def test_a_batch_script_alone_is_no_mpi_job_and_ranks_share_the_cores(monkeypatch):
     monkeypatch.setenv("SLURM_NTASKS", "8")
     assert launched_ranks() == 1
+    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "8")
+    assert launched_ranks() == 8
+    monkeypatch.setenv("SEQTRAIN_NO_MPI", "1")
+    assert launched_ranks() == 1
     monkeypatch.setenv("SLURM_STEP_TASKS_PER_NODE", "4096(x2),1")
     assert cores_of_this_rank() == 1
 

@@ -102,7 +102,7 @@ def checkpoints(folder="exp"):
 
 def test_killed_at_twenty_random_moments(run):
     Path("small.toml").write_text(EVENTFUL)
-    flags = "--epochs", 60, "--threads", 2
+    flags = "--epochs", 120, "--threads", 2
     run(*training("ctc", "alone"), *flags)
     rng, places = np.random.default_rng(0), set()
     for _ in range(20):
@@ -172,6 +172,13 @@ def test_without_its_final_model_a_folder_starts_afresh(run, fails):
     assert sorted(path.stem for path in Path("exp").glob("*.model")) == ["best", "epoch-1", "final"]
     Path("exp/run.json").unlink()
     fails(*training("ctc"), "--epochs", 1, saying="already holds a trained model")
+
+
+def test_a_plug_ins_defaults_may_be_any_objects(run):
+    Path("odd.py").write_text(FAULTY.replace("sources):", "sources, a={(1, 2): 3}, b=print, c={'x', 'y', 'z'}):", 1))
+    command = *faulty(epochs=1)[:5], "--criterion", "odd:Ce", *faulty(epochs=1)[7:]
+    run(*command)
+    assert "finished already" in finish(start(*command))[1]
 
 
 def swap_two_lines(path):

@@ -49,9 +49,7 @@ def train(
     if given and given.scorer.settings.is_module and not request.config().scorer.is_module:
         raise InputError(f"{init}: {unnamed_code(given.scorer.settings.name)}")
     config = request.training_config(given)
-    if cuda and config.training.update == "chunk":
-        raise InputError("--update chunk does not go with --device cuda, where utterances are scored whole")
-    _check_schedule(config, valid_dir, ranks)
+    _check_schedule(config, valid_dir, ranks, cuda)
     data = [DataDir(path) for path in (data_dir, valid_dir) if path]
     sources, terms = request.open(given.outputs(init) if given else None, data, criterion_defaults(given))
     record = Record.of(config, terms, {"data": data_dir, "valid": valid_dir, "init": init})
@@ -93,8 +91,10 @@ def train(
     log.info("%s; wrote %s", corpus.tally, exp_dir / FINAL_MODEL)
 
 
-def _check_schedule(config: Config, valid_dir: Path | None, ranks: Ranks) -> None:
+def _check_schedule(config: Config, valid_dir: Path | None, ranks: Ranks, cuda: bool) -> None:
     training = config.training
+    if cuda and training.update == "chunk":
+        raise InputError("--update chunk does not go with --device cuda, where utterances are scored whole")
     if training.patience and not (valid_dir or training.valid_share):
         raise InputError("--patience needs validation data: give --valid, or a training.valid_share")
     if training.patience and training.average_epochs > 1:
@@ -110,7 +110,10 @@ def _check_one_job(record: Record, exp_dir: Path, ranks: Ranks) -> None:
     first, first_folder = ranks.gather((record, str(exp_dir)), tuple[Record, str])[0]
     changes = first.differences(record) + [f"its folder is {exp_dir}"] * (str(exp_dir) != first_folder)
     if changes:
-        raise InputError(f"all ranks train one model, but this one differs from the first: {'; '.join(changes)}")
+        raise InputError(
+            f"all ranks train one model, but this one differs from the first: {'; '.join(changes)}. "
+            "For separate runs, set SEQTRAIN_NO_MPI=1"
+        )
 
 
 def _prepare(
@@ -127,10 +130,8 @@ def _prepare(
     corpus, valid = survey(reader, sources, Objective(terms), ranks), None
     record.data = corpus.description() | {name: f"#{each:08x}" for name, each in sources.file_checksums().items()}
     if given:
-        front_end = given.front_end
-        record.data["init"] = (
-            f"#{checksum([given.scorer.weights, given.log_priors, front_end.shift, front_end.scale]):08x}"
-        )
+        arrays = given.scorer.weights, given.log_priors, given.front_end.shift, given.front_end.scale
+        record.data["init"] = f"#{checksum(arrays):08x}"
     if len(data) == 1 and config.training.valid_share:
         corpus, valid = hold_out(corpus, config.training.valid_share)
         if not valid.lengths:

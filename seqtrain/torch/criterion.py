@@ -104,8 +104,7 @@ class CriterionLoss(torch.nn.Module):
     def _judge(self) -> None:
         """The checks that `train` makes on its whole corpus, on what has been seen."""
         if len(self._tally.done) + len(self._tally.skipped) >= _ENOUGH_TO_JUDGE:
-            if len(self._tally.skipped) > self._tally.max_skipped * len(self._tally.done) or not self._tally.done:
-                self._tally.check(self._sources.settings.criterion)
+            self._tally.check(self._sources.settings.criterion)
             self._sources.check_lattices_match()
             self._sources.check_alignments_are_paths()
             if not self._is_judged:

@@ -33,17 +33,17 @@ class Record(msgspec.Struct, kw_only=True):
 
     @classmethod
     def of(cls, config: Config, terms: Sequence[Term], paths: Mapping[str, Path | None]) -> "Record":
-        settings = msgspec.to_builtins(config) | {"criteria": {term.name: term.options for term in terms}}
+        criteria = {term.name: {name: _as_json(value) for name, value in term.options.items()} for term in terms}
         versions = {name: version(name) for name in ("seqtrain", "numpy", "numba")}
         return cls(
-            config=msgspec.json.decode(msgspec.json.encode(settings, enc_hook=lambda value: type(value).__name__)),
+            config=_as_json(config) | {"criteria": criteria},
             paths={name: str(path) for name, path in paths.items() if path},
             versions=versions | {"python": platform.python_version()},
         )
 
     def settings(self) -> dict[str, Any]:
         """By dotted name. One that is newer than this run has its default."""
-        return dict(_flattened(merged(msgspec.json.decode(msgspec.json.encode(Config())), self.config)))
+        return dict(_flattened(merged(_as_json(Config()), self.config)))
 
     def differences(self, now: "Record") -> list[str]:
         """The data are compared once both have been surveyed."""
@@ -65,6 +65,14 @@ class Record(msgspec.Struct, kw_only=True):
         with located(folder / RECORD):
             check_version(fields := from_json(text, dict), FORMAT_VERSION)
             return convert(fields, cls)
+
+
+def _as_json(value: object) -> Any:
+    """As it will read back. A plug-in's default may be any object, and then only its type is recorded."""
+    try:
+        return msgspec.json.decode(msgspec.json.encode(value, order="deterministic"))
+    except TypeError:
+        return type(value).__name__
 
 
 def _flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

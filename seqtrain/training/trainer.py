@@ -27,7 +27,7 @@ from seqtrain.training.metrics import EpochMetrics, Point, Worst, best_epoch
 from seqtrain.training.model import Model
 from seqtrain.training.outcome import Outcome
 from seqtrain.training.record import Record
-from seqtrain.training.steps import Loaded, MergedBlocks, SummedGradients
+from seqtrain.training.steps import Job, Loaded, MergedBlocks, SummedGradients
 from seqtrain.training.window import Utterance
 from seqtrain.training.workers import Workers
 
@@ -118,7 +118,7 @@ class Trainer:
         jobs = [self._steps.job(windows[first : first + size]) for first in range(progress.window, len(plan), size)]
         reader = one_ahead(lambda window: self._loaded(self._corpus, epoch, window[1]), chain(*jobs))
 
-        def in_turn(job: list[tuple[float, list[str]]], own: Outcome) -> Loaded:
+        def in_turn(job: Job, own: Outcome) -> Loaded:
             for done, _ in job:
                 with own.timing("waiting to read"):
                     utterances, cost = next(reader)
@@ -130,15 +130,15 @@ class Trainer:
             for job in jobs:
                 own = Outcome(signal=self._interruption.number)
                 outcome = self._steps.step(in_turn(job, own), own)
-                progress.window, progress.seconds = (
-                    min(progress.window + size, len(plan)),
-                    time.perf_counter() - started,
-                )
+                progress.window = min(progress.window + size, len(plan))
+                progress.seconds = time.perf_counter() - started
                 self._note(outcome, done := windows[progress.window - 1][0])
                 loss = progress.so_far.totals.per_frame().get("loss", 0.0)
                 watch(done, f"epoch {epoch}/{epochs}, loss {loss:.4f}, {self._speed():,.0f} frames/s")
-                if outcome.signal or time.monotonic() - self._last_saved >= 60 * self._training.checkpoint_minutes:
-                    self._save(outcome.signal)
+                # A process alone need not wait to agree, and Ctrl-C may have killed the pipe of its next window.
+                signal = outcome.signal if self._ranks.count > 1 else self._interruption.number
+                if signal or time.monotonic() - self._last_saved >= 60 * self._training.checkpoint_minutes:
+                    self._save(signal)
         self._corpus.tally.check(self._corpus.reader.data)
 
     def _speed(self) -> float:
