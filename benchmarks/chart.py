@@ -7,7 +7,7 @@ from pathlib import Path
 import matplotlib
 from matplotlib.figure import Figure
 
-ROW = r"^\| ([^|]+) \| ([^|]+) \|.* \*\*([0-9.]+)\*\* \(([0-9.]+)-([0-9.]+)\) \| ([0-9.]+)"
+ROW = r"^\| ([^|]+) \| ([^|]+) \|.* \*\*([0-9.]+)\*\* \(([0-9.]+)-([0-9.]+)\) \| ([0-9.]+)(, missed)?"
 
 rows = re.findall(ROW, Path(sys.argv[1]).read_text(), re.MULTILINE)
 names = [f"{work} / {peer.split(', ')[-1]}".replace("`", "") for work, peer, *_ in rows]
@@ -19,7 +19,7 @@ axes, places = (
     figure.add_subplot(xscale="log", xlabel="times as fast as the peer; orange falls short"),
     range(len(rows)),
 )
-colours = ["#3b7ea1" if ratio >= target else "#d9822b" for ratio, target in zip(ratios, targets, strict=True)]
+colours = ["#d9822b" if missed else "#3b7ea1" for *_, missed in rows]
 axes.barh(places, [ratio - 1 for ratio in ratios], left=1, color=colours)
 axes.hlines(places, lows, highs, color="#555", label="quartiles")
 axes.scatter(targets, places, marker="|", s=130, color="black", label="target")

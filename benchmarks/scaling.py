@@ -87,8 +87,7 @@ def block_momentum(work):
     library("mpi4py")
     losses = []
     for launcher, flags in ("", ""), ("mpiexec -n 2", "--bmuf 5"):
-        train(work, "data/train", "", f"{CROSS_ENTROPY} --epochs 8 {flags}", launcher)
+        train(work, "data/train", "", f"{CROSS_ENTROPY} {flags}", launcher)
         losses.append(read_metrics(work / "exp")[-1].valid["loss"])
-    yield "Validation loss after 8 epochs of CE on AN4: {:.4f} in one process, {:.4f} with `--bmuf 5` on two".format(
-        *losses
-    )
+    figures = "{:.4f} in one process, {:.4f} with `--bmuf 5` on two".format(*losses)
+    yield f"Validation loss after the default 20 epochs of CE on AN4: {figures}"
