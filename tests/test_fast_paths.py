@@ -171,8 +171,3 @@ def test_an_install_is_never_written_to_and_a_changed_helper_is_compiled_again(c
         os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
         assert "compiling kernels" in derivs().stderr
     assert set(Path("site").rglob("*")) - files <= set(Path("site").rglob("__pycache__"))  # numba tries the folder
-
-
-def test_help_loads_no_numerical_library():
-    imported = python("-X", "importtime", "-m", "seqtrain", "--help").stderr
-    assert "typer" in imported and "numpy" not in imported and "numba" not in imported

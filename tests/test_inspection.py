@@ -89,4 +89,5 @@ def test_help_loads_neither_numpy_nor_numba():
         [sys.executable, "-X", "importtime", "-m", "seqtrain", "train", "--help"], capture_output=True, text=True
     )
     assert "--criterion" in done.stdout
-    assert "typer" in done.stderr and "numpy" not in done.stderr and "numba" not in done.stderr
+    packages = {line.split()[-1].partition(".")[0] for line in done.stderr.splitlines()}
+    assert "typer" in packages and packages.isdisjoint({"numpy", "numba"})
