@@ -31,6 +31,11 @@ def bytes_in(value: object) -> int:
     return sum(map(bytes_in, vars(value).values())) if is_dataclass(value) else getattr(value, "nbytes", 0)
 
 
+def checksum_text(total: int) -> str:
+    """A checksum, or a sum of them, as a run's record stores it."""
+    return f"#{total % 2**32:08x}"
+
+
 def checksum(value: object, seed: int = 0) -> int:
     """Of the arrays and plain values in nested sequences and dataclasses."""
     if isinstance(value, np.ndarray):

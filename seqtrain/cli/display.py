@@ -5,10 +5,12 @@ import logging
 import math
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
+
+from seqtrain.watcher import Watcher
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +34,7 @@ def _plain(value: Any) -> str:
 
 
 @contextmanager
-def progress() -> Iterator[Callable[[float, str], None]]:
+def progress() -> Iterator[Watcher]:
     """Gives a function of the share done and a status, which draws a bar on a terminal and logs lines elsewhere."""
     start, last_line, last_done = 0.0, 0.0, math.inf
 

@@ -28,9 +28,8 @@ def colour(number: int) -> str:
 @contextmanager
 def _figure(width: float, height: float, urls: list[str]) -> Iterator[Any]:
     with from_extra("plot", "matplotlib").rc_context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings(
-            "ignore", "Glyph|Matplotlib currently"
-        )  # the browser draws the text, with its own fonts
+        # The browser draws the text, with its own fonts.
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently")
         yield (figure := from_extra("plot", "matplotlib.figure").Figure((width, height), layout="constrained"))
         figure.savefig(svg := io.BytesIO(), format="svg", metadata=dict.fromkeys(["Date", "Creator"]))
     urls.append("data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode())

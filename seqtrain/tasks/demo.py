@@ -27,7 +27,7 @@ from seqtrain.training.config import Request
 from seqtrain.training.experiment import Experiment
 from seqtrain.training.model_file import FINAL_MODEL, load_model
 from seqtrain.training.running import ModelToRun
-from seqtrain.training.trainer import Watcher
+from seqtrain.watcher import Watcher
 
 log = logging.getLogger(__name__)
 

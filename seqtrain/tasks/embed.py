@@ -1,7 +1,7 @@
 """`seqtrain embed` and `seqtrain neighbours`."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from seqtrain.errors import InputError, located
 from seqtrain.ranks import Ranks
@@ -9,6 +9,7 @@ from seqtrain.text.corpus import Text
 from seqtrain.text.glove import Glove, GloveSettings
 from seqtrain.text.vectors import WordVectors
 from seqtrain.threads import Team
+from seqtrain.watcher import Watcher
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +21,7 @@ def embed(
     settings: GloveSettings,
     threads: int,
     ranks: Ranks,
-    watch: Callable[[float, str], None],
+    watch: Watcher,
 ) -> None:
     text = Text.read(corpus, keys, settings.min_count)
     ranks.check_same(f"the text of {corpus}, or the settings", [text.counts, str(settings)])

@@ -11,7 +11,6 @@ from seqtrain.arrays import Floats
 from seqtrain.criteria.objective import Objective, Totals
 from seqtrain.criteria.softmax import log_softmax
 from seqtrain.errors import Skip
-from seqtrain.graphs.lang import unit_names
 from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.tally import Tally
 from seqtrain.training.config import Request, criterion_defaults
@@ -60,10 +59,7 @@ class Evaluation:
         return figures
 
     def predictions(self, top: int) -> Iterator[tuple[str, Predictions]]:
-        """Outputs are named by their units where the model has them, and otherwise by number."""
-        units, names = self._model.units, [str(i) for i in range(self._model.scorer.outputs)]
-        if units:
-            names = ["<blank>", *unit_names(units)]
+        names = self._model.output_names()
         for key, outputs in self._outputs():
             probabilities = np.exp(log_softmax(outputs))
             best = np.argsort(-probabilities, axis=1, kind="stable")[:, :top]

@@ -1,7 +1,7 @@
 """`seqtrain features`."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ from seqtrain.kaldi.writing import write_table
 from seqtrain.settings import convert, merged
 from seqtrain.tally import Tally
 from seqtrain.threads import map_in_order
+from seqtrain.watcher import Watcher
 
 log = logging.getLogger(__name__)
 
@@ -72,7 +73,7 @@ def compute_features(
     channel: int | None = None,
     compress: bool = False,
     threads: int = 1,
-    watch: Callable[[float, str], None] = lambda progress, status: None,
+    watch: Watcher = lambda progress, status: None,
 ) -> None:
     data, out = DataDir(data_dir), (out_dir or data_dir).absolute()
     in_place = out.resolve() == data_dir.resolve()

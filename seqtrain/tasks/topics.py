@@ -1,7 +1,6 @@
 """`seqtrain topics train` and `infer`."""
 
 import logging
-from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from seqtrain.text.corpus import Text, documents
 from seqtrain.text.lda import Lda, LdaSettings, SamplingSettings, infer, split_documents
 from seqtrain.text.topic_model import TopicModel
 from seqtrain.threads import Team
+from seqtrain.watcher import Watcher
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ def train_topics(
     settings: LdaSettings,
     threads: int,
     ranks: Ranks,
-    watch: Callable[[float, str], None],
+    watch: Watcher,
 ) -> None:
     text = Text.read(corpus, keys, settings.min_count, settings.drop_commonest)
     ranks.check_same(f"the text of {corpus}, or the settings", [text.counts, str(settings)])

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from seqtrain.arrays import checksum
+from seqtrain.arrays import checksum, checksum_text
 from seqtrain.criteria.objective import Objective, Term
 from seqtrain.criteria.sources import Sources
 from seqtrain.device import find_gpu
@@ -24,7 +24,8 @@ from seqtrain.training.model_file import FINAL_MODEL, load_model
 from seqtrain.training.output_vectors import start_from_vectors
 from seqtrain.training.record import Record
 from seqtrain.training.running import unnamed_code
-from seqtrain.training.trainer import Diverged, Trainer, Watcher
+from seqtrain.training.trainer import Diverged, Trainer
+from seqtrain.watcher import Watcher
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +61,7 @@ def train(
             experiment.check(record)
         model, corpus, valid = _prepare(config, data, sources, terms, given, record, ranks)
         if init_output:
-            record.data["init-output"] = f"#{checksum(start_from_vectors(model, init_output)):08x}"
+            record.data["init-output"] = checksum_text(checksum(start_from_vectors(model, init_output)))
         if ranks.is_first:
             experiment.check(record)
         if ranks.gather(experiment.is_finished, bool)[0]:
@@ -128,16 +129,16 @@ def _prepare(
     """Survey the data and make the first model. `record` gets their checksums."""
     reader = given.reader(data[0]) if given else FeatureReader(data[0], config.features)
     corpus, valid = survey(reader, sources, Objective(terms), ranks), None
-    record.data = corpus.description() | {name: f"#{each:08x}" for name, each in sources.file_checksums().items()}
+    record.data = corpus.description() | {name: checksum_text(each) for name, each in sources.file_checksums().items()}
     if given:
         arrays = given.scorer.weights, given.log_priors, given.front_end.shift, given.front_end.scale
-        record.data["init"] = f"#{checksum(arrays):08x}"
+        record.data["init"] = checksum_text(checksum(arrays))
     if len(data) == 1 and config.training.valid_share:
         corpus, valid = hold_out(corpus, config.training.valid_share)
         if not valid.lengths:
             log.warning("too few utterances to hold any out: the validation figure is of the training data")
             valid = corpus
-        record.data["held-out keys"] = f"#{checksum(list(valid.lengths)):08x}"
+        record.data["held-out keys"] = checksum_text(checksum(list(valid.lengths)))
     model = initial_model(config, corpus, sources, terms[0], given, ranks)
     if len(data) > 1:
         valid = survey(model.reader(data[1]), sources, Objective(terms), ranks)

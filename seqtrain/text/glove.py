@@ -77,10 +77,9 @@ class Glove:
         if len(counted) == 0:
             raise InputError("no two words stand on one line")
         by_slice, batches = np.split(counted, np.cumsum(sizes)[:-1]), -(-len(counted) * 4 * _EXAMPLE.itemsize // budget)
-        for batch in range(batches):
-            pairs = np.concatenate(
-                [each[batch * len(each) // batches : (batch + 1) * len(each) // batches] for each in by_slice]
-            )
+        parts = [[each[part] for part in even_parts(len(each), batches)] for each in by_slice]
+        for batch in zip(*parts, strict=True):
+            pairs = np.concatenate(batch)
             _shuffle(pairs, self._state)
             job = pairs["word"] % self._workers * self._workers + pairs["context"] % self._workers
             self._sizes.append(np.bincount(job, minlength=self._workers**2))

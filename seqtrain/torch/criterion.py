@@ -96,9 +96,8 @@ class CriterionLoss(torch.nn.Module):
             else:
                 self._tally.count(key)
                 losses.append(result.loss)
-                grads.append(
-                    result.grad if on_gpu else torch.tensor(result.grad, device=x.device)
-                )  # a plug-in may keep its own
+                # Copied, because a plug-in may keep its own.
+                grads.append(result.grad if on_gpu else torch.tensor(result.grad, device=x.device))
         return torch.tensor(losses, dtype=torch.float64), grads
 
     def _judge(self) -> None:

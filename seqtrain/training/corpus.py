@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from seqtrain.arrays import Floats, bytes_in, checksum
+from seqtrain.arrays import Floats, bytes_in, checksum, checksum_text
 from seqtrain.criteria.objective import Objective
 from seqtrain.criteria.sources import Sources
 from seqtrain.errors import InputError, Skip
@@ -78,7 +78,7 @@ class Corpus:
 
     def description(self) -> dict[str, str]:
         """Of all that was surveyed."""
-        return {"data": str(self)} | {name: f"#{total % 2**32:08x}" for name, total in self._checksums.items()}
+        return {"data": str(self)} | {name: checksum_text(total) for name, total in self._checksums.items()}
 
     def __str__(self) -> str:
         return f"{len(self.lengths)} utterances ({sum(self.lengths.values()):,} frames)"

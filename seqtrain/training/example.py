@@ -9,7 +9,6 @@ from seqtrain.arrays import Floats
 from seqtrain.criteria.objective import Objective
 from seqtrain.device import on_host
 from seqtrain.errors import Skip
-from seqtrain.graphs.lang import unit_names
 from seqtrain.settings import Count, Settings
 from seqtrain.training.model import Model
 from seqtrain.training.window import Scorer, Utterance, Window
@@ -46,10 +45,10 @@ def save_example(
     weight = sum((each[:_MAX_FRAMES].max(axis=0) for each in occupancies.values()), np.abs(result.grad).max(axis=0))
     shown = np.argsort(-weight, kind="stable")[:_MAX_OUTPUTS]
     shown = shown[np.argsort(next(iter(occupancies.values()), scores)[:, shown].argmax(axis=0), kind="stable")]
-    names = ["<blank>", *unit_names(model.units)] if model.units else range(model.scorer.outputs)
+    names = model.output_names()
     pictures = {"scores": scores, **occupancies, "derivatives": result.grad}
     frames = min(len(scores), _MAX_FRAMES)
-    header = Example(FORMAT_VERSION, utterance.key, text, epoch, frames, [str(names[i]) for i in shown], list(pictures))
+    header = Example(FORMAT_VERSION, utterance.key, text, epoch, frames, [names[i] for i in shown], list(pictures))
     _FILE.write(
         folder / EXAMPLE, header, {name: each[:frames, shown].astype(np.float32) for name, each in pictures.items()}
     )

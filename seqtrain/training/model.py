@@ -28,6 +28,10 @@ class Model:
     units: Units | None = None
     pdf_of_id: Ints | None = None  # by transition-id
 
+    def output_names(self) -> list[str]:
+        """Its units where it has them, and otherwise numbers."""
+        return ["<blank>", *unit_names(self.units)] if self.units else [str(i) for i in range(self.scorer.outputs)]
+
     def log_likelihoods(self, outputs: Floats) -> Floats:
         scores = log_softmax(outputs) if self.softmax else outputs
         return scores if self.log_priors is None else scores - self.log_priors

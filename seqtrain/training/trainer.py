@@ -3,7 +3,6 @@
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable
 from contextlib import AbstractContextManager, closing
 from itertools import chain
 from pathlib import Path
@@ -30,10 +29,9 @@ from seqtrain.training.record import Record
 from seqtrain.training.steps import Job, Loaded, MergedBlocks, SummedGradients
 from seqtrain.training.window import Utterance
 from seqtrain.training.workers import Workers
+from seqtrain.watcher import Watcher
 
 log = logging.getLogger(__name__)
-
-Watcher = Callable[[float, str], None]  # takes the share of the run that is done, and a line of status
 
 _WINDOW_SCORES = 1 << 25  # frames times outputs
 _MAX_FAILURES_IN_A_ROW = 5
