@@ -52,5 +52,5 @@ def test_the_gpu_benchmark_needs_only_torch_and_numba_cuda():
 def test_no_gpu_is_an_error(fails, corpus, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     fails(*training("ce"), "--device", "cuda", saying="finds no GPU")
-    fails("forward", ROOT / "tests/models/v1-dnn.model", "data", "ark:out", "--device", "cuda", saying="finds no GPU")
+    fails("forward", ROOT / "tests/stored/v1-dnn.model", "data", "ark:out", "--device", "cuda", saying="finds no GPU")
     assert not Path("exp").exists()

@@ -13,7 +13,7 @@ from seqtrain.errors import InputError
 from seqtrain.graphs.lang import load_lang
 from seqtrain.training.model_file import load_model, save_model
 
-STORED = Path(__file__).parent / "models"
+STORED = Path(__file__).parent / "stored"
 
 
 @pytest.mark.parametrize("path", sorted(STORED.glob("v*.model")), ids=lambda path: path.stem)

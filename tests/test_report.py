@@ -70,7 +70,7 @@ def test_a_report_compares_runs_old_and_new(run, fails):
     run(*training("smbr", "b"), "--epochs", 1, "--init", "a")
     run("decode", "a", "data", "a/decode", *GRAPH)
     Path("old/decode").mkdir(parents=True)
-    shutil.copy(ROOT / "tests/models/v1-tdnn.model", "old/final.model")
+    shutil.copy(ROOT / "tests/stored/v1-tdnn.model", "old/final.model")
     write_lines("old/decode/text", {key: ["a"] for key in table("data/text")})
     assert "give --reference" in run("report", "a", "b", "old").err
     run("report", "a", "b", "old", "--reference", "data", "--output", "all.html")

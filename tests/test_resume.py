@@ -286,7 +286,7 @@ def test_an_utterance_past_the_limit_is_refused(fails, monkeypatch):
     fails(*training("ce"), saying=["data: s0-u", "past the limit of 30"])
 
 
-@pytest.mark.parametrize("stored", sorted((ROOT / "tests/models").glob("v*-experiment")), ids=lambda path: path.name)
+@pytest.mark.parametrize("stored", sorted((ROOT / "tests/stored").glob("v*-experiment")), ids=lambda path: path.name)
 def test_a_stopped_run_of_every_format_version_resumes_and_reports(run, stored):
     shutil.copytree(stored, "exp")
     Path("small.toml").write_text((stored / "settings.toml").read_text())

@@ -118,7 +118,7 @@ def test_other_refusals(run, fails, themed):
     fails("topics", "train", "corpus.txt", "out", "--min-length", 99, saying="at least 99")
     fails("topics", "train", "corpus.txt", "out", "--drop-commonest", 50, saying="the 50 commonest")
     fails("topics", "show", "corpus.txt", saying="not a seqtrain topics")
-    fails("topics", "infer", ROOT / "tests/models/v1.topics", "single", "ark:out", saying="knows none")
+    fails("topics", "infer", ROOT / "tests/stored/v1.topics", "single", "ark:out", saying="knows none")
     for text, saying in (
         ("2 2\na 1 2\n", "says 2"),
         ("a 1 2\nb 1\n", "line 2"),
@@ -240,7 +240,7 @@ def test_topics_find_the_themes(run, themed, request, sampler, ranks):
 
 
 def test_a_stored_topic_model_opens_and_a_damaged_one_is_refused(run, here):
-    stored, rng = ROOT / "tests/models/v1.topics", np.random.default_rng(0)
+    stored, rng = ROOT / "tests/stored/v1.topics", np.random.default_rng(0)
     assert run("topics", "show", stored).out == stored.with_suffix(".topics.txt").read_text()
     data = stored.read_bytes()
     for place in rng.integers(0, len(data), 200):
@@ -265,7 +265,7 @@ def test_rescoring_chooses_the_word_that_is_on_topic(run, fails, here):
     }
     Path("lat").write_text("".join(f"{key}\n{text}" for key, text in lattices.items()))
     Path("segments").write_text("".join(f"{key} {key[0]} 0 1\n" for key in lattices))
-    options, topics = ("--words", "words", "--acoustic-scale", 1), ("--topics", ROOT / "tests/models/v1.topics")
+    options, topics = ("--words", "words", "--acoustic-scale", 1), ("--topics", ROOT / "tests/stored/v1.topics")
 
     def doubtful(source, *flags):
         run("rescore", source, "out", *options, *flags)

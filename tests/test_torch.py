@@ -25,7 +25,7 @@ nn = torch.nn
 
 pytestmark = pytest.mark.usefixtures("corpus")
 
-STORED = ROOT / "tests/models"
+STORED = ROOT / "tests/stored"
 FAST = "optimiser.learning_rate = 0.01\ntraining.window_utterances = 4\n"
 
 

@@ -1,0 +1,114 @@
+"""What a release made, and what was written against it, still works. tests/stored/store_release.py made the samples."""
+
+import importlib
+import inspect
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import typer
+from stored.store_release import flags_by_command
+from synthetic import assert_same, matrices
+
+import seqtrain
+from seqtrain.cli.app import app
+from seqtrain.training.config import Request
+from seqtrain.training.metrics import read_metrics
+from seqtrain.training.model_file import load_model
+
+RELEASES = sorted((Path(__file__).parent / "stored").glob("release-*"))
+RUNS = [(folder, name) for folder in RELEASES for name in json.loads((folder / "runs.json").read_text())]
+
+each_release = pytest.mark.parametrize("release", RELEASES, indirect=True, ids=lambda folder: folder.name)
+
+
+@pytest.fixture
+def release(request, here):
+    shutil.copytree(request.param, here, dirs_exist_ok=True)
+    yield
+    sys.modules.pop("plug_in", None)
+
+
+@pytest.mark.parametrize(("release", "name"), RUNS, indirect=["release"], ids=lambda each: Path(each).name)
+def test_a_stopped_run_resumes_and_ends_as_it_did_in_its_release(run, release, name):
+    if name.startswith("module"):
+        pytest.importorskip("torch", reason="PyTorch is not installed")
+    arguments = json.loads(Path("runs.json").read_text())[name].split()
+    folder = Path("stopped", name)
+    assert "of epoch 2" in run("train", "data", folder, *arguments).err
+
+    found = load_model(folder)
+    expected = load_model(Path(f"finished/{name}.model"))
+    np.testing.assert_allclose(found.scorer.weights, expected.scorer.weights, atol=2e-5)
+    assert (found.acoustic_scale, found.softmax, found.units) == (
+        expected.acoustic_scale,
+        expected.softmax,
+        expected.units,
+    )
+    assert [each.epoch for each in read_metrics(folder)] == [1, 2, 3]
+    assert "finished already" in run("train", "data", folder, *arguments).err
+    assert "Curves" in run("report", folder, "-o", "-").out
+
+
+@each_release
+def test_a_model_with_its_lang_and_graph_gives_the_same_scores_words_and_times(run, release):
+    run("forward", "finished/chain.model", "data", "ark:scores")
+    assert_same(matrices("scores"), matrices("finished/chain.scores"), 1e-4)
+    run("decode", "finished/chain.model", "data", "out", "--graph", "graph")
+    run("align", "finished/chain.model", "data", "lang", "out")
+    for name in "text", "ctm":
+        assert Path("out", name).read_text() == Path(f"finished/chain.{name}").read_text()
+    run("graph", "lang", "graph", "--lm", "lm.arpa")
+
+
+@each_release
+def test_every_command_and_flag_is_still_there(release):
+    present = flags_by_command(typer.main.get_command(app))
+    for line in Path("commands.txt").read_text().splitlines():
+        command, _, flags = line.partition(":")
+        assert set(flags.split()) <= set(present[command])
+
+
+@each_release
+def test_every_toml_key_is_still_taken(release):
+    stored = json.loads(Path("stopped/mmi/run.json").read_text())["config"]
+    config = Request(flags=stored).config()
+    assert config.training.epochs == 3
+    assert config.criteria["mmi"]["boost"] == 0.1
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "parameters"),
+    [
+        ("seqtrain", "ctc_loss", "logits labels blank"),
+        ("seqtrain", "Derivative", "loss grad stats"),
+        ("seqtrain", "Skip", "reason detail"),
+        ("seqtrain.cli", "main", "arguments"),
+        ("seqtrain.errors", "Skip", "reason detail"),
+        ("seqtrain.criteria.protocol", "Derivative", "loss grad stats"),
+        ("seqtrain.criteria.ce", "CrossEntropy", "sources"),
+        ("seqtrain.criteria.ctc", "Ctc", "sources"),
+        ("seqtrain.criteria.lfmmi", "LatticeFreeMmi", "sources leaky_hmm output_l2"),
+        ("seqtrain.criteria.lattice", "Mmi", "sources acoustic_scale lm_scale boost silence_phones max_silence"),
+        ("seqtrain.criteria.lattice", "Smbr", "sources acoustic_scale lm_scale silence_phones one_silence_class"),
+        ("seqtrain.criteria.lattice", "Mpfe", "sources acoustic_scale lm_scale silence_phones one_silence_class"),
+        ("seqtrain.torch", "ctc_loss", "logits labels blank"),
+        ("seqtrain.torch", "CriterionLoss", "criterion num_outputs"),
+        ("seqtrain.torch.ctc", "CTCLoss", "blank reduction zero_infinity"),
+    ],
+)
+def test_released_names_keep_their_place_and_their_parameters(module, name, parameters):
+    if "torch" in module:
+        pytest.importorskip("torch", reason="PyTorch is not installed")
+    present = list(inspect.signature(getattr(importlib.import_module(module), name)).parameters)
+    assert present[: len(parameters.split())] == parameters.split()
+
+
+def test_bad_input_raises_the_released_error():
+    from seqtrain.errors import InputError
+
+    with pytest.raises(InputError, match="is blank"):
+        seqtrain.ctc_loss([np.zeros((2, 3))], [[0]])
