@@ -18,12 +18,12 @@ from seqtrain.cuda.elements import Elements
 from seqtrain.cuda.graph_sum import graph_occupancies
 from seqtrain.cuda.leaky_sum import LeakyGraph
 from seqtrain.cuda.softmax import cross_entropy
-from seqtrain.device import IS_SIMULATED, find_gpu
-from seqtrain.errors import InputError
 from seqtrain.fsa import leaky_sum
 from seqtrain.fsa.graph import Graph
 from seqtrain.fsa.graph_sum import graph_occupancy
+from seqtrain.runtime.device import IS_SIMULATED, find_gpu
 from seqtrain.torch import CTCLoss
+from seqtrain.util.errors import InputError
 
 ROUNDS = 1 if IS_SIMULATED else 30
 # Utterances, frames, pdfs; the denominator's states and arcs; a numerator's states; the TDNN's width.

@@ -5,13 +5,13 @@ import numpy as np
 from benchmarks.harness import Row, agreement, in_turn, timed
 from benchmarks.programs import kaldi, log_likelihoods, unzipped
 from seqtrain.criteria.objective import Objective
-from seqtrain.criteria.sources import Outputs
+from seqtrain.data.sources import Outputs
+from seqtrain.engines.inference import derivatives
 from seqtrain.kaldi.matrices import MATRIX
 from seqtrain.kaldi.sequences import POSTERIOR
 from seqtrain.kaldi.tables import read_table
-from seqtrain.tally import Tally
 from seqtrain.training.config import Request
-from seqtrain.training.inference import derivatives
+from seqtrain.util.tally import Tally
 
 MODEL, PDFS, SCALE = "exp/dnn/final.mdl", 208, 0.1
 

@@ -9,12 +9,12 @@ import numpy as np
 from benchmarks.harness import Absent, Row, agreement, in_turn, timed
 from benchmarks.programs import ROOT, enter_an4, kaldi, kaldi_prefix, matrices, shell
 from seqtrain.criteria.lfmmi import LatticeFreeMmi
-from seqtrain.criteria.sources import Outputs, Sources, SupervisionSettings
-from seqtrain.files import read_keyed_lines
+from seqtrain.data.sources import Outputs, Sources, SupervisionSettings
 from seqtrain.kaldi.matrices import MATRIX
 from seqtrain.kaldi.symbols import read_symbols
 from seqtrain.kaldi.transitions import read_transition_model
 from seqtrain.kaldi.writing import write_table
+from seqtrain.util.files import read_keyed_lines
 
 BATCH = 32
 

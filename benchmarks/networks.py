@@ -6,9 +6,9 @@ import numpy as np
 
 from benchmarks.harness import Row, agreement, in_turn, library, timed
 from seqtrain import Derivative
+from seqtrain.engines.optimisers import Optimiser, OptimiserSettings
+from seqtrain.engines.window import Utterance, Window
 from seqtrain.scorers.network import Network, ScorerSettings
-from seqtrain.training.optimisers import Optimiser, OptimiserSettings
-from seqtrain.training.window import Utterance, Window
 
 UTTERANCES, FRAMES, INPUTS, OUTPUTS = 32, 150, 120, 208
 NETWORKS = {

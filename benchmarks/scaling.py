@@ -8,10 +8,10 @@ import numpy as np
 from benchmarks.epochs import CROSS_ENTROPY, figure, last_epoch_seconds, train
 from benchmarks.harness import Row, agreement, in_turn, library
 from benchmarks.programs import enter_an4, shell
-from seqtrain.files import read_keyed_lines, write_keyed_lines
 from seqtrain.kaldi.matrices import MATRIX
 from seqtrain.kaldi.writing import write_table
 from seqtrain.training.metrics import read_metrics
+from seqtrain.util.files import read_keyed_lines, write_keyed_lines
 
 SMALL = "scorer = { layers = 2, width = 64 }\ntraining = { epochs = 1, valid_share = 0.0 }\n"
 # A parent that prints its child's peak memory, which leaves out the file cache.

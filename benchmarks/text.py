@@ -10,10 +10,10 @@ import numpy as np
 from benchmarks.harness import Absent, Row, cpu_clock, library, timed
 from benchmarks.programs import shell
 from benchmarks.scaling import MEASURED, megabytes
-from seqtrain.ranks import Ranks
+from seqtrain.runtime.ranks import Ranks
+from seqtrain.runtime.threads import Team
 from seqtrain.text.corpus import Text
 from seqtrain.text.lda import Lda, LdaSettings, SamplingSettings, infer, split_documents
-from seqtrain.threads import Team
 
 # Topics: the joint log-likelihood to reach, and the target for tomotopy's time over ours.
 GOALS = {100: (-9.36, 0.5), 1000: (-10.19, 1.0)}

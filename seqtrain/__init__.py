@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from seqtrain.criteria.ctc_loss import ctc_loss
     from seqtrain.criteria.protocol import Derivative
-    from seqtrain.errors import Skip
+    from seqtrain.util.errors import Skip
 
 __all__ = ["Derivative", "Skip", "ctc_loss"]
 
-_HOMES = {"Derivative": "criteria.protocol", "Skip": "errors", "ctc_loss": "criteria.ctc_loss"}
+_HOMES = {"Derivative": "criteria.protocol", "Skip": "util.errors", "ctc_loss": "criteria.ctc_loss"}
 
 
 def __getattr__(name: str) -> Any:

@@ -12,7 +12,7 @@ import soundfile
 from conftest import ROOT, SHARED
 from synthetic import assert_same, matrices, write_lines
 
-from seqtrain.files import read_keyed_lines
+from seqtrain.util.files import read_keyed_lines
 
 
 def noise(seconds, rate=16000, seed=0):

@@ -7,9 +7,9 @@ from synthetic import assert_same, matrices, write_lines
 
 from seqtrain.decoding.beam_search import BeamSearch, SearchSettings
 from seqtrain.decoding.greedy import greedy_labels
-from seqtrain.errors import InputError
-from seqtrain.files import read_keyed_lines
 from seqtrain.fsa.graph import Graph
+from seqtrain.util.errors import InputError
+from seqtrain.util.files import read_keyed_lines
 
 
 def test_greedy_merges_repeats_and_drops_blanks():

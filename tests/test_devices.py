@@ -9,11 +9,11 @@ from synthetic import PDFS, SUPERVISION, floats, matrices, write_corpus
 from test_lfmmi import all_paths, leaky_reference, random_graph, summed
 
 from seqtrain import Derivative
-from seqtrain.device import IS_SIMULATED
 from seqtrain.graphs.chain import initial_distribution
 from seqtrain.kaldi.fsts import FST, from_graph
 from seqtrain.kaldi.writing import write_object, write_table
-from seqtrain.training.model_file import load_model
+from seqtrain.model.model_file import load_model
+from seqtrain.runtime.device import IS_SIMULATED
 
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 losses = pytest.importorskip("seqtrain.torch")

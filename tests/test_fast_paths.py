@@ -15,7 +15,7 @@ from test_scorers import network, step, utterances, whole_utterance_loss
 
 from seqtrain import Derivative, ctc_loss
 from seqtrain.criteria.ctc_kernel import ctc_kernel
-from seqtrain.errors import InputError
+from seqtrain.engines.window import Window
 from seqtrain.fsa import stretches
 from seqtrain.fsa.graph import Graph
 from seqtrain.fsa.graph_sum import graph_occupancy
@@ -24,7 +24,7 @@ from seqtrain.fsa.scaled_sum import scaled_occupancy
 from seqtrain.graphs.chain import initial_distribution
 from seqtrain.scorers import network as network_module
 from seqtrain.scorers.products import Mix, add_mixed_outers, add_outer, mixed_products, product_threads, project
-from seqtrain.training.window import Window
+from seqtrain.util.errors import InputError
 
 
 @pytest.mark.parametrize("threads", [1, 2])

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from synthetic import assert_same, matrices
 
+from seqtrain.data.feature_reader import FeatureReader
 from seqtrain.features.front_end import FeatureSettings, expand
-from seqtrain.features.masking import MaskingSettings, mask
-from seqtrain.features.reader import FeatureReader
+from seqtrain.features.spec_augment import MaskingSettings, mask
 from seqtrain.graphs.lexicon import read_lexicon
 from seqtrain.kaldi.data_dir import DataDir
 

@@ -14,7 +14,6 @@ import pytest
 from synthetic import assert_same, floats, matrices, random_lattice, stored_posteriors, write_matrices
 
 from seqtrain import Skip
-from seqtrain.errors import InputError
 from seqtrain.fsa.lattice_sum import sum_paths
 from seqtrain.kaldi.fsts import FST, to_graph
 from seqtrain.kaldi.lattices import LATTICE, to_lattice
@@ -25,6 +24,7 @@ from seqtrain.kaldi.source import Source
 from seqtrain.kaldi.tables import Table, archive_entries, read_table
 from seqtrain.kaldi.transitions import parse_transition_model, read_transition_model
 from seqtrain.kaldi.writing import write_table
+from seqtrain.util.errors import InputError
 
 
 def stream(data, block=1 << 20):

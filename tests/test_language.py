@@ -9,13 +9,13 @@ import pytest
 from synthetic import SUPERVISION, pdf_of
 
 from seqtrain.decoding.beam_search import BeamSearch, SearchSettings
-from seqtrain.graphs.arpa import read_arpa
 from seqtrain.graphs.lang import load_lang
-from seqtrain.graphs.ngram import estimate
 from seqtrain.kaldi.fsts import read_graph
 from seqtrain.kaldi.sequences import INT_VECTOR
 from seqtrain.kaldi.tables import read_table
 from seqtrain.kaldi.transitions import read_transition_model
+from seqtrain.lm.arpa import read_arpa
+from seqtrain.lm.ngram import estimate
 
 SHAPES = [("chain", "monophone"), ("chain", "biphone"), ("hmm", "monophone"), ("hmm", "biphone"), ("ctc", "monophone")]
 LEXICON = "a A\na(2) C C\nab A B\nbee B\nb B\n<unk> SIL\n"

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 from synthetic import assert_same, joined, matrices
 
-from seqtrain.errors import InputError
 from seqtrain.graphs.lang import load_lang
-from seqtrain.training.model_file import load_model, save_model
+from seqtrain.model.model_file import load_model, save_model
+from seqtrain.util.errors import InputError
 
 STORED = Path(__file__).parent / "stored"
 

@@ -11,9 +11,9 @@ from synthetic import SMALL, SUPERVISION, assert_same, matrices, write_lines
 from test_resume import assert_same_run, faulty, finish, start, stopped
 from test_training import GRAPH, table, training
 
-from seqtrain.launcher import cores_of_this_rank, launched_ranks
+from seqtrain.model.model_file import load_model
+from seqtrain.runtime.launcher import cores_of_this_rank, launched_ranks
 from seqtrain.training.metrics import read_metrics
-from seqtrain.training.model_file import load_model
 
 pytestmark = pytest.mark.usefixtures("corpus")
 

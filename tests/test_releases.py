@@ -15,9 +15,9 @@ from synthetic import assert_same, matrices
 
 import seqtrain
 from seqtrain.cli.app import app
+from seqtrain.model.model_file import load_model
 from seqtrain.training.config import Request
 from seqtrain.training.metrics import read_metrics
-from seqtrain.training.model_file import load_model
 
 RELEASES = sorted((Path(__file__).parent / "stored").glob("release-*"))
 RUNS = [(folder, name) for folder in RELEASES for name in json.loads((folder / "runs.json").read_text())]

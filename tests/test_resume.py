@@ -16,9 +16,9 @@ from conftest import ROOT
 from synthetic import SMALL, SUPERVISION, write_lines, write_matrices
 from test_training import table, training
 
+from seqtrain.model.model_file import load_model
 from seqtrain.training import corpus as corpus_module
 from seqtrain.training.metrics import read_metrics
-from seqtrain.training.model_file import load_model
 
 pytestmark = pytest.mark.usefixtures("corpus")
 

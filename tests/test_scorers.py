@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from seqtrain import Derivative, Skip
+from seqtrain.engines.optimisers import Optimiser, OptimiserSettings
+from seqtrain.engines.window import Utterance, Window
 from seqtrain.scorers.network import Network, ScorerSettings
 from seqtrain.streams.buffer import DerivativeBuffer, NotReady
 from seqtrain.streams.layout import lay_out
 from seqtrain.streams.plan import plan_epoch
-from seqtrain.training.optimisers import Optimiser, OptimiserSettings
-from seqtrain.training.window import Utterance, Window
 
 NAMES = ["dnn", "tdnn", "lstm", "blstm"]
 INPUTS, OUTPUTS, LENGTHS = 5, 3, [23, 1, 9, 40, 16, 2]

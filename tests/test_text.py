@@ -13,10 +13,11 @@ from conftest import ROOT
 from test_ranks import mpiexec, succeed  # noqa: F401
 from test_training import table
 
-from seqtrain.errors import InputError
 from seqtrain.kaldi.matrices import VECTOR
 from seqtrain.kaldi.tables import read_table
-from seqtrain.ranks import Ranks
+from seqtrain.model.model_file import load_model
+from seqtrain.runtime.ranks import Ranks
+from seqtrain.runtime.threads import Team
 from seqtrain.text import gibbs, light
 from seqtrain.text.cooccurrence import cooccurrences
 from seqtrain.text.corpus import Text
@@ -24,8 +25,7 @@ from seqtrain.text.glove import Glove, GloveSettings
 from seqtrain.text.lda import Lda, LdaSettings, SamplingSettings, infer
 from seqtrain.text.topic_model import TopicModel
 from seqtrain.text.vectors import WordVectors
-from seqtrain.threads import Team
-from seqtrain.training.model_file import load_model
+from seqtrain.util.errors import InputError
 
 THEMES = ["sea ship sail harbour wave anchor", "shop price sale money buy coin", "oven flour bake bread dough salt"]
 SAMPLERS = "gibbs", "light"

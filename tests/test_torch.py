@@ -15,9 +15,9 @@ from test_resume import assert_same_run, faulty, stopped
 from test_scorers import whole_utterance_loss
 from test_training import errors, training
 
-from seqtrain.training.model_file import load_model
-from seqtrain.training.running import on_gpu
-from seqtrain.training.window import Utterance, Window
+from seqtrain.engines.running import on_gpu
+from seqtrain.engines.window import Utterance, Window
+from seqtrain.model.model_file import load_model
 
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 losses = pytest.importorskip("seqtrain.torch")

@@ -20,9 +20,9 @@ from synthetic import (
     write_matrices,
 )
 
+from seqtrain.model.model_file import load_model
 from seqtrain.training.config import Request
 from seqtrain.training.corpus import Corpus, hold_out
-from seqtrain.training.model_file import load_model
 
 pytestmark = pytest.mark.usefixtures("corpus")
 

@@ -13,9 +13,9 @@ import numpy as np
 import soundfile
 import soxr
 
-from seqtrain.files import write_text
 from seqtrain.kaldi.matrices import COMPRESSED_MATRIX
 from seqtrain.kaldi.writing import write_table
+from seqtrain.util.files import write_text
 
 DIGITS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
 ACCENTS = ["en-gb", "en-us", "en-gb-scotland", "en-gb-x-rp", "en-gb-x-gbclan", "en-029"]

@@ -14,9 +14,9 @@ from typing import Annotated, Any
 
 import typer
 
-from seqtrain.allocator import collect_rarely, keep_freed_memory
-from seqtrain.errors import InputError
-from seqtrain.launcher import joined_world
+from seqtrain.runtime.allocator import collect_rarely, keep_freed_memory
+from seqtrain.runtime.launcher import joined_world
+from seqtrain.util.errors import InputError
 
 log = logging.getLogger("seqtrain")
 
@@ -59,7 +59,8 @@ def command_group(name: str, help: str) -> Callable[[Callable[..., None]], Calla
 
 def command(function: Callable[..., None], parent: typer.Typer = app) -> Callable[..., None]:
     """Register a command. A parameter that is a dataclass stands for all its fields, so commands can share options."""
-    own, keyword = inspect.signature(function).parameters, inspect.Parameter.KEYWORD_ONLY
+    own = inspect.signature(function).parameters
+    keyword = inspect.Parameter.KEYWORD_ONLY
     groups: dict[str, Any] = {
         name: each.annotation for name, each in own.items() if dataclasses.is_dataclass(each.annotation)
     }

@@ -6,8 +6,8 @@ from typer import Argument, Option
 
 from seqtrain.cli.app import command
 from seqtrain.cli.options import Counts, JobOption, Scores, Supervision, text
-from seqtrain.errors import InputError
-from seqtrain.job import Job
+from seqtrain.runtime.job import Job
+from seqtrain.util.errors import InputError
 
 
 @command

@@ -18,8 +18,8 @@ from seqtrain.cli.options import (
     blas_threads,
     text,
 )
-from seqtrain.errors import InputError
-from seqtrain.job import Job
+from seqtrain.runtime.job import Job
+from seqtrain.util.errors import InputError
 
 OutDir = Annotated[Path, Argument(help="The folder to write.")]
 
@@ -109,8 +109,8 @@ def rescore(
     topic_weight: Annotated[float | None, Option(min=0, max=10, help="With --topics. [default: 0.5]")] = None,
 ) -> None:
     """Find the best words of lattices again, with other scales, another language model or topics."""
-    from seqtrain.settings import NonNegative, convert
     from seqtrain.tasks.rescore import TopicOptions, Weights, rescore
+    from seqtrain.util.settings import NonNegative, convert
 
     if bool(old_lm) != bool(lm):
         raise InputError("--lm and --old-lm go together: one model's scores come out, and the other's go in")

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
-from seqtrain.watcher import Watcher
+from seqtrain.util.watcher import Watcher
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,9 @@ def _plain(value: Any) -> str:
 @contextmanager
 def progress() -> Iterator[Watcher]:
     """Gives a function of the share done and a status, which draws a bar on a terminal and logs lines elsewhere."""
-    start, last_line, last_done = 0.0, 0.0, math.inf
+    start = 0.0
+    last_line = 0.0
+    last_done = math.inf
 
     def with_time_left(done: float, status: str) -> str:
         nonlocal start, last_line, last_done

@@ -10,7 +10,7 @@ from typer import Argument, Option
 from seqtrain.cli.app import command
 from seqtrain.cli.display import show
 from seqtrain.cli.options import DataDir, Json, Subsampling, Supervision, text
-from seqtrain.errors import InputError
+from seqtrain.util.errors import InputError
 
 
 class Kind(StrEnum):

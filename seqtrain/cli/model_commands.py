@@ -28,7 +28,7 @@ from seqtrain.cli.options import (
     plain,
     text,
 )
-from seqtrain.job import Job
+from seqtrain.runtime.job import Job
 
 Update = StrEnum("Update", "window chunk")
 

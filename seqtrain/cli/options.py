@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from seqtrain.launcher import cores_of_this_rank
+from seqtrain.runtime.launcher import cores_of_this_rank
 
 if TYPE_CHECKING:
-    from seqtrain.ranks import Ranks
+    from seqtrain.engines.running import ModelToRun
+    from seqtrain.runtime.ranks import Ranks
     from seqtrain.training.config import Request
-    from seqtrain.training.running import ModelToRun
 
 _MAX_DEFAULT_THREADS = 8
 
@@ -30,7 +30,7 @@ def blas_threads(threads: int) -> Any:
 
 def join_ranks() -> "Ranks":
     """Of an MPI job, if this is one. Only its first rank logs anything but errors."""
-    from seqtrain.ranks import Ranks
+    from seqtrain.runtime.ranks import Ranks
 
     if not (ranks := Ranks.of_this_job()).is_first:
         logging.getLogger("seqtrain").setLevel(logging.ERROR)
@@ -74,7 +74,7 @@ class Running:
     device: Annotated[Device, Option(help="Where the scorer runs.")] = Device.cpu
 
     def model(self, path: Path) -> "ModelToRun":
-        from seqtrain.training.running import ModelToRun
+        from seqtrain.engines.running import ModelToRun
 
         return ModelToRun(path, self.scorer, self.device == Device.cuda)
 
@@ -117,7 +117,7 @@ class Supervision:
 
     def request(self, **sections: dict[str, Any]) -> "Request":
         """`sections` are the command's other flags, by the TOML table that each overrides."""
-        from seqtrain.criteria.sources import SupervisionSettings
+        from seqtrain.data.sources import SupervisionSettings
         from seqtrain.training.config import Request
 
         given = {name: value for name, value in asdict(self).items() if value is not None and name != "config"}

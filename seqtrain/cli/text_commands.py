@@ -39,9 +39,9 @@ def embed(
     keys: Keys = None,
 ) -> None:
     """Train GloVe word vectors, alone or under mpiexec or srun."""
-    from seqtrain.settings import convert
     from seqtrain.tasks.embed import embed
     from seqtrain.text.glove import GloveSettings
+    from seqtrain.util.settings import convert
 
     given = {"dim": dim, "window": window, "min_count": min_count, "x_max": x_max, "epochs": epochs}
     given |= {"learning_rate": learning_rate, "megabytes": megabytes, "seed": seed}
@@ -81,9 +81,9 @@ def train(
     keys: Keys = None,
 ) -> None:
     """Train a topic model, alone or under mpiexec or srun."""
-    from seqtrain.settings import convert
     from seqtrain.tasks.topics import train_topics
     from seqtrain.text.lda import LdaSettings
+    from seqtrain.util.settings import convert
 
     given = {"topics": topics, "alpha": alpha, "beta": beta, "sweeps": sweeps, "sampler": sampler.value, "seed": seed}
     given |= {
@@ -112,9 +112,9 @@ def infer(
     keys: Keys = None,
 ) -> None:
     """Write each document's mixture of topics. The model does not change."""
-    from seqtrain.settings import convert
     from seqtrain.tasks.topics import infer_topics
     from seqtrain.text.lda import SamplingSettings
+    from seqtrain.util.settings import convert
 
     given = {"sweeps": sweeps, "sampler": sampler.value, "megabytes": megabytes, "seed": seed}
     infer_topics(model, corpus, wspec, keys, convert(given, SamplingSettings), threads)

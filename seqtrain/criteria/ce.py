@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from seqtrain.arrays import Floats, Ints, one_hot
 from seqtrain.criteria.protocol import Derivative
 from seqtrain.criteria.softmax import log_softmax
-from seqtrain.criteria.sources import Sources
-from seqtrain.errors import Skip
+from seqtrain.data.sources import Sources
+from seqtrain.util.arrays import Floats, Ints, one_hot
+from seqtrain.util.errors import Skip
 
 
 class CrossEntropy:
@@ -31,7 +31,8 @@ class CrossEntropy:
 
 
 def _cross_entropy(logits: Floats, pdfs: Ints) -> Derivative:
-    log_probs, targets = log_softmax(logits), (np.arange(len(pdfs)), pdfs)
+    log_probs = log_softmax(logits)
+    targets = (np.arange(len(pdfs)), pdfs)
     grad = np.exp(log_probs)
     grad[targets] -= 1
     correct = np.count_nonzero(logits.argmax(axis=1) == pdfs)

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from seqtrain.arrays import Floats, Ints
 from seqtrain.criteria.ctc_loss import frames_needed, utterance_loss
 from seqtrain.criteria.protocol import Derivative
 from seqtrain.criteria.softmax import log_softmax
-from seqtrain.criteria.sources import Sources
-from seqtrain.errors import Skip, located
+from seqtrain.data.sources import Sources
 from seqtrain.fsa.graph_sum import check_trellis
+from seqtrain.util.arrays import Floats, Ints
+from seqtrain.util.errors import Skip, located
 
 
 class Ctc:

@@ -20,7 +20,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from seqtrain.arrays import Floats, Ints
 from seqtrain.kernels.jit import inline, kernel
 from seqtrain.kernels.vector import (
     LANES,
@@ -54,6 +53,7 @@ from seqtrain.kernels.wide import (
     wide_where,
     wide_zero,
 )
+from seqtrain.util.arrays import Floats, Ints
 
 _MAX_PEAK = 10_000.0  # a frame whose highest logit is further from zero is shifted to zero first
 EXACT_SPREAD = EXP_RANGE - _MAX_PEAK - 100  # a logit further below its frame's highest may count as -inf
@@ -61,7 +61,9 @@ EXACT_SPREAD = EXP_RANGE - _MAX_PEAK - 100  # a logit further below its frame's 
 _MODERATE = 35.0  # sixteen frames' sums of such emissions can be multiplied in float64
 _FEW_COLUMNS = 128  # with more, a later pass over the frame would find it out of the cache
 
-BAD_LOGITS, BAD_LABELS = -1.0, -2.0  # in place of a loss
+# In place of a loss.
+BAD_LOGITS = -1.0
+BAD_LABELS = -2.0
 
 
 class _Scale(NamedTuple):
@@ -127,7 +129,8 @@ def _label_emissions(x: Floats, grad: Floats, t: int, scale: _Scale, column: Int
 
 @inline
 def _multiply_row(out: Floats, t: int, factor: Any) -> None:
-    row, rest = t * out.shape[1], (out.shape[1] - 1) % LANES + 1
+    row = t * out.shape[1]
+    rest = (out.shape[1] - 1) % LANES + 1
     last = row + out.shape[1] - rest
     for i in range(row, last, LANES):
         store(out, i, load(out, i) * factor)
@@ -166,7 +169,8 @@ def _sum_of_plain(out: Floats, t: int, scale: _Scale) -> float:
 @inline
 def _softmax(x: Floats, t: int, scale: _Scale, out: Floats) -> float:
     """Write frame t's softmax and scale. Return the emissions' sum, or NaN if there is none."""
-    row, rest = t * x.shape[1], (x.shape[1] - 1) % LANES + 1
+    row = t * x.shape[1]
+    rest = (x.shape[1] - 1) % LANES + 1
     last = row + x.shape[1] - rest
     tail = load_first(x, last, rest, -math.inf)
     highest = tail
@@ -177,7 +181,8 @@ def _softmax(x: Floats, t: int, scale: _Scale, out: Floats) -> float:
         return math.nan
     shift = peak if abs(peak) > _MAX_PEAK else np.float32(0)
     power = np.int32((peak - shift) * LOG2_E)
-    scale.shift[t], scale.power[t] = shift, power
+    scale.shift[t] = shift
+    scale.power[t] = power
 
     probe = maximum(tail, 0.0)  # keeps a NaN, which the exponential would swallow
     sums = narrow(_emission(tail, shift, power))
@@ -205,7 +210,8 @@ def _forward(
         low, high = _band(t, len(x), labels)
         below = _get(states.label, low - LANES) if low else wide_zero()
         for i in range(low, high + 1, LANES):
-            in_blank, in_label = _get(states.blank, i), _get(states.label, i)
+            in_blank = _get(states.blank, i)
+            in_label = _get(states.label, i)
             entry = wide_add(in_blank, (previous_lanes(below[0], in_label[0]), previous_lanes(below[1], in_label[1])))
             below = in_label
             in_label = wide_add(in_label, wide_where(0 < load(states.repeats, i), in_blank, entry))  # noqa: SIM300
@@ -231,9 +237,12 @@ def _backward(
     """The states hold beta times the emission of frame t + 1, and then of t. Returns the labels' whole occupancy."""
     p_blank = _blank_emission(x, grad, t, scale, blank)
     low, high = _band(t, len(x), labels)
-    above, total, inverse = wide_zero(), splat(0.0), 1.0 / z[0]
+    above = wide_zero()
+    total = splat(0.0)
+    inverse = 1.0 / z[0]
     for i in range(high, low - 1, -LANES):
-        in_blank, in_label = _get(states.blank, i), _get(states.label, i)
+        in_blank = _get(states.blank, i)
+        in_label = _get(states.label, i)
         from_blank = wide_add(in_blank, in_label)
         entry = wide_where(0 < load(states.repeats, i), in_blank, from_blank)  # noqa: SIM300
         beta = wide_add(in_label, (next_lanes(entry[0], above[0]), next_lanes(entry[1], above[1])))
@@ -259,9 +268,11 @@ def ctc_kernel(x: Floats, y: Ints, blank: int, grad: Floats, held: int) -> float
 
     0 <= blank < V. A stretch has `held` frames, at least one.
     """
-    frames, labels = len(x), len(y)
+    frames = len(x)
+    labels = len(y)
     width = (labels + LANES) & -LANES
-    ints, alpha = np.empty((6, 2 * width), np.int32), np.empty(2 * held * width if labels <= frames else 0, np.int32)
+    ints = np.empty((6, 2 * width), np.int32)
+    alpha = np.empty(2 * held * width if labels <= frames else 0, np.int32)
     states = _States(ints[0, :width], ints[1], ints[2], ints[3], alpha)
     going_back = _States(states.column, states.repeats, ints[4], ints[5], alpha)
     for i in range(width):
@@ -271,11 +282,14 @@ def ctc_kernel(x: Floats, y: Ints, blank: int, grad: Floats, held: int) -> float
         states.repeats[i] = 0 < i < labels and y[i] == y[i - 1]
     scale = _Scale(np.empty(frames, np.float32), np.empty(frames, np.int32), np.empty(frames, np.float32))
 
-    log_norm, product, is_plain = 0.0, 1.0, x.shape[1] <= _FEW_COLUMNS and _plain_emissions(x, grad)
+    log_norm = 0.0
+    product = 1.0
+    is_plain = x.shape[1] <= _FEW_COLUMNS and _plain_emissions(x, grad)
     for t in range(frames):
         product *= _sum_of_plain(grad, t, scale) if is_plain else _softmax(x, t, scale, grad)
         if t % 16 == 15 or t == frames - 1:  # one logarithm serves many frames
-            log_norm, product = log_norm + math.log(product), 1.0
+            log_norm = log_norm + math.log(product)
+            product = 1.0
     if math.isnan(log_norm):
         return BAD_LOGITS
     if labels > frames:
@@ -286,7 +300,8 @@ def ctc_kernel(x: Floats, y: Ints, blank: int, grad: Floats, held: int) -> float
     _start_in_blank(states, 0)
     for part in range(parts):
         for i in range(2 * width if part < parts - 1 else 0):
-            kept[part, 0, i], kept[part, 1, i] = states.blank[i], states.label[i]
+            kept[part, 0, i] = states.blank[i]
+            kept[part, 1, i] = states.label[i]
         _forward(x, grad, part * held, min(frames, (part + 1) * held), labels, blank, scale, states)
     ends_blank = _state(states.blank, labels)
     ends_label = _state(states.label, labels - 1) if labels else (0.0, ends_blank[1])
@@ -295,7 +310,8 @@ def ctc_kernel(x: Floats, y: Ints, blank: int, grad: Floats, held: int) -> float
         return math.inf
     mantissa = math.ldexp(ends_blank[0], ends_blank[1] - exponent) + math.ldexp(ends_label[0], ends_label[1] - exponent)
 
-    z, occupancy = (splat(mantissa), splat(exponent)), np.empty(width, np.float32)
+    z = (splat(mantissa), splat(exponent))
+    occupancy = np.empty(width, np.float32)
     _start_in_blank(going_back, labels)
     start = (parts - 1) * held
     for t in range(frames - 1, -1, -1):

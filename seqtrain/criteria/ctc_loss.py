@@ -7,13 +7,13 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from seqtrain.arrays import Floats, Ints
 from seqtrain.criteria.ctc_kernel import BAD_LABELS, BAD_LOGITS, EXACT_SPREAD, ctc_kernel
 from seqtrain.criteria.softmax import log_softmax
-from seqtrain.errors import InputError
 from seqtrain.fsa.graph import Graph
 from seqtrain.fsa.graph_sum import check_trellis, graph_occupancy
 from seqtrain.fsa.stretches import ONE_STRETCH_BYTES, stretches
+from seqtrain.util.arrays import Floats, Ints
+from seqtrain.util.errors import InputError
 
 _MANY_FRAMES = 3000
 
@@ -34,7 +34,9 @@ def ctc_loss(logits: Sequence[ArrayLike], labels: Sequence[ArrayLike], blank: in
     """
     if len(logits) != len(labels):
         raise InputError(f"{len(logits)} arrays of logits, but {len(labels)} of labels")
-    losses, grads, blank = np.empty(len(logits)), [], operator.index(blank)
+    losses = np.empty(len(logits))
+    grads = []
+    blank = operator.index(blank)
     for index, (x, y) in enumerate(zip(logits, labels, strict=True)):
         try:
             losses[index], grad = utterance_loss(np.ascontiguousarray(x, np.float32), np.asarray(y), blank)
@@ -50,7 +52,9 @@ def utterance_loss(x: Floats, y: Ints, blank: int) -> tuple[float, Floats]:
         raise InputError(f"expected [T, V] logits and [L] integer labels, got {x.shape} and {y.dtype} {y.shape}")
     if not 0 <= blank < x.shape[1]:
         check_labels([], x.shape[1], blank)
-    y, grad, held = np.ascontiguousarray(y, np.int64), np.empty(x.shape, np.float32), len(x) or 1
+    y = np.ascontiguousarray(y, np.int64)
+    grad = np.empty(x.shape, np.float32)
+    held = len(x) or 1
     if 8 * held * len(y) > ONE_STRETCH_BYTES and len(y) <= held:
         check_trellis(held, len(y))
         held = stretches(held, 8 * len(y), 16 * len(y))[0][1]
@@ -98,7 +102,8 @@ def _in_logs(x: Floats, y: Ints, blank: int) -> tuple[float, Floats]:
     column[1::2] = y
     states = np.arange(len(column))
     jumps = states[1:-2:2][y[1:] != y[:-1]]
-    source, target = np.r_[states, states[:-1], jumps], np.r_[states, states[1:], jumps + 2]
+    source = np.r_[states, states[:-1], jumps]
+    target = np.r_[states, states[1:], jumps + 2]
     final = np.where(states >= len(states) - 2, 0.0, -np.inf)
     graph = Graph.of(0, source, target, column[target] + 1, 0 * source, 0 * source, final)
     log_probs = log_softmax(x.astype(np.float64))

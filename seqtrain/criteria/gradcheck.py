@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from seqtrain.arrays import Floats
 from seqtrain.criteria.objective import Objective
-from seqtrain.errors import Skip
+from seqtrain.util.arrays import Floats
+from seqtrain.util.errors import Skip
 
 _STEP = 1e-2  # large enough for float32 scores; the differences' own error is of its square
 _RANDOM_DIRECTIONS = 8
@@ -31,7 +31,8 @@ def gradient_error(objective: Objective, scores: Floats, supervision: Any, rng: 
         high, low = objective.compute([above, below], [supervision, supervision])
         if isinstance(high, Skip) or isinstance(low, Skip):
             return Skip("no loss close by", "the criterion skips the utterance once its scores are moved")
-        predicted, measured = float(np.vdot(grad, above - below)), high.loss - low.loss
+        predicted = float(np.vdot(grad, above - below))
+        measured = high.loss - low.loss
         size = max(abs(predicted), abs(measured), 2 * _STEP * float(np.linalg.norm(grad)), noise)
         worst = max(worst, (abs(predicted - measured) - noise) / size)
     return worst

@@ -10,15 +10,15 @@ from typing import Literal
 
 import numpy as np
 
-from seqtrain.arrays import Flags, Floats, Ints, one_hot
-from seqtrain.criteria.aligned_lattice import AlignedLattice
 from seqtrain.criteria.protocol import Derivative
-from seqtrain.criteria.sources import Sources
-from seqtrain.errors import InputError, Skip
+from seqtrain.data.aligned_lattice import AlignedLattice
+from seqtrain.data.sources import Sources
 from seqtrain.fsa.lattice_sum import sum_paths
 from seqtrain.kernels.elements import add_elements, lookup
 from seqtrain.kernels.jit import kernel
-from seqtrain.settings import NonNegative, Positive, Share
+from seqtrain.util.arrays import Flags, Floats, Ints, one_hot
+from seqtrain.util.errors import InputError, Skip
+from seqtrain.util.settings import NonNegative, Positive, Share
 
 ACOUSTIC_SCALE = 0.1
 
@@ -34,8 +34,10 @@ class _LatticeCriterion(ABC):
         for option in self.reads:
             sources.require(option)
         assert sources.transitions is not None
-        self._sources, self._transitions = sources, sources.transitions
-        self.acoustic_scale, self._lm_scale = acoustic_scale, lm_scale
+        self._sources = sources
+        self._transitions = sources.transitions
+        self.acoustic_scale = acoustic_scale
+        self._lm_scale = lm_scale
         self._is_silence = self._ids_of(silence_phones)
 
     def _ids_of(self, phones: Phones) -> Flags:
@@ -60,7 +62,8 @@ class _LatticeCriterion(ABC):
         return results
 
     def occupancies_by_name(self, x: Floats, aligned: AlignedLattice) -> dict[str, Floats]:
-        lattice, labels = aligned.lattice, len(aligned.lattice.label)
+        lattice = aligned.lattice
+        labels = len(aligned.lattice.label)
         posterior = sum_paths(lattice, self._arc_scores(_looked_up(x, aligned.pairs), aligned)).posterior
         occupancy = _spread(x, aligned.pairs[:labels], lattice.spread_to_labels(posterior), 1.0)
         return {"alignment": one_hot(aligned.pairs[labels:, 1], x.shape[1]), "lattice occupancies": occupancy}
@@ -116,11 +119,14 @@ class Mmi(_LatticeCriterion):
         self._drop_by = drop_by if drop_frames else None
 
     def on_pairs(self, values: Floats, aligned: AlignedLattice) -> Derivative:
-        lattice, scores = aligned.lattice, self._arc_scores(values, aligned)
+        lattice = aligned.lattice
+        scores = self._arc_scores(values, aligned)
         if self._boost_of_error is not None:
             is_error = ~aligned.agrees(self._transitions.phone)
             scores += lattice.sum_by_arc(self._boost_of_error[lattice.label] * is_error)
-        paths, left_out, stats = sum_paths(lattice, scores), aligned.unrivalled, {}
+        paths = sum_paths(lattice, scores)
+        left_out = aligned.unrivalled
+        stats = {}
         loss = paths.log_total - self.acoustic_scale * float(values[len(lattice.label) :].sum())
         # Where the lattice lacks the reference, the gradient is large and says more about pruning than about the model.
         if self._drop_by:
@@ -129,7 +135,8 @@ class Mmi(_LatticeCriterion):
                 dropped = (
                     np.bincount(lattice.frame, lattice.label == aligned.reference[lattice.frame], len(dropped)) == 0
                 )
-            left_out, stats = left_out | dropped, {"dropped frames": float(dropped.sum())}
+            left_out = left_out | dropped
+            stats = {"dropped frames": float(dropped.sum())}
         return Derivative(loss, _by_pair(lattice.first_label, aligned.pairs, paths.posterior, -1.0, left_out), stats)
 
 

@@ -6,17 +6,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from seqtrain.arrays import Floats
 from seqtrain.criteria.protocol import Derivative
-from seqtrain.criteria.sources import Sources
-from seqtrain.errors import InputError, Skip, located
+from seqtrain.data.sources import Sources
 from seqtrain.fsa.graph import Graph
 from seqtrain.fsa.graph_sum import check_trellis, graph_occupancy, has_path
 from seqtrain.fsa.leaky_sum import LeakyGraph
 from seqtrain.fsa.operations import remove_epsilons
 from seqtrain.graphs.chain import initial_distribution, normalization_graph, numerator_graph
 from seqtrain.kernels.vector import LANES
-from seqtrain.settings import NonNegative, Share
+from seqtrain.util.arrays import Floats
+from seqtrain.util.errors import InputError, Skip, located
+from seqtrain.util.settings import NonNegative, Share
 
 log = logging.getLogger(__name__)
 
@@ -31,8 +31,11 @@ class LatticeFreeMmi:
 
     def __init__(self, sources: Sources, leaky_hmm: Share = 0.1, output_l2: NonNegative = 0.0) -> None:
         sources.require("num_graphs")
-        self._sources, self.output_l2 = sources, output_l2
-        settings, denominator, columns = sources.settings, sources.denominator, sources.num_outputs
+        self._sources = sources
+        self.output_l2 = output_l2
+        settings = sources.settings
+        denominator = sources.denominator
+        columns = sources.num_outputs
         with located(settings.den_graph):
             _check_labels(denominator, columns)
             if not denominator.label.all():
@@ -76,7 +79,8 @@ class LatticeFreeMmi:
             raise InputError(f"{found}. Transition-ids need --transition-model")
 
     def _mismatch(self, finding: str) -> str:
-        table, graph = self._sources.table("num_graphs").name, self._sources.settings.den_graph
+        table = self._sources.table("num_graphs").name
+        graph = self._sources.settings.den_graph
         return f"{table} {finding} that {graph} allows; they may be of different trees"
 
     def compute(self, scores: Sequence[Floats], supervisions: Sequence[Graph]) -> list[Derivative | Skip]:
@@ -93,7 +97,8 @@ class LatticeFreeMmi:
         log_num, num_occupancy = graph_occupancy(numerator, x)
         if not math.isfinite(log_den - log_num):
             return UNDERFLOW
-        loss, grad = log_den - log_num, np.subtract(den_occupancy, num_occupancy, out=den_occupancy)
+        loss = log_den - log_num
+        grad = np.subtract(den_occupancy, num_occupancy, out=den_occupancy)
         if self.output_l2:
             loss += self.output_l2 / 2 * float(np.einsum("ij,ij", x, x, dtype=np.float64))
             grad += np.multiply(x, self.output_l2, out=num_occupancy)

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from seqtrain.arrays import Floats
 from seqtrain.criteria.protocol import Criterion, Derivative
 from seqtrain.criteria.softmax import log_softmax
-from seqtrain.errors import InputError, Skip
-from seqtrain.plugins import blamed_on
+from seqtrain.util.arrays import Floats
+from seqtrain.util.errors import InputError, Skip
+from seqtrain.util.plugins import blamed_on
 
 NOT_FINITE = "loss or gradient not finite"
 
@@ -113,7 +113,9 @@ class Objective:
     def _weighted_sum(self, parts: Sequence[Derivative | Skip]) -> Derivative | Skip:
         if len(parts) == 1 and self.terms[0].weight == 1:
             return parts[0]
-        loss, grads, stats = 0.0, [], dict[str, float]()
+        loss = 0.0
+        grads = []
+        stats = dict[str, float]()
         for term, part in zip(self.terms, parts, strict=True):
             if isinstance(part, Skip):
                 return part

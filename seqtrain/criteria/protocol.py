@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol, TypeVar
 
-from seqtrain.arrays import Floats
-from seqtrain.errors import Skip
+from seqtrain.util.arrays import Floats
+from seqtrain.util.errors import Skip
 
 Supervision = TypeVar("Supervision")
 

@@ -7,10 +7,10 @@ from importlib.metadata import entry_points
 from typing import Any
 
 from seqtrain.criteria.objective import Term
-from seqtrain.criteria.sources import FILE_OPTIONS, Sources, flag
-from seqtrain.errors import InputError, located
-from seqtrain.plugins import blamed_on, named_object
-from seqtrain.settings import convert
+from seqtrain.data.sources import FILE_OPTIONS, Sources, flag
+from seqtrain.util.errors import InputError, located
+from seqtrain.util.plugins import blamed_on, named_object
+from seqtrain.util.settings import convert
 
 GROUP = "seqtrain.criteria"
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from seqtrain.arrays import Floats
+from seqtrain.util.arrays import Floats
 
 
 def log_softmax(logits: Floats) -> Floats:

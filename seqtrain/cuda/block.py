@@ -3,7 +3,7 @@
 import numpy as np
 
 from seqtrain.cuda.launch import cuda, device_function
-from seqtrain.device import IS_SIMULATED
+from seqtrain.runtime.device import IS_SIMULATED
 
 _MAX_THREADS = 1024
 _FAN = 2 if IS_SIMULATED else 32  # fewer than a block has, so that the simulator takes both steps too
@@ -11,7 +11,8 @@ _FAN = 2 if IS_SIMULATED else 32  # fewer than a block has, so that the simulato
 
 @device_function
 def block_sum(value: float) -> float:
-    parts, own = cuda.shared.array(_MAX_THREADS, np.float64), cuda.threadIdx.x
+    parts = cuda.shared.array(_MAX_THREADS, np.float64)
+    own = cuda.threadIdx.x
     parts[own] = value
     cuda.syncthreads()
     if own < _FAN:

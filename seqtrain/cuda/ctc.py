@@ -12,10 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from seqtrain.arrays import Floats, Ints, offsets_of
 from seqtrain.cuda.block import block_sum
 from seqtrain.cuda.launch import beside, cuda, device_function, kernel
 from seqtrain.cuda.wide import ZERO_EXPONENT, narrow, wide_add, wide_at, wide_exp, wide_log, wide_multiply
+from seqtrain.util.arrays import Floats, Ints, offsets_of
 
 # The columns of the table that has a row for each utterance.
 _ROW, _STEP, _FRAMES, _LABEL, _STATES, _CELL = range(6)
@@ -29,11 +29,15 @@ def ctc(
     Returns float64 losses and the gradient. A loss is inf with no path, and NaN if a frame has no softmax.
     """
     counts = np.array([len(each) for each in labels])
-    states, cells = 2 * counts + 1, offsets_of(frames * (2 * counts + 1))
+    states = 2 * counts + 1
+    cells = offsets_of(frames * (2 * counts + 1))
     columns = first_rows, np.full(len(frames), step), frames, offsets_of(counts)[:-1], states, cells[:-1]
-    table, y = beside(x, np.column_stack(columns), np.int64), beside(x, np.concatenate([*labels, [0]]), np.int32)
+    table = beside(x, np.column_stack(columns), np.int64)
+    y = beside(x, np.concatenate([*labels, [0]]), np.int32)
     losses = beside(x, np.where((frames == 0) & (counts > 0), np.inf, 0), np.float64)
-    peak, grad, sums = x.amax(1), torch.zeros_like(x), x.new_empty((2, cells[-1] + 1, 2), dtype=torch.float64)
+    peak = x.amax(1)
+    grad = torch.zeros_like(x)
+    sums = x.new_empty((2, cells[-1] + 1, 2), dtype=torch.float64)
     _recursion.launch((len(frames), 2), x, peak, table, y, blank, sums)
     _gradient.launch((int(frames.max()), len(frames)), x, peak, table, y, blank, sums, grad, losses)
     return losses, grad
@@ -47,10 +51,13 @@ def _column(own: Ints, y: Ints, blank: int, state: int, is_reversed: bool) -> in
 
 @kernel("float32[2] float32[1] int64[2] int32[1] int32 float64[3]", threads=256)
 def _recursion(x: Floats, peak: Floats, table: Ints, y: Ints, blank: int, sums: Floats) -> None:
-    own, side = table[cuda.blockIdx.x], cuda.blockIdx.y
-    frames, states = own[_FRAMES], own[_STATES]
+    own = table[cuda.blockIdx.x]
+    side = cuda.blockIdx.y
+    frames = own[_FRAMES]
+    states = own[_STATES]
     for t in range(frames):
-        row, cell = own[_ROW] + own[_STEP] * (frames - 1 - t if side else t), own[_CELL] + t * states
+        row = own[_ROW] + own[_STEP] * (frames - 1 - t if side else t)
+        cell = own[_CELL] + t * states
         for s in range(cuda.threadIdx.x, states, cuda.blockDim.x):
             column = _column(own, y, blank, s, side == 1)
             emission = wide_exp(np.float64(x[row, column]) - np.float64(peak[row]))
@@ -69,9 +76,12 @@ def _recursion(x: Floats, peak: Floats, table: Ints, y: Ints, blank: int, sums: 
 def _gradient(
     x: Floats, peak: Floats, table: Ints, y: Ints, blank: int, sums: Floats, grad: Floats, losses: Floats
 ) -> None:
-    t, utterance = cuda.blockIdx.x, cuda.blockIdx.y
+    t = cuda.blockIdx.x
+    utterance = cuda.blockIdx.y
     own = table[utterance]
-    frames, states, row = own[_FRAMES], own[_STATES], own[_ROW] + own[_STEP] * t
+    frames = own[_FRAMES]
+    states = own[_STATES]
+    row = own[_ROW] + own[_STEP] * t
     if t >= frames:
         return
     last = own[_CELL] + frames * states - 1
@@ -92,7 +102,8 @@ def _gradient(
         grad[row, column] = math.exp(x[row, column] - peak[row]) * inverse
     cuda.syncthreads()
     for s in range(cuda.threadIdx.x, states, cuda.blockDim.x):
-        alpha, beta = wide_at(sums, 0, own[_CELL] + t * states + s), wide_at(sums, 1, last - t * states - s)
+        alpha = wide_at(sums, 0, own[_CELL] + t * states + s)
+        beta = wide_at(sums, 1, last - t * states - s)
         if alpha[0] > 0 and beta[0] > 0 and z[0] > 0:
             column = _column(own, y, blank, s, False)
             emission = wide_exp(np.float64(x[row, column]) - np.float64(peak[row]))

@@ -3,8 +3,8 @@
 import numpy as np
 from torch import Tensor
 
-from seqtrain.arrays import Floats, Ints
 from seqtrain.cuda.launch import beside, cuda, kernel
+from seqtrain.util.arrays import Floats, Ints
 
 _A_BLOCK = 1024  # elements
 
@@ -15,11 +15,9 @@ class Elements:
     def __init__(self, pairs: Ints, like: Tensor) -> None:
         if pairs.shape[1:] != (2,) or not ((pairs >= 0) & (pairs < tuple(like.shape))).all():
             raise IndexError("a (row, column) pair lies outside the matrix")
-        self._pairs, self._shape, self._blocks = (
-            beside(like, pairs, np.int32),
-            like.shape,
-            (-(-len(pairs) // _A_BLOCK),),
-        )
+        self._pairs = beside(like, pairs, np.int32)
+        self._shape = like.shape
+        self._blocks = (-(-len(pairs) // _A_BLOCK),)
 
     def lookup(self, matrix: Tensor) -> Tensor:
         self._check(matrix, out := matrix.new_empty(len(self._pairs)))

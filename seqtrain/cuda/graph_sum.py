@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from seqtrain.arrays import Floats, Ints, offsets_of
 from seqtrain.cuda.launch import beside, cuda, kernel
 from seqtrain.cuda.wide import ZERO_EXPONENT, narrow, wide_add, wide_at, wide_exp, wide_log, wide_multiply
-from seqtrain.errors import InputError
 from seqtrain.fsa.graph import Graph
+from seqtrain.util.arrays import Floats, Ints, offsets_of
+from seqtrain.util.errors import InputError
 
 # The columns of the table that has a row for each utterance.
 _ROW, _FRAMES, _STATE, _STATES, _START, _CELL = range(6)
@@ -23,7 +23,8 @@ _ROW, _FRAMES, _STATE, _STATES, _START, _CELL = range(6)
 def graph_occupancies(x: Tensor, frames: Ints, graphs: Sequence[Graph]) -> tuple[Tensor, Tensor]:
     """`x` holds the utterances end to end. Returns log Z in float64, and the occupancies."""
     states = np.array([each.num_states for each in graphs])
-    first_state, cells = offsets_of(states), offsets_of((frames + 1) * states)
+    first_state = offsets_of(states)
+    cells = offsets_of((frames + 1) * states)
     source, target, label, score, final = (
         np.concatenate([getattr(each, name) for each in graphs])
         for name in ("source", "target", "label", "score", "final")
@@ -39,8 +40,10 @@ def graph_occupancies(x: Tensor, frames: Ints, graphs: Sequence[Graph]) -> tuple
     arcs = beside(x, [np.column_stack([other, label - 1, own])[order] for own, other, order in sides], np.int32)
     scores = beside(x, [score[order] for _, _, order in sides], np.float64)
     columns = offsets_of(frames)[:-1], frames, first_state[:-1], states, [each.start for each in graphs], cells[:-1]
-    table, sums = beside(x, np.column_stack(columns), np.int64), x.new_empty((2, cells[-1], 2), dtype=torch.float64)
-    totals, occupancy = x.new_empty(len(frames), dtype=torch.float64), torch.zeros_like(x)
+    table = beside(x, np.column_stack(columns), np.int64)
+    sums = x.new_empty((2, cells[-1], 2), dtype=torch.float64)
+    totals = x.new_empty(len(frames), dtype=torch.float64)
+    occupancy = torch.zeros_like(x)
     _recursion.launch((len(frames), 2), x, table, first_arc, arcs, scores, beside(x, final, np.float64), sums)
     _occupancy.launch(
         (max(int(frames.max()), 1), len(frames)), x, table, first_arc, arcs, scores, sums, occupancy, totals
@@ -53,14 +56,17 @@ def _recursion(
     x: Floats, table: Ints, first_arc: Ints, arcs: Ints, scores: Floats, final: Floats, sums: Floats
 ) -> None:
     """arcs[side, a] is (the state at its other end, its column, its own state among those of all utterances)."""
-    own, side = table[cuda.blockIdx.x], cuda.blockIdx.y
-    frames, states = own[_FRAMES], own[_STATES]
+    own = table[cuda.blockIdx.x]
+    side = cuda.blockIdx.y
+    frames = own[_FRAMES]
+    states = own[_STATES]
     for s in range(cuda.threadIdx.x, states, cuda.blockDim.x):
         first = wide_exp(final[own[_STATE] + s] if side else 0.0 if s == own[_START] else ZERO_EXPONENT)
         sums[side, own[_CELL] + s, 0], sums[side, own[_CELL] + s, 1] = first
     for t in range(frames):
         cuda.syncthreads()
-        row, cell = own[_ROW] + (frames - 1 - t if side else t), own[_CELL] + t * states
+        row = own[_ROW] + (frames - 1 - t if side else t)
+        cell = own[_CELL] + t * states
         for s in range(cuda.threadIdx.x, states, cuda.blockDim.x):
             total = 0.0, ZERO_EXPONENT
             for a in range(first_arc[side, own[_STATE] + s], first_arc[side, own[_STATE] + s + 1]):
@@ -73,8 +79,11 @@ def _recursion(
 def _occupancy(
     x: Floats, table: Ints, first_arc: Ints, arcs: Ints, scores: Floats, sums: Floats, occupancy: Floats, totals: Floats
 ) -> None:
-    t, own = cuda.blockIdx.x, table[cuda.blockIdx.y]
-    frames, states, row = own[_FRAMES], own[_STATES], own[_ROW] + t
+    t = cuda.blockIdx.x
+    own = table[cuda.blockIdx.y]
+    frames = own[_FRAMES]
+    states = own[_STATES]
+    row = own[_ROW] + t
     z = wide_at(sums, 1, own[_CELL] + frames * states + own[_START])
     if t == 0 and cuda.threadIdx.x == 0:
         totals[cuda.blockIdx.y] = wide_log(z)

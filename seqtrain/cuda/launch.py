@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from seqtrain.device import IS_SIMULATED
-from seqtrain.extras import from_extra
+from seqtrain.runtime.device import IS_SIMULATED
+from seqtrain.util.extras import from_extra
 
 from_extra("cuda", "numba_cuda")
 cuda = from_extra("cuda", "numba.cuda")
@@ -26,7 +26,8 @@ class Kernel:
     """`signature` lists the arguments, as in "float32[2] int64": a C-order array of two dimensions, and a scalar."""
 
     def __init__(self, function: Callable[..., None], signature: str, threads: int) -> None:
-        self.function, self.threads = function, _SIMULATED_THREADS if IS_SIMULATED else threads
+        self.function = function
+        self.threads = _SIMULATED_THREADS if IS_SIMULATED else threads
         self.arguments = [
             (name, int(ndim or 0)) for name, _, ndim in (w.rstrip("]").partition("[") for w in signature.split())
         ]

@@ -10,19 +10,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from seqtrain.arrays import Floats, Ints, offsets_of
 from seqtrain.cuda.block import block_sum
 from seqtrain.cuda.launch import beside, cuda, device_function, kernel
-from seqtrain.errors import InputError
 from seqtrain.fsa.graph import Graph
 from seqtrain.fsa.leaky_sum import CLAMP
+from seqtrain.util.arrays import Floats, Ints, offsets_of
+from seqtrain.util.errors import InputError
 
 _RUNS = 1024
 
 
 def _runs(like: Tensor, row: Ints, item: Ints, weight: Floats) -> tuple[Tensor, Tensor, Tensor]:
     """Each is [length of a run, runs]. Only a run's last arc into a row names that row; the others have -1."""
-    order, length = np.lexsort((item, row)), -(-len(row) // _RUNS)
+    order = np.lexsort((item, row))
+    length = -(-len(row) // _RUNS)
     spare = 0, -len(row) % length
     padded = np.pad(row[order], spare, "edge"), np.pad(item[order], spare, "edge"), np.pad(weight[order], spare)
     rows, items, weights = (each.reshape(-1, length).T for each in padded)
@@ -34,7 +35,9 @@ class LeakyGraph:
     """On the device of `like`."""
 
     def __init__(self, like: Tensor, graph: Graph, initial: Floats, leak: float) -> None:
-        self._leak, self._columns, weight = leak, graph.max_label, np.exp(graph.score)
+        self._leak = leak
+        self._columns = graph.max_label
+        weight = np.exp(graph.score)
         pairs, group = np.unique(graph.target.astype(np.int64) * self._columns + graph.label - 1, return_inverse=True)
         self._initial = beside(like, initial, np.float32)
         self._groups = beside(like, np.divmod(pairs, self._columns), np.int32)  # the targets, and the columns
@@ -44,8 +47,11 @@ class LeakyGraph:
         """`x` holds the utterances end to end. log Z is NaN where the occupancies do not add up to one."""
         if x.shape[1] < self._columns:
             raise InputError(f"the denominator graph needs {self._columns} columns of scores")
-        states, groups, count = len(self._initial), self._groups.shape[1], len(frames)
-        totals, occupancy = x.new_empty(count, dtype=torch.float64), torch.zeros_like(x)
+        states = len(self._initial)
+        groups = self._groups.shape[1]
+        count = len(frames)
+        totals = x.new_empty(count, dtype=torch.float64)
+        occupancy = torch.zeros_like(x)
         scratch = (
             x.new_zeros(len(x), groups),
             x.new_empty(len(x)),
@@ -53,7 +59,8 @@ class LeakyGraph:
             x.new_empty(count, groups),
         )
         graph = self._leak, self._initial, self._groups, *self._arcs
-        emission, first_row = x.clamp(-CLAMP, CLAMP).exp_(), beside(x, offsets_of(frames), np.int64)
+        emission = x.clamp(-CLAMP, CLAMP).exp_()
+        first_row = beside(x, offsets_of(frames), np.int64)
         _forward_backward.launch((count,), emission, first_row, *graph, *scratch, occupancy, totals)
         return totals, occupancy
 
@@ -95,8 +102,13 @@ def _forward_backward(
     occupancy: Floats,
     totals: Floats,
 ) -> None:
-    utterance, own, threads, states = cuda.blockIdx.x, cuda.threadIdx.x, cuda.blockDim.x, len(initial)
-    a, gathered, onward = by_state[utterance, 0], by_state[utterance, 1], by_group[utterance]
+    utterance = cuda.blockIdx.x
+    own = cuda.threadIdx.x
+    threads = cuda.blockDim.x
+    states = len(initial)
+    a = by_state[utterance, 0]
+    gathered = by_state[utterance, 1]
+    onward = by_group[utterance]
     log_total = math.log1p(np.float64(leak))
     for s in range(own, states, threads):
         a[s] = (np.float32(1) + leak) * initial[s]
@@ -113,9 +125,12 @@ def _forward_backward(
             norm[row] = total
             log_total += math.log(np.float64(total))
         for s in range(own, states, threads):
-            a[s], gathered[s] = gathered[s] / total + leak * initial[s], 0
+            a[s] = gathered[s] / total + leak * initial[s]
+            gathered[s] = 0
 
-    shared, is_sound = np.float32(1), True  # b is 1 / (1 + c) at the end, and 1 once the leak is added
+    # B is 1 / (1 + c) at the end, and 1 once the leak is added.
+    shared = np.float32(1)
+    is_sound = True
     cuda.syncthreads()
     for row in range(first_row[utterance + 1] - 1, first_row[utterance] - 1, -1):
         part = np.float32(0)

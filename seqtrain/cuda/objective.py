@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from seqtrain.arrays import Floats, Ints, offsets_of
 from seqtrain.criteria.ce import CrossEntropy
 from seqtrain.criteria.ctc import Ctc
 from seqtrain.criteria.lattice import Mmi, Mpfe, Smbr
@@ -22,8 +21,9 @@ from seqtrain.cuda.graph_sum import graph_occupancies
 from seqtrain.cuda.launch import beside
 from seqtrain.cuda.leaky_sum import LeakyGraph
 from seqtrain.cuda.softmax import cross_entropy
-from seqtrain.device import on_host
-from seqtrain.errors import Skip
+from seqtrain.runtime.device import on_host
+from seqtrain.util.arrays import Floats, Ints, offsets_of
+from seqtrain.util.errors import Skip
 
 Figures = tuple[float, Mapping[str, float]] | Skip  # an utterance's loss and statistics
 Batch = tuple[list[Figures], Tensor]  # and the gradient of all utterances, end to end
@@ -34,7 +34,8 @@ class DeviceObjective(Objective):
     _denominators: dict[tuple[int, torch.device], LeakyGraph] = field(default_factory=dict)
 
     def _term(self, term: Term, scores: Sequence[Any], supervisions: list[Any]) -> list[Derivative | Skip]:
-        x, frames = torch.cat(list(scores)).float(), np.array([len(each) for each in scores])
+        x = torch.cat(list(scores)).float()
+        frames = np.array([len(each) for each in scores])
         normalises = not term.takes_logits and self.log_priors is not None
         given = x.log_softmax(1) - beside(x, self.log_priors, np.float32) if normalises else x
         # By exact type, since a subclass may compute something else.
@@ -93,7 +94,8 @@ def _lattice(term: Term, x: Tensor, frames: Ints, lattices: list[Any]) -> Batch:
     """Only the scores that the lattices touch come to the host, and only their derivatives go back."""
     criterion: Any = term.criterion
     pairs = [each.pairs + np.array([row, 0]) for each, row in zip(lattices, offsets_of(frames), strict=False)]
-    elements, grad = Elements(np.concatenate(pairs), x), torch.zeros_like(x)
+    elements = Elements(np.concatenate(pairs), x)
+    grad = torch.zeros_like(x)
     values = _by_utterance(elements.lookup(x), np.array([len(each) for each in pairs]))
     results = [criterion.on_pairs(own.astype(float), each) for own, each in zip(values, lattices, strict=True)]
     elements.add(grad, beside(x, np.concatenate([each.grad for each in results]), np.float32), criterion.acoustic_scale)

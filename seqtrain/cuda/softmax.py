@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from seqtrain.arrays import Floats, Ints
 from seqtrain.cuda.block import block_sum
 from seqtrain.cuda.launch import beside, cuda, kernel
-from seqtrain.errors import InputError
+from seqtrain.util.arrays import Floats, Ints
+from seqtrain.util.errors import InputError
 
 
 class FrameResults(NamedTuple):
@@ -22,7 +22,8 @@ class FrameResults(NamedTuple):
 def cross_entropy(x: Tensor, targets: Ints, top: int = 1) -> FrameResults:
     if len(targets) != len(x) or (len(x) and not 0 <= targets.min() <= targets.max() < x.shape[1]):
         raise InputError(f"expected a target in 0..{x.shape[1] - 1} for each of {len(x)} frames")
-    figures, grad = x.new_empty((2, len(x)), dtype=torch.float64), torch.empty_like(x)
+    figures = x.new_empty((2, len(x)), dtype=torch.float64)
+    grad = torch.empty_like(x)
     _cross_entropy.launch((len(x),), x, x.amax(1), beside(x, targets, np.int32), figures, grad)
     return FrameResults(figures[0], figures[1] > top, grad)
 
@@ -30,13 +31,17 @@ def cross_entropy(x: Tensor, targets: Ints, top: int = 1) -> FrameResults:
 @kernel("float32[2] float32[1] int32[1] float64[2] float32[2]", threads=128)
 def _cross_entropy(x: Floats, peak: Floats, targets: Ints, figures: Floats, grad: Floats) -> None:
     row = cuda.blockIdx.x
-    chosen, total, rank = x[row, targets[row]], 0.0, 0.0
+    chosen = x[row, targets[row]]
+    total = 0.0
+    rank = 0.0
     for column in range(cuda.threadIdx.x, x.shape[1], cuda.blockDim.x):
         total += math.exp(x[row, column] - peak[row])
         rank += x[row, column] >= chosen
-    total, rank = block_sum(total), block_sum(rank)
+    total = block_sum(total)
+    rank = block_sum(rank)
     inverse = np.float32(1 / total)
     for column in range(cuda.threadIdx.x, x.shape[1], cuda.blockDim.x):
         grad[row, column] = math.exp(x[row, column] - peak[row]) * inverse - np.float32(column == targets[row])
     if cuda.threadIdx.x == 0:
-        figures[0, row], figures[1, row] = math.log(total) + np.float64(peak[row]) - np.float64(chosen), rank
+        figures[0, row] = math.log(total) + np.float64(peak[row]) - np.float64(chosen)
+        figures[1, row] = rank

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from seqtrain.arrays import Flags, Floats, Ints
 from seqtrain.decoding.beam_search import BeamSearch, SearchSettings
-from seqtrain.errors import Skip
 from seqtrain.fsa.graph import Graph
+from seqtrain.util.arrays import Flags, Floats, Ints
+from seqtrain.util.errors import Skip
 
 _BEAMS = 50.0, 1e30  # the second, with no pruning, only if the first loses the end
 
@@ -34,7 +34,8 @@ def align(
     if not found.is_final:
         return Skip("too few frames", f"the words do not fit in {len(scores)}")
     arcs = found.arcs[graph.label[found.arcs] != 0]
-    ids, starts = graph.label[arcs], np.flatnonzero(graph.word[arcs]).tolist()
+    ids = graph.label[arcs]
+    starts = np.flatnonzero(graph.word[arcs]).tolist()
     words = []
     for start, limit in zip(starts, [*starts[1:], len(ids)], strict=False):
         spoken = np.flatnonzero(~is_pause[ids[start:limit]])

@@ -7,13 +7,13 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta
 
-from seqtrain.arrays import Floats, Ints, offsets_of
 from seqtrain.decoding.token_passing import Arcs, Pruning, Trellis, links_within, search, trace_back
-from seqtrain.errors import InputError, Skip
 from seqtrain.fsa.determinise import determinise
 from seqtrain.fsa.graph import Graph
 from seqtrain.fsa.lattice import Lattice, build_lattice
-from seqtrain.settings import Count, Positive, Settings
+from seqtrain.util.arrays import Floats, Ints, offsets_of
+from seqtrain.util.errors import InputError, Skip
+from seqtrain.util.settings import Count, Positive, Settings
 
 MAX_TOKENS = 100_000_000  # in one utterance, at 20 bytes each
 
@@ -41,22 +41,26 @@ class BeamSearch:
     """Several threads may search at once."""
 
     def __init__(self, graph: Graph, column_of_label: Ints, settings: SearchSettings) -> None:
-        self._graph, self._settings = graph, settings
+        self._graph = graph
+        self._settings = settings
         self._score = graph.score - settings.insertion_penalty * (graph.word != 0)
         self._column = column_of_label[graph.label].astype(np.int32)
-        self._emitting, self._epsilon = self._arcs(graph.label != 0), self._arcs(graph.label == 0)
+        self._emitting = self._arcs(graph.label != 0)
+        self._epsilon = self._arcs(graph.label == 0)
         self._num_columns = int(self._emitting.column.max(initial=0)) + 1
         _refuse_cycles(graph.source[graph.label == 0], self._epsilon.target, graph.num_states)
 
     def _arcs(self, chosen: np.ndarray) -> Arcs:
-        graph, number = self._graph, np.flatnonzero(chosen).astype(np.int32)
+        graph = self._graph
+        number = np.flatnonzero(chosen).astype(np.int32)
         first = offsets_of(np.bincount(graph.source[number], minlength=graph.num_states))
         return Arcs(first, graph.target[number], self._column[number], self._score[number], number)
 
     def decode(self, scores: Floats, *, lattice: bool = False) -> Hypothesis | Skip:
         if scores.shape[1] < self._num_columns:
             raise InputError(f"the graph needs {self._num_columns} columns of scores, but there are {scores.shape[1]}")
-        graph, settings = self._graph, self._settings
+        graph = self._graph
+        settings = self._settings
         x = np.ascontiguousarray(scores * settings.acoustic_scale, np.float32)
         min_active = 200 if lattice else 20  # as in Kaldi's two decoders
         pruning = Pruning(settings.beam, min_active, settings.max_active, MAX_TOKENS)
@@ -70,7 +74,8 @@ class BeamSearch:
         is_final = bool(ending.max() > -math.inf)
         ending = ending if is_final else np.zeros_like(ending)
         totals = trellis.score[last] + ending
-        arcs, best = trace_back(trellis, last.start + int(totals.argmax()))[::-1], float(totals.max())
+        arcs = trace_back(trellis, last.start + int(totals.argmax()))[::-1]
+        best = float(totals.max())
         words = graph.word[arcs]
         around = self._lattice(trellis, scores, x, ending, best) if lattice else None
         return (
@@ -79,17 +84,23 @@ class BeamSearch:
 
     def _lattice(self, trellis: Trellis, scores: Floats, x: Floats, ending: Floats, best: float) -> Lattice | Skip:
         """Acoustic scores are stored unscaled, as in Kaldi. Graph scores include the insertion penalty."""
-        graph, settings, end = self._graph, self._settings, int(trellis.first[-1])
+        graph = self._graph
+        settings = self._settings
+        end = int(trellis.first[-1])
         links = links_within(trellis, self._emitting, self._epsilon, x, ending, best - settings.lattice_beam - 1e-6)
         source, target, arc, frame = links.T
-        emits, finals = graph.label[arc] != 0, np.zeros(len(ending), np.int32)
+        emits = graph.label[arc] != 0
+        finals = np.zeros(len(ending), np.int32)
         both = np.zeros((len(arc) + len(ending), 2))
         both[:, 0] = np.r_[self._score[arc], ending]
         both[np.flatnonzero(emits), 1] = scores[frame[emits], self._column[arc[emits]]]
         start = int(np.flatnonzero(trellis.before[: trellis.first[1]] < 0)[0])
-        source, target = np.r_[source, np.arange(end - len(ending), end)], np.r_[target, finals + end]
-        word, first_label = np.r_[graph.word[arc], finals], offsets_of(np.r_[emits, finals])
-        source, target = source.astype(np.int32), target.astype(np.int32)
+        source = np.r_[source, np.arange(end - len(ending), end)]
+        target = np.r_[target, finals + end]
+        word = np.r_[graph.word[arc], finals]
+        first_label = offsets_of(np.r_[emits, finals])
+        source = source.astype(np.int32)
+        target = target.astype(np.int32)
         raw = build_lattice(start, end, source, target, word, both, first_label, graph.label[arc[emits]])
         if isinstance(raw, Skip):
             return raw
@@ -102,4 +113,5 @@ def _refuse_cycles(source: Ints, target: Ints, states: int) -> None:
         entered = np.bincount(target, minlength=states)[source] > 0
         if entered.all():
             raise InputError("the graph has an epsilon cycle")
-        source, target = source[entered], target[entered]
+        source = source[entered]
+        target = target[entered]

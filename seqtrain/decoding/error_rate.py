@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from seqtrain.arrays import Floats, Ints
-from seqtrain.errors import InputError, examples, located
 from seqtrain.kernels.jit import kernel
+from seqtrain.util.arrays import Floats, Ints
+from seqtrain.util.errors import InputError, examples, located
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +63,8 @@ class ErrorRate:
 
     def _bootstrap(self, counts: Ints) -> tuple[float, float]:
         """A 95% interval of `counts` as a percentage of the words, from drawing utterances with replacement."""
-        rng, lengths = np.random.default_rng(0), np.array([self.lengths[key] for key in sorted(self.lengths)])
+        rng = np.random.default_rng(0)
+        lengths = np.array([self.lengths[key] for key in sorted(self.lengths)])
         draws = (rng.integers(len(counts), size=len(counts)) for _ in range(_REPLICATES))
         low, high = np.percentile([100 * counts[i].sum() / max(lengths[i].sum(), 1) for i in draws], [2.5, 97.5])
         return float(low), float(high)
@@ -73,7 +74,8 @@ class ErrorRate:
 
     def compared_with(self, other: "ErrorRate") -> tuple[float, tuple[float, float], float]:
         """This rate minus the other's, its interval, and a two-sided p-value from swapping the systems by utterance."""
-        differences, rng = self._counts() - other._counts(), np.random.default_rng(0)
+        differences = self._counts() - other._counts()
+        rng = np.random.default_rng(0)
         differing = differences[differences != 0]
         swapped: Floats = np.array([differing @ rng.choice([-1, 1], len(differing)) for _ in range(_REPLICATES)])
         p_value = (1 + np.count_nonzero(np.abs(swapped) >= abs(differences.sum()))) / (1 + _REPLICATES)
@@ -101,7 +103,9 @@ def error_rate(references: Transcripts, hypotheses: Transcripts, name: str = "WE
 
 def _edits(reference: Sequence[str], hypothesis: Sequence[str]) -> Iterator[Edit]:
     """Of a cheapest alignment, last first."""
-    r, h, ids = len(reference), len(hypothesis), dict[str, int]()
+    r = len(reference)
+    h = len(hypothesis)
+    ids = dict[str, int]()
     if r * h > MAX_CELLS:
         raise InputError(f"{r:,} by {h:,} symbols is too long to align; the limit is {MAX_CELLS:,} pairs")
     ref, hyp = (
@@ -110,7 +114,8 @@ def _edits(reference: Sequence[str], hypothesis: Sequence[str]) -> Iterator[Edit
     moves = _moves(ref, hyp)
     while r or h:
         move = moves[h, r]
-        r, h = r - int(move != _INSERT), h - int(move != _DELETE)
+        r = r - int(move != _INSERT)
+        h = h - int(move != _DELETE)
         edit = None if move == _INSERT else reference[r], None if move == _DELETE else hypothesis[h]
         if edit[0] != edit[1]:
             yield edit
@@ -119,11 +124,17 @@ def _edits(reference: Sequence[str], hypothesis: Sequence[str]) -> Iterator[Edit
 @kernel
 def _moves(ref: Ints, hyp: Ints) -> Ints:
     """The last move of the cheapest way to each pair of prefixes. Ties go to insertion, then deletion, as in Kaldi."""
-    moves, errors = np.full((len(hyp) + 1, len(ref) + 1), _DELETE, np.uint8), np.arange(len(ref) + 1)
+    moves = np.full((len(hyp) + 1, len(ref) + 1), _DELETE, np.uint8)
+    errors = np.arange(len(ref) + 1)
     for h in range(1, len(hyp) + 1):
-        diagonal, errors[0], moves[h, 0] = errors[0], h, _INSERT
+        diagonal = errors[0]
+        errors[0] = h
+        moves[h, 0] = _INSERT
         for r in range(1, len(ref) + 1):
-            inserted, deleted, paired = errors[r] + 1, errors[r - 1] + 1, diagonal + (hyp[h - 1] != ref[r - 1])
-            diagonal, errors[r] = errors[r], min(inserted, deleted, paired)
+            inserted = errors[r] + 1
+            deleted = errors[r - 1] + 1
+            paired = diagonal + (hyp[h - 1] != ref[r - 1])
+            diagonal = errors[r]
+            errors[r] = min(inserted, deleted, paired)
             moves[h, r] = _INSERT if errors[r] == inserted else _DELETE if errors[r] == deleted else _PAIR
     return moves

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from seqtrain.arrays import Floats, Ints
+from seqtrain.util.arrays import Floats, Ints
 
 
 def greedy_labels(scores: Floats) -> Ints:

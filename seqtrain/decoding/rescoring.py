@@ -8,13 +8,13 @@ from itertools import count
 
 import numpy as np
 
-from seqtrain.arrays import Floats, Ints, offsets_of, ranges
-from seqtrain.errors import InputError, Skip
 from seqtrain.fsa.determinise import best_completions
 from seqtrain.fsa.lattice import Lattice, build_lattice
 from seqtrain.graphs.lang import END
-from seqtrain.graphs.ngram import NgramModel, Words
 from seqtrain.kernels.jit import kernel
+from seqtrain.lm.ngram import NgramModel, Words
+from seqtrain.util.arrays import Floats, Ints, offsets_of, ranges
+from seqtrain.util.errors import InputError, Skip
 
 _MAX_ARCS = 5_000_000
 _UNKNOWN = "<unk>", "<UNK>"
@@ -22,8 +22,13 @@ _UNKNOWN = "<unk>", "<UNK>"
 
 def best_sequences(lattice: Lattice, score: Floats) -> Iterator[tuple[tuple[int, ...], float]]:
     """Different word sequences and their scores, best first. It is A* with an exact estimate."""
-    beta, first, target = best_completions(lattice, score).tolist(), lattice.first_arc.tolist(), lattice.target.tolist()
-    word, gain, order, seen = lattice.word.tolist(), score.tolist(), count(0, -1), set()
+    beta = best_completions(lattice, score).tolist()
+    first = lattice.first_arc.tolist()
+    target = lattice.target.tolist()
+    word = lattice.word.tolist()
+    gain = score.tolist()
+    order = count(0, -1)
+    seen = set()
     queue: list[tuple[float, int, int, tuple[int, ...]]] = [(0.0, 0, 0, ())]
     while queue:
         regret, _, state, words = heapq.heappop(queue)  # of equals the newest, so ties do not all advance together
@@ -44,7 +49,8 @@ def oracle_errors(lattice: Lattice, reference: Sequence[int]) -> int:
 
 @kernel
 def _oracle(first_arc: Ints, target: Ints, word: Ints, reference: Ints) -> int:
-    states, length = len(first_arc) - 1, len(reference)
+    states = len(first_arc) - 1
+    length = len(reference)
     errors = np.full((states, length + 1), 1 << 30, np.int32)  # to reach a state with so much of the reference
     errors[0, 0] = 0
     for s in range(states):
@@ -74,9 +80,12 @@ def with_other_lm(lattice: Lattice, names: Mapping[int, str], old: NgramModel, n
         added, new_history = new.step(histories[1], word if (word,) in new.probabilities else unknown or word)
         return added - removed, (old_history, new_history)
 
-    first, target, word = lattice.first_arc.tolist(), lattice.target.tolist(), lattice.word.tolist()
+    first = lattice.first_arc.tolist()
+    target = lattice.target.tolist()
+    word = lattice.word.tolist()
     states = [(0, (old.start, new.start))]
-    number, arcs = {states[0]: 0}, list[tuple[int, int, int, float]]()
+    number = {states[0]: 0}
+    arcs = list[tuple[int, int, int, float]]()
     for source, (state, histories) in enumerate(states):  # grows as it is read
         for a in range(first[state], first[state + 1]):
             gain, after = change(histories, names[word[a]]) if word[a] else (0.0, histories)
@@ -94,10 +103,8 @@ def with_other_lm(lattice: Lattice, names: Mapping[int, str], old: NgramModel, n
 
 def _rebuilt(lattice: Lattice, end: int, arcs: Floats) -> Lattice | Skip:
     source, target, old = arcs[:, :3].T.astype(np.int32)
-    scores, lengths = (
-        np.column_stack([lattice.graph_score[old] + arcs[:, 3], lattice.acoustic_score[old]]),
-        np.diff(lattice.first_label)[old],
-    )
+    scores = np.column_stack([lattice.graph_score[old] + arcs[:, 3], lattice.acoustic_score[old]])
+    lengths = np.diff(lattice.first_label)[old]
     label = lattice.label[ranges(lattice.first_label[old], lengths)]
     return build_lattice(
         0, end, source, np.where(target < 0, end, target), lattice.word[old], scores, offsets_of(lengths), label

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from seqtrain.arrays import Floats, Ints
 from seqtrain.kernels.jit import inline, kernel
+from seqtrain.util.arrays import Floats, Ints
 
 FROM_START = -1
 
@@ -53,7 +53,9 @@ def _place(front: _Front, state: Any, score: float, before: Any, arc: Any) -> No
     if front.score[state] == -math.inf:
         front.active[front.size[0]] = state
         front.size[0] += 1
-    front.score[state], front.before[state], front.arc[state] = score, before, arc
+    front.score[state] = score
+    front.before[state] = before
+    front.arc[state] = arc
 
 
 @inline
@@ -67,9 +69,12 @@ def _count_from(front: _Front, cutoff: float) -> int:
 @kernel
 def _cutoff(front: _Front, pruning: Pruning) -> float:
     """The lowest score that survives: by the beam, unless that keeps too many tokens or too few."""
-    high, low, beam = -math.inf, math.inf, pruning.beam
+    high = -math.inf
+    low = math.inf
+    beam = pruning.beam
     for i in range(front.size[0]):
-        high, low = max(high, front.score[front.active[i]]), min(low, front.score[front.active[i]])
+        high = max(high, front.score[front.active[i]])
+        low = min(low, front.score[front.active[i]])
     in_beam = _count_from(front, high - beam)
     wanted = min(max(in_beam, pruning.min_active), pruning.max_active, front.size[0])
     if wanted == in_beam:
@@ -109,7 +114,8 @@ def _record(front: _Front, cutoff: float, trellis: Trellis, t: int, token_of: In
     for i in range(front.size[0]):
         s = front.active[i]
         while (front.score[s] >= cutoff or s != front.active[i]) and token_of[s] < trellis.first[t]:
-            token_of[s], trellis.state[count] = count, s
+            token_of[s] = count
+            trellis.state[count] = s
             count += 1
             if front.before[s] >= FROM_START:
                 break
@@ -118,7 +124,8 @@ def _record(front: _Front, cutoff: float, trellis: Trellis, t: int, token_of: In
     for token in range(trellis.first[t], count):
         s = trellis.state[token]
         trellis.before[token] = front.before[s] if front.before[s] >= FROM_START else token_of[-2 - front.before[s]]
-        trellis.score[token], trellis.arc[token] = front.score[s], front.arc[s]
+        trellis.score[token] = front.score[s]
+        trellis.arc[token] = front.arc[s]
     for i in range(front.size[0]):
         front.score[front.active[i]] = -math.inf
     front.size[0] = 0
@@ -127,10 +134,14 @@ def _record(front: _Front, cutoff: float, trellis: Trellis, t: int, token_of: In
 @kernel
 def search(start: int, emitting: Arcs, epsilon: Arcs, x: Floats, pruning: Pruning) -> Trellis:
     """`x` holds scaled scores. Past `max_tokens` it gives up, and `first` ends in -1."""
-    states, frames = len(emitting.first) - 1, len(x)
-    ints, one = np.empty((3, states), np.int32), np.zeros(1, np.int64)
-    front, token_of = _Front(np.full(states, -math.inf), ints[0], ints[1], ints[2], one), np.full(states, -1, np.int32)
-    first, none = np.full(frames + 2, -1, np.int64), np.empty(0, np.int32)
+    states = len(emitting.first) - 1
+    frames = len(x)
+    ints = np.empty((3, states), np.int32)
+    one = np.zeros(1, np.int64)
+    front = _Front(np.full(states, -math.inf), ints[0], ints[1], ints[2], one)
+    token_of = np.full(states, -1, np.int32)
+    first = np.full(frames + 2, -1, np.int64)
+    none = np.empty(0, np.int32)
     trellis = Trellis(first, none, np.empty(0), none, none)
     first[0] = 0
     _place(front, start, 0.0, FROM_START, -1)
@@ -141,7 +152,8 @@ def search(start: int, emitting: Arcs, epsilon: Arcs, x: Floats, pruning: Prunin
             break
         if needed > len(trellis.state):
             size = 2 * needed + 64 * frames
-            state, score = _grown(trellis.state, size), _grown(trellis.score, size)
+            state = _grown(trellis.state, size)
+            score = _grown(trellis.score, size)
             trellis = Trellis(first, state, score, _grown(trellis.before, size), _grown(trellis.arc, size))
         _record(front, _cutoff(front, pruning) if t < frames else -math.inf, trellis, t, token_of)
         for token in range(first[t], first[t + 1] if t < frames else 0):
@@ -169,11 +181,15 @@ def links_within(trellis: Trellis, emitting: Arcs, epsilon: Arcs, x: Floats, end
 
     The search kept only the best way into each token. This pass, backward in time, finds the others again.
     """
-    states, frames, first = len(emitting.first) - 1, len(x), trellis.first
-    beta, token_of = np.full(first[-1], -math.inf), np.full((2, states), -1, np.int64)
+    states = len(emitting.first) - 1
+    frames = len(x)
+    first = trellis.first
+    beta = np.full(first[-1], -math.inf)
+    token_of = np.full((2, states), -1, np.int64)
     links = [(0, 0, 0, 0) for _ in range(0)]
     for t in range(frames, -1, -1):
-        here, onward = token_of[t % 2], token_of[1 - t % 2]
+        here = token_of[t % 2]
+        onward = token_of[1 - t % 2]
         for token in range(first[t], first[t + 1]):
             s = trellis.state[token]
             here[s] = token
@@ -187,7 +203,8 @@ def links_within(trellis: Trellis, emitting: Arcs, epsilon: Arcs, x: Floats, end
                     if trellis.score[token] + rest >= floor:
                         beta[token] = max(beta[token], rest)
                         links.append((token, reached, emitting.number[a] + 0, t))
-        changed, found = True, len(links)
+        changed = True
+        found = len(links)
         while changed:  # the tokens of one time are in no order, so repeat until their scores settle
             changed = False
             del links[found:]

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from seqtrain.arrays import Floats
-from seqtrain.errors import InputError, Skip
-from seqtrain.extras import from_extra
-from seqtrain.files import fields, read_keyed_lines
 from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.kaldi.filenames import PipeRefused, open_input
+from seqtrain.util.arrays import Floats
+from seqtrain.util.errors import InputError, Skip
+from seqtrain.util.extras import from_extra
+from seqtrain.util.files import fields, read_keyed_lines
 
 _MAX_OVERSHOOT = 0.5  # seconds that a segment may run past its recording, as in Kaldi
 _BLOCK = 1 << 20

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from seqtrain.arrays import Floats
+from seqtrain.util.arrays import Floats
 
 _VARIANCE_FLOOR = 1e-20  # Kaldi's
 

@@ -6,12 +6,12 @@ import msgspec
 import numpy as np
 from msgspec import Meta
 
-from seqtrain.arrays import Floats
-from seqtrain.errors import InputError, Skip, located
-from seqtrain.extras import from_extra
-from seqtrain.files import read_text
 from seqtrain.kaldi.data_dir import DataDir
-from seqtrain.settings import Settings, from_json
+from seqtrain.util.arrays import Floats
+from seqtrain.util.errors import InputError, Skip, located
+from seqtrain.util.extras import from_extra
+from seqtrain.util.files import read_text
+from seqtrain.util.settings import Settings, from_json
 
 RECORD = "features.json"
 
@@ -46,10 +46,13 @@ class Extractor:
         _check(settings)
         library = from_extra("prep", "kaldi_native_fbank")
         is_mfcc = settings.kind == "mfcc"
-        self.settings, self._computer = settings, library.OnlineMfcc if is_mfcc else library.OnlineFbank
+        self.settings = settings
+        self._computer = library.OnlineMfcc if is_mfcc else library.OnlineFbank
         self._options: Any = library.MfccOptions() if is_mfcc else library.FbankOptions()
-        self._options.frame_opts.samp_freq, self._options.frame_opts.dither = settings.sample_rate, 0
-        self._options.mel_opts.num_bins, self._options.use_energy = settings.num_mel_bins, settings.use_energy
+        self._options.frame_opts.samp_freq = settings.sample_rate
+        self._options.frame_opts.dither = 0
+        self._options.mel_opts.num_bins = settings.num_mel_bins
+        self._options.use_energy = settings.use_energy
         self._options.energy_floor = 0
         if is_mfcc:
             self._options.num_ceps = settings.num_ceps
@@ -72,7 +75,8 @@ class Extractor:
 
 def _check(settings: ExtractionSettings) -> None:
     """The library would end the process over these."""
-    rate, bins = settings.sample_rate, settings.num_mel_bins
+    rate = settings.sample_rate
+    bins = settings.num_mel_bins
     if (settings.num_ceps or 0) > bins:
         raise InputError(f"--num-ceps is {settings.num_ceps}, but there are only {bins} mel bins")
     size = 1 << (int(rate * _WINDOW_SECONDS) - 1).bit_length()

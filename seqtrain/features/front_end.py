@@ -7,10 +7,10 @@ from typing import Annotated, Literal
 import numpy as np
 from msgspec import Meta
 
-from seqtrain.arrays import Floats, Ints
 from seqtrain.features.extraction import ExtractionSettings
 from seqtrain.kernels.jit import kernel
-from seqtrain.settings import Settings
+from seqtrain.util.arrays import Floats, Ints
+from seqtrain.util.settings import Settings
 
 _Reach = Annotated[int, Meta(ge=0, le=100)]
 _Offsets = Annotated[tuple[Annotated[int, Meta(ge=-100, le=100)], ...], Meta(min_length=1, max_length=201)]
@@ -48,11 +48,13 @@ def _delta_filters(order: int) -> Floats:
 @kernel
 def _filtered(padded: Floats, filters: Floats, out: Floats) -> None:
     """out[i] is filter i along time. Frames lie end to end, so that each tap is one long loop."""
-    size, dim = out.shape[1] * out.shape[2], out.shape[2]
+    size = out.shape[1] * out.shape[2]
+    dim = out.shape[2]
     for i in range(len(filters)):
         total = out[i].reshape(size)
         for tap in range(filters.shape[1]):
-            weight, shifted = filters[i, tap], padded[tap * dim :]
+            weight = filters[i, tap]
+            shifted = padded[tap * dim :]
             if weight != 0:
                 for j in range(size):
                     total[j] += weight * shifted[j]

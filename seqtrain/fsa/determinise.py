@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from seqtrain.arrays import Floats, Ints, offsets_of, ranges
-from seqtrain.errors import Skip
 from seqtrain.fsa.lattice import Lattice, build_lattice
 from seqtrain.kernels.jit import inline, kernel
+from seqtrain.util.arrays import Floats, Ints, offsets_of, ranges
+from seqtrain.util.errors import Skip
 
 _MAX_NODES = 4_000_000  # past this the worst states stay unexpanded, as if the beam were narrower
 _END = -1
@@ -33,10 +33,12 @@ def determinise(lattice: Lattice, score: Floats, beam: float) -> Lattice | Skip:
     old = _Arcs(lattice.first_arc, lattice.target.astype(np.int64), lattice.word.astype(np.int64), score)
     states, arcs, path = _subsets(old, beta, beta[0] - beam - 1e-6)
     source, target, word, length = arcs.T.astype(np.int32)
-    owner, counts = np.repeat(np.arange(len(arcs)), length), np.diff(lattice.first_label)[path]
+    owner = np.repeat(np.arange(len(arcs)), length)
+    counts = np.diff(lattice.first_label)[path]
     sums = [np.bincount(owner, each[path], len(arcs)) for each in (lattice.graph_score, lattice.acoustic_score)]
     first_label = offsets_of(np.bincount(owner, counts, len(arcs)).astype(np.int64))
-    label, target = lattice.label[ranges(lattice.first_label[path], counts)], np.where(target == _END, states, target)
+    label = lattice.label[ranges(lattice.first_label[path], counts)]
+    target = np.where(target == _END, states, target)
     return build_lattice(0, states, source, target, word, np.column_stack(sums), first_label, label)
 
 
@@ -140,21 +142,31 @@ def _stretch(nodes: list[_Node], first: int, last: int, path: list[int]) -> int:
 @kernel
 def _subsets(old: _Arcs, beta: Floats, floor: float) -> tuple[int, Ints, Ints]:
     """The number of new states; their arcs as (source, target, word, count of old arcs); and those old arcs."""
-    nodes, best = [_Node(0, -1, -1, 0.0, 0)], np.full(len(beta), -1, np.int64)
-    members_of, root_of, alpha, expanded = [_closure([0], nodes, old, best)], [0], [0.0], [False]
-    state_of, queue = {0: 0}, [(-beta[0], 0)]
-    arcs, path = [0 for _ in range(0)], [0 for _ in range(0)]
+    nodes = [_Node(0, -1, -1, 0.0, 0)]
+    best = np.full(len(beta), -1, np.int64)
+    members_of = [_closure([0], nodes, old, best)]
+    root_of = [0]
+    alpha = [0.0]
+    expanded = [False]
+    state_of = {0: 0}
+    queue = [(-beta[0], 0)]
+    arcs = [0 for _ in range(0)]
+    path = [0 for _ in range(0)]
     while queue:
         rank, state = heapq.heappop(queue)
         if expanded[state] or (len(nodes) > _MAX_NODES and -rank < beta[0] - 1e-6):
             continue
-        expanded[state], root, last = True, root_of[state], members_of[state][-1]
+        expanded[state] = True
+        root = root_of[state]
+        last = members_of[state][-1]
         offset = alpha[state] - nodes[root].score  # the state may have been found by a worse path than its best
         if nodes[last].state == len(beta) - 1:
             arcs.extend([state, _END, 0, _stretch(nodes, root, last, path)])
 
         exits = _exits(members_of[state], nodes, old)
-        entries, promise, mark = [0 for _ in range(0)], -math.inf, len(nodes)
+        entries = [0 for _ in range(0)]
+        promise = -math.inf
+        mark = len(nodes)
         for i, (word, reached, _, parent, arc) in enumerate(exits):
             if not entries or nodes[entries[-1]].state != reached:
                 entries.append(len(nodes))
@@ -164,11 +176,13 @@ def _subsets(old: _Arcs, beta: Floats, floor: float) -> tuple[int, Ints, Ints]:
                 continue
             if promise >= floor:
                 members = _closure(entries, nodes, old, best)
-                new_root, key = _common_root(members, nodes), 1
+                new_root = _common_root(members, nodes)
+                key = 1
                 for node in members:
                     key = _hashed(key ^ _hashed(nodes[node].state) + nodes[node].hash - nodes[new_root].hash)
                 if key not in state_of:
-                    state_of[key], mark = len(root_of), len(nodes)
+                    state_of[key] = len(root_of)
+                    mark = len(nodes)
                     members_of.append(members)
                     root_of.append(new_root)
                     alpha.append(-math.inf)
@@ -178,5 +192,6 @@ def _subsets(old: _Arcs, beta: Floats, floor: float) -> tuple[int, Ints, Ints]:
                 heapq.heappush(queue, (-promise, new))
                 arcs.extend([state, new, word, _stretch(nodes, root, new_root, path)])
             del nodes[mark:]  # unless they made a new state
-            entries, promise = [0 for _ in range(0)], -math.inf
+            entries = [0 for _ in range(0)]
+            promise = -math.inf
     return len(root_of), np.array(arcs).reshape(-1, 4), np.array(path)

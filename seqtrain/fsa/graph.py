@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from seqtrain.arrays import Floats, Ints, offsets_of
+from seqtrain.util.arrays import Floats, Ints, offsets_of
 
 
 @dataclass(frozen=True, eq=False)

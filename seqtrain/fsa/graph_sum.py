@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from seqtrain.arrays import Floats, Ints
-from seqtrain.errors import InputError
 from seqtrain.fsa.graph import Graph
 from seqtrain.fsa.scaled_sum import scaled_occupancy
 from seqtrain.fsa.stretches import ONE_STRETCH_BYTES, stretches
 from seqtrain.kernels.jit import kernel
 from seqtrain.kernels.scalar import log_add
+from seqtrain.util.arrays import Floats, Ints
+from seqtrain.util.errors import InputError
 
 MAX_CELLS = 1 << 35  # frames times states: about ten minutes of work
 
@@ -58,7 +58,9 @@ def _reaches_final(start: int, source: Ints, target: Ints, final: Floats, steps:
     reached = np.zeros((2, len(final)), np.bool_)
     reached[0, start] = True
     for step in range(steps):
-        here, onward, changed = step % 2, 1 - step % 2, False
+        here = step % 2
+        onward = 1 - step % 2
+        changed = False
         for s in range(len(final)):
             reached[onward, s] = False
         for a in range(len(source)):
@@ -76,7 +78,8 @@ def _reaches_final(start: int, source: Ints, target: Ints, final: Floats, steps:
 def _in_logs(graph: Graph, x: Floats, occupancy: Floats) -> float:
     arcs = graph.first_arc, graph.target, graph.label, graph.score
     parts = stretches(len(x), 8 * graph.num_states, 8 * graph.num_states)
-    beta, ends = np.empty((parts[0][1] + 1, graph.num_states)), [graph.final]
+    beta = np.empty((parts[0][1] + 1, graph.num_states))
+    ends = [graph.final]
     for start, stop in reversed(parts):
         beta[stop - start] = ends[-1]
         _backward(*arcs, x[start:stop], beta)

@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from seqtrain.arrays import Flags, Floats, Ints, offsets_of
-from seqtrain.errors import Skip
 from seqtrain.kernels.jit import kernel
+from seqtrain.util.arrays import Flags, Floats, Ints, offsets_of
+from seqtrain.util.errors import Skip
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +53,8 @@ def build_lattice(
     source, target, word, label = (np.ascontiguousarray(each, np.int32) for each in (source, target, word, label))
     if not (scores < np.inf).all():
         return Skip("malformed lattice", "a cost is NaN or -inf")
-    scores, first_label = np.ascontiguousarray(scores, np.float64), np.ascontiguousarray(first_label, np.int64)
+    scores = np.ascontiguousarray(scores, np.float64)
+    first_label = np.ascontiguousarray(first_label, np.int64)
     first_arc, by_source = _sort_by_source(end + 1, source, scores)
     rank, acyclic = _rank_states(start, end, first_arc, target[by_source])
     if not acyclic:
@@ -70,7 +71,8 @@ def build_lattice(
 @kernel
 def _sort_by_source(states: int, source: Ints, scores: Floats) -> tuple[Ints, Ints]:
     """Of the arcs that are possible: each state's first, and their numbers."""
-    first, arcs = np.zeros(states + 2, np.int64), np.empty(len(source), np.int64)
+    first = np.zeros(states + 2, np.int64)
+    arcs = np.empty(len(source), np.int64)
     for a in range(len(source)):
         first[source[a] + 2] += scores[a, 0] + scores[a, 1] > -np.inf
     for s in range(states):
@@ -85,10 +87,17 @@ def _sort_by_source(states: int, source: Ints, scores: Floats) -> tuple[Ints, In
 @kernel
 def _rank_states(start: int, end: int, first_arc: Ints, target: Ints) -> tuple[Ints, bool]:
     """A topological rank for each state between start and end, and -1 for the others. A depth-first search."""
-    unseen, open_, dead = -3, -2, -1
+    unseen = -3
+    open_ = -2
+    dead = -1
     states = end + 1
-    rank, next_arc, stack = np.full(states, unseen, np.int32), first_arc.copy(), np.empty(states, np.int32)
-    stack[0], rank[start], depth, finished = start, open_, 1, 0
+    rank = np.full(states, unseen, np.int32)
+    next_arc = first_arc.copy()
+    stack = np.empty(states, np.int32)
+    stack[0] = start
+    rank[start] = open_
+    depth = 1
+    finished = 0
     while depth:
         s = stack[depth - 1]
         if next_arc[s] < first_arc[s + 1]:
@@ -97,7 +106,8 @@ def _rank_states(start: int, end: int, first_arc: Ints, target: Ints) -> tuple[I
             if rank[child] == open_:
                 return rank, False
             if rank[child] == unseen:
-                stack[depth], rank[child] = child, open_
+                stack[depth] = child
+                rank[child] = open_
                 depth += 1
             continue
         depth -= 1
@@ -117,24 +127,35 @@ def _in_rank_order(
 ) -> tuple[int, Ints, Ints, Ints, Ints, Ints, Ints]:
     """The frames, or -1 if paths differ; the arcs that stay; their sources, targets and labels; the labels' frames."""
     states = rank[-1] + 1
-    old_state, time = np.empty(states, np.int32), np.full(states, -1, np.int32)
-    arcs, first = np.empty(len(by_source), np.int64), np.zeros(len(by_source) + 1, np.int64)
-    ends, items = np.empty((2, len(by_source)), np.int32), np.empty((2, len(label)), np.int32)
+    old_state = np.empty(states, np.int32)
+    time = np.full(states, -1, np.int32)
+    arcs = np.empty(len(by_source), np.int64)
+    first = np.zeros(len(by_source) + 1, np.int64)
+    ends = np.empty((2, len(by_source)), np.int32)
+    items = np.empty((2, len(label)), np.int32)
     for s in range(len(rank)):
         if rank[s] >= 0:
             old_state[rank[s]] = s
-    time[0], count, consistent = 0, 0, True
+    time[0] = 0
+    count = 0
+    consistent = True
     for s in range(states):
         for a in by_source[first_arc[old_state[s]] : first_arc[old_state[s] + 1]]:
-            reached, length = rank[target[a]], first_label[a + 1] - first_label[a]
+            reached = rank[target[a]]
+            length = first_label[a + 1] - first_label[a]
             if reached >= 0:
                 consistent &= time[reached] < 0 or time[reached] == time[s] + length
                 time[reached] = time[s] + length
-                arcs[count], ends[0, count], ends[1, count], first[count + 1] = a, s, reached, first[count] + length
+                arcs[count] = a
+                ends[0, count] = s
+                ends[1, count] = reached
+                first[count + 1] = first[count] + length
                 for i in range(length):
-                    items[0, first[count] + i], items[1, first[count] + i] = label[first_label[a] + i], time[s] + i
+                    items[0, first[count] + i] = label[first_label[a] + i]
+                    items[1, first[count] + i] = time[s] + i
                 count += 1
-    frames, labels = time[-1] if consistent else -1, first[count]
+    frames = time[-1] if consistent else -1
+    labels = first[count]
     return (
         frames,
         arcs[:count],

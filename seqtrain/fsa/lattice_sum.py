@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from seqtrain.arrays import Floats, Ints
 from seqtrain.fsa.lattice import Lattice
 from seqtrain.kernels.jit import inline, kernel
+from seqtrain.util.arrays import Floats, Ints
 
 
 class PathSums(NamedTuple):
@@ -52,15 +52,18 @@ def _forward_backward(
     states: int, source: Ints, target: Ints, score: Floats, reward: Floats
 ) -> tuple[float, Floats, float, Floats]:
     arcs = len(source)
-    alpha, beta = np.full(states, -math.inf), np.full(states, -math.inf)
-    before, after = np.zeros(states), np.zeros(states)
+    alpha = np.full(states, -math.inf)
+    beta = np.full(states, -math.inf)
+    before = np.zeros(states)
+    after = np.zeros(states)
     alpha[0] = beta[states - 1] = 0.0
     for a in range(arcs):
         _extend(alpha, before, source[a], target[a], score[a], reward[a])
     for a in range(arcs - 1, -1, -1):
         _extend(beta, after, target[a], source[a], score[a], reward[a])
 
-    posterior, gradient = np.zeros(arcs), np.zeros(arcs)
+    posterior = np.zeros(arcs)
+    gradient = np.zeros(arcs)
     for a in range(arcs):
         posterior[a] = math.exp(alpha[source[a]] + score[a] + beta[target[a]] - beta[0])
         gradient[a] = posterior[a] * (before[source[a]] + reward[a] + after[target[a]] - after[0])

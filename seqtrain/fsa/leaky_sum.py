@@ -21,8 +21,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from seqtrain.arrays import Floats, Ints, aligned_empty, offsets_of
-from seqtrain.errors import InputError
 from seqtrain.fsa.graph import Graph
 from seqtrain.fsa.stretches import stretches
 from seqtrain.kernels.jit import inline, kernel
@@ -39,6 +37,8 @@ from seqtrain.kernels.vector import (
     transpose,
 )
 from seqtrain.kernels.wide import narrow, wide_exp
+from seqtrain.util.arrays import Floats, Ints, aligned_empty, offsets_of
+from seqtrain.util.errors import InputError
 
 CLAMP = 30.0  # as in Kaldi; it keeps one frame's products within float32
 
@@ -88,14 +88,18 @@ class LeakyGraph:
     """An epsilon-free graph whose label l reads column l - 1, arranged for the kernel."""
 
     def __init__(self, graph: Graph, initial: Floats, leak: float) -> None:
-        self.leak, self.num_columns, states = leak, graph.max_label, graph.num_states
+        self.leak = leak
+        self.num_columns = graph.max_label
+        states = graph.num_states
         pairs = graph.target.astype(np.int64) * self.num_columns + graph.label - 1
         pairs, pair, size = np.unique(pairs, return_inverse=True, return_counts=True)
         target, column = np.divmod(pairs, self.num_columns)
         old_state = np.lexsort([np.bincount(each, minlength=states) for each in (graph.source, graph.target, target)])
         new_state = np.argsort(old_state)
         old_group = np.lexsort((size, new_state[target]))
-        source, group, weight = new_state[graph.source], np.argsort(old_group)[pair], np.exp(graph.score)
+        source = new_state[graph.source]
+        group = np.argsort(old_group)[pair]
+        weight = np.exp(graph.score)
         self._initial = initial[old_state]
         self._tables = _Tables(
             first_group=offsets_of(np.bincount(new_state[target], minlength=states)).astype(np.uint32),
@@ -120,15 +124,23 @@ class LeakyGraph:
         return [results[i] for i in range(len(scores))]
 
     def _tile(self, scores: list[Floats]) -> list[tuple[float, Floats]]:
-        graph, lengths, x = self._tables, [len(each) for each in scores], np.concatenate(scores, dtype=np.float32)
-        states, groups, columns = len(self._initial), len(graph.column), -(-x.shape[1] // LANES) * LANES
+        graph = self._tables
+        lengths = [len(each) for each in scores]
+        x = np.concatenate(scores, dtype=np.float32)
+        states = len(self._initial)
+        groups = len(graph.column)
+        columns = -(-x.shape[1] // LANES) * LANES
         parts = stretches(lengths[0], 4 * LANES * (groups + columns), 4 * LANES * states)
-        frames, held = lengths[0], parts[0][1]
+        frames = lengths[0]
+        held = parts[0][1]
         sizes = (frames + 1,), (frames,), (held, columns), (held, groups), (2, states), (2, groups), (columns,)
         first_row = offsets_of(np.array(lengths + [0] * (LANES - len(lengths))))
         tile = _Tile(x, np.empty_like(x), first_row, *(aligned_empty(*size, LANES) for size in sizes))
 
-        tile.alpha[0], tile.norm[0], tile.onward[frames % 2], kept = self._initial[:, None], 1, 0, []
+        tile.alpha[0] = self._initial[:, None]
+        tile.norm[0] = 1
+        tile.onward[frames % 2] = 0
+        kept = []
         for start, stop in parts:
             kept.append(tile.alpha[start % 2].copy() if stop < frames else None)
             _forward(graph, tile, start, stop)
@@ -168,14 +180,16 @@ def _emissions(tile: _Tile, t: int, emission: Floats) -> None:
 
 @inline
 def _hand_out_occupancies(tile: _Tile, t: int) -> None:
-    columns, mass = tile.x.shape[1], splat(0.0)
+    columns = tile.x.shape[1]
+    mass = splat(0.0)
     for place in range(0, columns * LANES, LANES):
         mass += load(tile.by_column, place)
     store(tile.mass, t * LANES, mass)
     for first in range(0, columns, LANES):
         transpose(tile.by_column, first * LANES)
         for lane in range(LANES):
-            row, values = tile.first_row[lane] + t, load(tile.by_column, (first + lane) * LANES)
+            row = tile.first_row[lane] + t
+            values = load(tile.by_column, (first + lane) * LANES)
             if row < tile.first_row[lane + 1]:
                 store_first(tile.occupancy, row * columns + first, columns - first, values)
 
@@ -183,10 +197,13 @@ def _hand_out_occupancies(tile: _Tile, t: int) -> None:
 @kernel
 def _forward(graph: _Tables, tile: _Tile, start: int, stop: int) -> None:
     for t in range(start, stop):
-        emission, flow = tile.emission[t - start], tile.flow[t - start]
-        alpha, next_alpha = tile.alpha[t % 2], tile.alpha[1 - t % 2]
+        emission = tile.emission[t - start]
+        flow = tile.flow[t - start]
+        alpha = tile.alpha[t % 2]
+        next_alpha = tile.alpha[1 - t % 2]
         _emissions(tile, t, emission)
-        scale, total = 1.0 / load(tile.norm, t * LANES), splat(0.0)
+        scale = 1.0 / load(tile.norm, t * LANES)
+        total = splat(0.0)
         for s in range(len(alpha)):
             arriving = splat(0.0)
             for g in range(graph.first_group[s], graph.first_group[s + 1]):
@@ -201,20 +218,27 @@ def _forward(graph: _Tables, tile: _Tile, start: int, stop: int) -> None:
 
 @kernel
 def _backward(graph: _Tables, tile: _Tile, start: int, stop: int) -> None:
-    by_column, ending, leaked = tile.by_column, np.empty(LANES, np.float32), splat(0.0)
+    by_column = tile.by_column
+    ending = np.empty(LANES, np.float32)
+    leaked = splat(0.0)
     for g in range(len(graph.leak)):
         leaked += load(tile.onward[stop % 2], g * LANES) * graph.leak[g]
     for t in range(stop - 1, start - 1, -1):
-        emission, flow = tile.emission[t - start], tile.flow[t - start]
-        onward, later = tile.onward[t % 2], tile.onward[1 - t % 2]
+        emission = tile.emission[t - start]
+        flow = tile.flow[t - start]
+        onward = tile.onward[t % 2]
+        later = tile.onward[1 - t % 2]
         for lane in range(LANES):
             ending[lane] = tile.first_row[lane] + t + 1 == tile.first_row[lane + 1]
         for place in range(0, by_column.size, LANES):
             store(by_column, place, splat(0.0))
         # Where a sequence ends, b is 1 / (1 + c) in every state, and 1 once the leak is added.
-        shared, scale, leaked = leaked + load(ending, 0), 1.0 / load(tile.norm, (t + 1) * LANES), splat(0.0)
+        shared = leaked + load(ending, 0)
+        scale = 1.0 / load(tile.norm, (t + 1) * LANES)
+        leaked = splat(0.0)
         for s in range(len(graph.first_group) - 1):
-            beta, leaking = (_weighted_sum(graph.outgoing, s, later) + shared) * scale, splat(0.0)
+            beta = (_weighted_sum(graph.outgoing, s, later) + shared) * scale
+            leaking = splat(0.0)
             for g in range(graph.first_group[s], graph.first_group[s + 1]):
                 place = graph.column[g]
                 store(by_column, place, load(by_column, place) + beta * load(flow, g * LANES))

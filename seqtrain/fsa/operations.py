@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from seqtrain.arrays import Floats, Ints
-from seqtrain.errors import InputError
 from seqtrain.fsa.graph import Graph
 from seqtrain.kernels.jit import kernel
+from seqtrain.util.arrays import Floats, Ints
+from seqtrain.util.errors import InputError
 
 MAX_ARCS = 20_000_000
 
@@ -49,7 +49,10 @@ def _graph(start: int, arcs: Floats, final: Floats) -> Graph:
 def _as_array(arcs: _Arcs) -> Floats:
     array = np.empty((len(arcs), 4))
     for i, (source, target, label, score) in enumerate(arcs):
-        array[i, 0], array[i, 1], array[i, 2], array[i, 3] = source, target, label, score
+        array[i, 0] = source
+        array[i, 1] = target
+        array[i, 2] = label
+        array[i, 3] = score
     return array
 
 
@@ -57,14 +60,18 @@ def _as_array(arcs: _Arcs) -> Floats:
 def _skip_epsilons(first_arc: Ints, target: Ints, label: Ints, score: Floats, final: Floats) -> tuple[Floats, Floats]:
     states = len(final)
     arcs: _Arcs = [(0, 0, 0, 0.0) for _ in range(0)]
-    best, hops, closed_final = np.full(states, -math.inf), np.zeros(states, np.int64), final.copy()
+    best = np.full(states, -math.inf)
+    hops = np.zeros(states, np.int64)
+    closed_final = final.copy()
     for origin in range(states):
-        best[origin], hops[origin] = 0.0, 0
+        best[origin] = 0.0
+        hops[origin] = 0
         reached: list[Any] = [origin]
         for s in reached:  # grows as it is read; a state comes again whenever its score improves
             for a in range(first_arc[s], first_arc[s + 1]):
                 if label[a] == 0 and best[s] + score[a] > best[target[a]] + 1e-9:
-                    best[target[a]], hops[target[a]] = best[s] + score[a], hops[s] + 1
+                    best[target[a]] = best[s] + score[a]
+                    hops[target[a]] = hops[s] + 1
                     reached.append(np.int64(target[a]))
             if hops[s] > states:
                 closed_final[origin] = math.nan
@@ -93,7 +100,8 @@ def _pair_states(left_start: int, right_start: int, left: _Side, right: _Side) -
     for state, pair in enumerate(pairs):  # grows as it is read
         s, r = divmod(pair, width)
         for a in range(first_a[s], first_a[s + 1]):
-            b, end = first_b[r], first_b[r + 1]
+            b = first_b[r]
+            end = first_b[r + 1]
             while b < end:  # bisect for the first arc with this label
                 middle = (b + end) // 2
                 b, end = (middle + 1, end) if label_b[middle] < label_a[a] else (b, middle)

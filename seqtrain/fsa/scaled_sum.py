@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from seqtrain.arrays import Floats, Ints
 from seqtrain.fsa.graph import Graph
 from seqtrain.kernels.jit import inline, loop_kernel
 from seqtrain.kernels.vector import LANES, gather, lane_bits, maximum, store
 from seqtrain.kernels.wide import NARROW_RANGE, narrow, wide_exp
+from seqtrain.util.arrays import Floats, Ints
 
 _FLOOR = 1e-200
 _MAX_SCORE = 100.0  # of an arc. With NARROW_RANGE, no product of one frame leaves float64's range
@@ -39,8 +39,10 @@ def scaled_occupancy(graph: Graph, x: Floats, occupancy: Floats) -> float:
 @inline
 def _arranged(source: Ints, target: Ints, label: Ints, score: Floats, columns: int) -> tuple[_Arcs, Ints, int]:
     """The arcs, dealt out so that no sum waits for the one before it; the column of each slot; and how many slots."""
-    ints, slot_of = np.empty((3, len(source)), np.uint32), np.zeros(columns + 1, np.uint32)
-    arcs, column = _Arcs(ints[0], ints[1], ints[2], np.empty(len(source))), np.zeros(columns + LANES, np.int32)
+    ints = np.empty((3, len(source)), np.uint32)
+    slot_of = np.zeros(columns + 1, np.uint32)
+    arcs = _Arcs(ints[0], ints[1], ints[2], np.empty(len(source)))
+    column = np.zeros(columns + LANES, np.int32)
     used = i = 0
     for first in range(_HANDS):
         for a in range(first, len(source), _HANDS):
@@ -48,7 +50,9 @@ def _arranged(source: Ints, target: Ints, label: Ints, score: Floats, columns: i
                 column[used] = label[a] - 1
                 used += 1
                 slot_of[label[a]] = used
-            arcs.source[i], arcs.target[i], arcs.slot[i] = source[a], target[a], slot_of[label[a]] - 1
+            arcs.source[i] = source[a]
+            arcs.target[i] = target[a]
+            arcs.slot[i] = slot_of[label[a]] - 1
             arcs.weight[i] = math.exp(score[a])
             i += 1
     return arcs, column, used
@@ -61,9 +65,11 @@ def _sum(
     for each in score:
         if not abs(each) < _MAX_SCORE:
             return math.nan
-    frames, states = len(x), len(final)
+    frames = len(x)
+    states = len(final)
     arcs, column, used = _arranged(source, target, label, score, x.shape[1])
-    emission, e = np.empty((frames, used + LANES), np.float32), np.empty(used)
+    emission = np.empty((frames, used + LANES), np.float32)
+    e = np.empty(used)
     for t in range(frames):
         for i in range(0, used, LANES):
             scores = gather(x, t * x.shape[1], column, i)
@@ -71,11 +77,15 @@ def _sum(
                 return math.nan
             store(emission, t * emission.shape[1] + i, narrow(wide_exp(scores)))
 
-    beta, scale, log_total = np.zeros((frames + 1, states)), np.empty(frames), 0.0
+    beta = np.zeros((frames + 1, states))
+    scale = np.empty(frames)
+    log_total = 0.0
     for s in range(states):
         beta[frames, s] = max(math.exp(final[s]), _FLOOR)
     for t in range(frames - 1, -1, -1):
-        here, onward, total = beta[t], beta[t + 1], _FLOOR
+        here = beta[t]
+        onward = beta[t + 1]
+        total = _FLOOR
         for i in range(used):
             e[i] = emission[t, i]
         for a in range(len(source)):
@@ -87,18 +97,23 @@ def _sum(
         for s in range(states):
             here[s] = max(here[s] * factor, _FLOOR)
 
-    alpha, arriving, by_slot = np.zeros(states), np.zeros(states), np.zeros(used)
+    alpha = np.zeros(states)
+    arriving = np.zeros(states)
+    by_slot = np.zeros(used)
     alpha[start] = 1 / beta[0, start]
     for t in range(frames):
         onward = beta[t + 1]
         for i in range(used):
             e[i] = emission[t, i] * scale[t]
         for a in range(len(source)):
-            slot, reached, flow = arcs.slot[a], arcs.target[a], alpha[arcs.source[a]] * arcs.weight[a]
+            slot = arcs.slot[a]
+            reached = arcs.target[a]
+            flow = alpha[arcs.source[a]] * arcs.weight[a]
             by_slot[slot] += flow * onward[reached]
             arriving[reached] += flow * e[slot]
         for s in range(states):  # what is flushed could only slow the arithmetic, and would show in the proof
-            alpha[s], arriving[s] = arriving[s] if arriving[s] > 1e-30 else 0.0, 0.0
+            alpha[s] = arriving[s] if arriving[s] > 1e-30 else 0.0
+            arriving[s] = 0.0
         for i in range(used):
             occupancy[t, column[i]] += by_slot[i] * e[i] if by_slot[i] * e[i] > 1e-20 else 0.0
             by_slot[i] = 0.0

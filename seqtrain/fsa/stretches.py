@@ -2,7 +2,7 @@
 
 import math
 
-from seqtrain.errors import InputError
+from seqtrain.util.errors import InputError
 
 ONE_STRETCH_BYTES = 1 << 28
 MAX_BYTES = 1 << 33

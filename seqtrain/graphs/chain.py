@@ -4,23 +4,26 @@ from dataclasses import replace
 
 import numpy as np
 
-from seqtrain.arrays import Floats
-from seqtrain.errors import InputError
 from seqtrain.fsa.graph import Graph
 from seqtrain.fsa.operations import intersect, remove_epsilons
 from seqtrain.kaldi.transitions import TransitionModel
+from seqtrain.util.arrays import Floats
+from seqtrain.util.errors import InputError
 
 _MIXING_STEPS = 100
 
 
 def initial_distribution(denominator: Graph) -> Floats:
     """Where a sequence may start: the mean distribution over the first steps of a walk from the start state."""
-    source, target, states = denominator.source, denominator.target, denominator.num_states
+    source = denominator.source
+    target = denominator.target
+    states = denominator.num_states
     if np.abs(denominator.score).max() > 80 or denominator.final.max() > 80:
         raise InputError("a denominator graph's costs must lie within -80..80")
     weight = np.exp(denominator.score)
     step = weight / (np.bincount(source, weight, states) + np.exp(denominator.final))[source]
-    here, total = np.zeros(states), np.zeros(states)
+    here = np.zeros(states)
+    total = np.zeros(states)
     here[denominator.start] = 1.0
     for _ in range(_MIXING_STEPS):
         total += here
@@ -33,8 +36,12 @@ def initial_distribution(denominator: Graph) -> Floats:
 
 def normalization_graph(denominator: Graph, initial: Floats) -> Graph:
     """The denominator as it is really summed: it starts in any state, by `initial`, and ends in any."""
-    start, entered = denominator.num_states, initial[denominator.source] > 0
-    source, target, label, score = denominator.source, denominator.target, denominator.label, denominator.score
+    start = denominator.num_states
+    entered = initial[denominator.source] > 0
+    source = denominator.source
+    target = denominator.target
+    label = denominator.label
+    score = denominator.score
     entries = np.full(entered.sum(), start), target[entered], label[entered], label[entered]
     arcs = [np.r_[old, new] for old, new in zip((source, target, label, label), entries, strict=True)]
     scores = np.r_[score, score[entered] + np.log(initial[source[entered]])]

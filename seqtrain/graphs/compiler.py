@@ -12,15 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from seqtrain.errors import InputError, examples
-from seqtrain.extras import from_extra
 from seqtrain.fsa.graph import Graph
-from seqtrain.graphs.arpa import arpa_text
 from seqtrain.graphs.lang import BACKOFF, END, START, Lang
-from seqtrain.graphs.ngram import NgramModel
 from seqtrain.graphs.transducers import lexicon_transducer, phone_model
 from seqtrain.kaldi.fsts import FST, from_graph, to_graph
 from seqtrain.kaldi.tables import read_object
+from seqtrain.lm.arpa import arpa_text
+from seqtrain.lm.ngram import NgramModel
+from seqtrain.util.errors import InputError, examples
+from seqtrain.util.extras import from_extra
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,8 @@ class GraphCompiler:
     """Its graphs read transition-ids and write words, except the denominator."""
 
     def __init__(self, lang: Lang) -> None:
-        self._lang, self._fst = lang, from_extra("prep", "kaldifst")
+        self._lang = lang
+        self._fst = from_extra("prep", "kaldifst")
         self._hmm = self._theirs(lang.topology.transducer(), "olabel")
 
     def _theirs(self, graph: Graph, sorted_by: str) -> Any:
@@ -80,8 +81,10 @@ class GraphCompiler:
         words = self._fst.compose(lexicon, self._grammar(model))
         self._fst.determinize_star(words, use_log=True)
         self._fst.minimize_encoded(words)
-        graph, (phones, known) = self._ours(words), map(len, (self._lang.phones, self._lang.lexicon))
-        label, word = graph.label * (graph.label <= phones), graph.word * (graph.word <= known)
+        graph = self._ours(words)
+        phones, known = map(len, (self._lang.phones, self._lang.lexicon))
+        label = graph.label * (graph.label <= phones)
+        word = graph.word * (graph.word <= known)
         return self._expanded(self._theirs(replace(graph, label=label, word=word), "ilabel"))
 
     def _grammar(self, model: NgramModel) -> Any:

@@ -7,17 +7,23 @@ from typing import Literal
 
 import msgspec
 
-from seqtrain.errors import InputError, Skip, examples, located
-from seqtrain.files import read_text, write_text
 from seqtrain.graphs.lexicon import Lexicon
 from seqtrain.graphs.topology import Context, Topology, TopologyName
 from seqtrain.graphs.units import Units
-from seqtrain.settings import BelowOne, Settings, from_json
+from seqtrain.util.errors import InputError, Skip, examples, located
+from seqtrain.util.files import read_text, write_text
+from seqtrain.util.settings import BelowOne, Settings, from_json
 
 log = logging.getLogger(__name__)
 
-RECORD, TRANSITION_MODEL, WORDS, DECODING_GRAPH = "lang.json", "trans.mdl", "words.txt", "HCLG.fst"
-EPSILON, START, END, BACKOFF = "<eps>", "<s>", "</s>", "#0"
+RECORD = "lang.json"
+TRANSITION_MODEL = "trans.mdl"
+WORDS = "words.txt"
+DECODING_GRAPH = "HCLG.fst"
+EPSILON = "<eps>"
+START = "<s>"
+END = "</s>"
+BACKOFF = "#0"
 SPACE = "<space>"
 
 
@@ -96,7 +102,8 @@ def unit_names(units: Units) -> tuple[str, ...]:
 
 def spelled_in(units: Units, lexicon: Lexicon) -> Lexicon:
     """The words that a CTC model can output, in its units."""
-    known, spelled = set(units.symbols), {}
+    known = set(units.symbols)
+    spelled = {}
     for word, variants in lexicon.items():
         candidates = variants if units.kind == "phone" else [tuple(word) if units.kind == "char" else (word,)]
         if kept := [variant for variant in candidates if known.issuperset(variant)]:

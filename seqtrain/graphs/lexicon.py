@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from seqtrain.errors import InputError, Skip
-from seqtrain.files import read_text, rows
+from seqtrain.util.errors import InputError, Skip
+from seqtrain.util.files import read_text, rows
 
 Lexicon = dict[str, list[tuple[str, ...]]]  # each word's pronunciations, in the order of the file
 

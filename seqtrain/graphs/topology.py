@@ -11,9 +11,9 @@ from typing import Literal
 
 import numpy as np
 
-from seqtrain.arrays import Ints
-from seqtrain.errors import InputError
 from seqtrain.fsa.graph import Graph
+from seqtrain.util.arrays import Ints
+from seqtrain.util.errors import InputError
 
 TopologyName = Literal["chain", "hmm", "ctc"]
 Context = Literal["monophone", "biphone"]
@@ -69,7 +69,8 @@ class Topology:
 
     def transition_model(self) -> str:
         """In Kaldi's text form."""
-        emitters, is_chain = list(self._emitters()), self.name == "chain"
+        emitters = list(self._emitters())
+        is_chain = self.name == "chain"
         tag = "Tuples" if is_chain else "Triples"
         lines = ["<TransitionModel>", "<Topology>", "<TopologyEntry>", "<ForPhones>"]
         lines += [" ".join(map(str, range(1, emitters[-1][0] + 1))), "</ForPhones>"]
@@ -95,5 +96,6 @@ class Topology:
         source = np.r_[ends[allowed], inside[~is_last]]
         target = np.r_[first[allowed], inside[~is_last] + self._contexts]
         output = np.r_[np.where(entered == self.blank, 0, entered)[allowed], 0 * inside[~is_last], 0 * inside]
-        labels, final = np.r_[2 * target, 2 * inside - 1], np.where(np.r_[True, is_last], 0, -np.inf)
+        labels = np.r_[2 * target, 2 * inside - 1]
+        final = np.where(np.r_[True, is_last], 0, -np.inf)
         return Graph.of(0, np.r_[source, inside], np.r_[target, inside], labels, output, 0 * labels, final)

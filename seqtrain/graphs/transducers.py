@@ -8,7 +8,7 @@ import numpy as np
 
 from seqtrain.fsa.graph import Graph
 from seqtrain.graphs.lang import END, SPACE, START, Lang
-from seqtrain.graphs.ngram import count_ngrams
+from seqtrain.lm.ngram import count_ngrams
 
 _Arc = tuple[int, int, int, int, float]  # source, target, phone, word, score
 _START, _BETWEEN_WORDS, _BEFORE_SILENCE, _AFTER_SILENCE = range(4)
@@ -23,7 +23,9 @@ def lexicon_transducer(lang: Lang, disambiguate: bool) -> Graph:
     """From phones to words. With `disambiguate` it can be determinised with an LM, thanks to labels past the phones."""
     backoff_label, silence_label, first_mark = (len(lang.phones) + i for i in (1, 2, 3))
     if lang.silence == SPACE:  # characters have one between every two words, and none at the ends
-        entrances, exits, finals = [(_BETWEEN_WORDS, 0.0)], [(_BEFORE_SILENCE, 0.0)], [_START, _BEFORE_SILENCE]
+        entrances = [(_BETWEEN_WORDS, 0.0)]
+        exits = [(_BEFORE_SILENCE, 0.0)]
+        finals = [_START, _BEFORE_SILENCE]
     else:
         p = lang.silence_probability if lang.silence else 0.0
         entrances = exits = [(_BETWEEN_WORDS, math.log(1 - p)), *([(_BEFORE_SILENCE, math.log(p))] if p else [])]
@@ -39,16 +41,20 @@ def lexicon_transducer(lang: Lang, disambiguate: bool) -> Graph:
     # A pronunciation that two words share, or that starts another, ends in a label of its own.
     entries = [(word, each) for word, variants in lang.lexicon.items() for each in variants]
     prefixes = Counter(phones[:end] for _, phones in entries for end in range(1, len(phones) + 1))
-    marked, states = Counter[tuple[str, ...]](), _AFTER_SILENCE + 1
+    marked = Counter[tuple[str, ...]]()
+    states = _AFTER_SILENCE + 1
     for word, phones in entries:
         labels = [lang.phone_ids[phone] for phone in phones]
         if disambiguate and prefixes[phones] > 1:
             labels.append(first_mark + marked[phones])
             marked[phones] += 1
-        state, output = _BETWEEN_WORDS, lang.word_ids[word]
+        state = _BETWEEN_WORDS
+        output = lang.word_ids[word]
         for label in labels[:-1]:
             arcs.append((state, states, label, output, 0))
-            state, output, states = states, 0, states + 1
+            state = states
+            output = 0
+            states = states + 1
         arcs += [(state, target, labels[-1], output, score) for target, score in exits]
     return _graph(arcs, [0 if state in finals else -math.inf for state in range(states)])
 
@@ -75,7 +81,8 @@ def phone_model(lang: Lang, transcripts: Iterable[list[str]], order: int, draws:
     arcs: list[_Arc] = []
     final = [-math.inf] * len(state_of)
     for ngram, count in counts.items():
-        source, score = state_of[ngram[:-1]], math.log(count / totals[ngram[:-1]])
+        source = state_of[ngram[:-1]]
+        score = math.log(count / totals[ngram[:-1]])
         if ngram[-1] == END:
             final[source] = score
         else:

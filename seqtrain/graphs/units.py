@@ -7,10 +7,10 @@ from typing import Literal
 
 import numpy as np
 
-from seqtrain.arrays import Ints
-from seqtrain.errors import InputError, Skip
-from seqtrain.files import fields
 from seqtrain.graphs.lexicon import Lexicon, pronounce
+from seqtrain.util.arrays import Ints
+from seqtrain.util.errors import InputError, Skip
+from seqtrain.util.files import fields
 
 UnitKind = Literal["word", "char", "phone"]
 

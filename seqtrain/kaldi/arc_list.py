@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from seqtrain.arrays import Floats, Ints, offsets_of, ranges
+from seqtrain.util.arrays import Floats, Ints, offsets_of, ranges
 
 FINAL = -1  # the target of a record that holds a state's final weight
 

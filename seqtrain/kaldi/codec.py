@@ -6,8 +6,8 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from seqtrain.errors import InputError
 from seqtrain.kaldi.source import Source
+from seqtrain.util.errors import InputError
 
 T = TypeVar("T")
 

@@ -6,12 +6,12 @@ quartiles and highest value), and stores the columns one after the other, a byte
 
 import numpy as np
 
-from seqtrain.arrays import Floats, Ints
 from seqtrain.kaldi.codec import check_shape
 from seqtrain.kaldi.source import Source
 from seqtrain.kernels.jit import kernel
 from seqtrain.kernels.scalar import f32
 from seqtrain.kernels.vector import LANES, load, store, store_first, transpose
+from seqtrain.util.arrays import Floats, Ints
 
 
 def read_compressed(source: Source, kind: bytes) -> Floats:
@@ -33,17 +33,20 @@ def read_compressed(source: Source, kind: bytes) -> Floats:
 def _by_column(data: Ints, lowest: float, span: float, matrix: Floats) -> None:
     """LANES columns at a time are decoded as they lie, and then turned into rows."""
     rows, columns = matrix.shape
-    height, step = (rows + LANES - 1) & -LANES, f32(span) * f32(1 / 65535)
-    strip, square, knots = (
-        np.zeros((LANES, height), np.float32),
-        np.empty(LANES**2, np.float32),
-        np.empty(4, np.float32),
-    )
+    height = (rows + LANES - 1) & -LANES
+    step = f32(span) * f32(1 / 65535)
+    strip = np.zeros((LANES, height), np.float32)
+    square = np.empty(LANES**2, np.float32)
+    knots = np.empty(4, np.float32)
     for first in range(0, columns, LANES):
         for column in range(first, min(first + LANES, columns)):
             for i in range(4):
                 knots[i] = f32(lowest) + step * f32(data[8 * column + 2 * i] + 256 * data[8 * column + 2 * i + 1])
-            k0, k1, k2, k3, codes = knots[0], knots[1], knots[2], knots[3], data[8 * columns + rows * column :]
+            k0 = knots[0]
+            k1 = knots[1]
+            k2 = knots[2]
+            k3 = knots[3]
+            codes = data[8 * columns + rows * column :]
             for row in range(rows):
                 code = f32(codes[row])
                 low = k0 + (k1 - k0) * code * f32(1 / 64)

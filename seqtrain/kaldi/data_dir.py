@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 
-from seqtrain.arrays import Floats
-from seqtrain.errors import InputError
-from seqtrain.files import fields, read_keyed_lines
 from seqtrain.kaldi.matrices import MATRIX
 from seqtrain.kaldi.tables import Table
+from seqtrain.util.arrays import Floats
+from seqtrain.util.errors import InputError
+from seqtrain.util.files import fields, read_keyed_lines
 
 
 def read_transcripts(path: Path | str) -> dict[str, list[str]]:

@@ -13,9 +13,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
-from seqtrain.errors import InputError
-from seqtrain.files import whole_file
 from seqtrain.kaldi.source import Source
+from seqtrain.util.errors import InputError
+from seqtrain.util.files import whole_file
 
 _pipes_allowed = True
 
@@ -99,7 +99,8 @@ def _read_file(path: str, offset: int) -> Iterator[Source]:
             except (OSError, EOFError, zlib.error) as error:
                 raise InputError(f"cannot read: {error}") from None
 
-        source, whole = Source(read, offset, size), offset == 0
+        source = Source(read, offset, size)
+        whole = offset == 0
         yield source
         if zipped and whole:
             source.drain()  # the checksum comes last

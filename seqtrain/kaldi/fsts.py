@@ -4,7 +4,6 @@ from functools import partial
 
 import numpy as np
 
-from seqtrain.errors import InputError, located
 from seqtrain.fsa.graph import Graph
 from seqtrain.kaldi.arc_list import FINAL, ArcList
 from seqtrain.kaldi.codec import Codec
@@ -12,6 +11,7 @@ from seqtrain.kaldi.openfst_binary import MAGIC, STANDARD, pass_over_binary, rea
 from seqtrain.kaldi.openfst_text import read_text, write_text
 from seqtrain.kaldi.source import BINARY, Source
 from seqtrain.kaldi.tables import read_object
+from seqtrain.util.errors import InputError, located
 
 
 def is_binary(source: Source) -> bool:
@@ -40,7 +40,8 @@ def to_graph(arcs: ArcList) -> Graph:
         raise InputError("a cost is NaN or -inf")
     if arcs.start < 0:
         return Graph.of(0, [], [], [], [], [], [-np.inf])
-    score, is_final = -arcs.costs[:, 0], arcs.target == FINAL
+    score = -arcs.costs[:, 0]
+    is_final = arcs.target == FINAL
     final = np.full(arcs.num_states, -np.inf)
     final[arcs.source[is_final]] = score[is_final]
     kept = ~is_final & (score > -np.inf)
@@ -51,9 +52,11 @@ def to_graph(arcs: ArcList) -> Graph:
 def from_graph(graph: Graph) -> ArcList:
     finals = np.flatnonzero(graph.final > -np.inf).astype(np.int32)
     none = np.zeros_like(finals)
-    source, target = np.r_[graph.source, finals], np.r_[graph.target, none + FINAL]
+    source = np.r_[graph.source, finals]
+    target = np.r_[graph.target, none + FINAL]
     costs = 0 - np.r_[graph.score, graph.final[finals]].astype(np.float32)[:, None]
-    labels, words = np.r_[graph.label, none], np.r_[graph.word, none]
+    labels = np.r_[graph.label, none]
+    words = np.r_[graph.word, none]
     return ArcList(graph.start, graph.num_states, source, target, labels, words, costs, 0 * source, none[:0])
 
 

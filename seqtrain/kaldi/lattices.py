@@ -5,8 +5,6 @@ from functools import partial
 
 import numpy as np
 
-from seqtrain.arrays import Flags, Ints, offsets_of
-from seqtrain.errors import Skip
 from seqtrain.fsa.lattice import Lattice, build_lattice
 from seqtrain.kaldi.arc_list import FINAL, ArcList
 from seqtrain.kaldi.codec import Codec
@@ -15,6 +13,8 @@ from seqtrain.kaldi.openfst_binary import COMPACT_LATTICE, PLAIN_LATTICE, pass_o
 from seqtrain.kaldi.openfst_text import read_text, write_text
 from seqtrain.kaldi.source import Source
 from seqtrain.kernels.jit import kernel
+from seqtrain.util.arrays import Flags, Ints, offsets_of
+from seqtrain.util.errors import Skip
 
 _KINDS = COMPACT_LATTICE, PLAIN_LATTICE
 
@@ -42,10 +42,12 @@ LATTICE: Codec[ArcList] = Codec(
 
 def _join_chains(arcs: ArcList) -> ArcList:
     """Remove each state that has one way in and one way out, where the way out starts no word."""
-    is_arc, states = arcs.target != FINAL, arcs.num_states
+    is_arc = arcs.target != FINAL
+    states = arcs.num_states
     way_out = np.zeros(states, np.int64)
     way_out[arcs.source] = np.arange(len(is_arc))
-    ways_in, ways_out = np.bincount(arcs.target[is_arc], minlength=states), np.bincount(arcs.source, minlength=states)
+    ways_in = np.bincount(arcs.target[is_arc], minlength=states)
+    ways_out = np.bincount(arcs.source, minlength=states)
     inner = (ways_in == 1) & (ways_out == 1) & is_arc[way_out] & (arcs.output[way_out] == 0)
     if arcs.start >= 0:
         inner[arcs.start] = False
@@ -74,7 +76,8 @@ def _join_chains(arcs: ArcList) -> ArcList:
 @kernel
 def _follow_chains(source: Ints, target: Ints, inner: Flags, way_out: Ints) -> Ints:
     """The records, ordered so that each chain's stand together."""
-    order, found = np.empty(len(source), np.int64), 0
+    order = np.empty(len(source), np.int64)
+    found = 0
     for head in range(len(source)):
         if not inner[source[head]]:
             order[found] = head
@@ -104,6 +107,8 @@ def from_lattice(lattice: Lattice) -> ArcList:
     extra = np.zeros(int(((lattice.target == last) & ~closing).any()), np.int32)  # a record that makes `last` final
     costs = np.zeros((len(closing) + len(extra), 2), np.float32)
     costs[: len(closing)] -= np.column_stack([lattice.graph_score, lattice.acoustic_score])
-    source, target = np.r_[lattice.source, extra + last], np.r_[np.where(closing, FINAL, lattice.target), extra + FINAL]
-    word, lengths = np.r_[lattice.word, extra], np.r_[np.diff(lattice.first_label), extra]
+    source = np.r_[lattice.source, extra + last]
+    target = np.r_[np.where(closing, FINAL, lattice.target), extra + FINAL]
+    word = np.r_[lattice.word, extra]
+    lengths = np.r_[np.diff(lattice.first_label), extra]
     return ArcList(0, last + len(extra), source, target, word, word, costs, lengths, lattice.label)

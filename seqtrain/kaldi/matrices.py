@@ -9,12 +9,12 @@ from functools import partial
 import numpy as np
 from kaldiio import matio
 
-from seqtrain.arrays import Floats
-from seqtrain.errors import InputError
-from seqtrain.files import decode, rows
 from seqtrain.kaldi.codec import Codec, check_shape, numbers, shown, spelled
 from seqtrain.kaldi.compressed import read_compressed
 from seqtrain.kaldi.source import BINARY, Source
+from seqtrain.util.arrays import Floats
+from seqtrain.util.errors import InputError
+from seqtrain.util.files import decode, rows
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +58,9 @@ def _read(source: Source, ndim: int) -> Floats:
 
 def _to_binary(array: Floats, compress: bool = False) -> bytes:
     if array.size == 0:
-        array, compress = array.reshape((0,) * array.ndim), False  # Kaldi has no 0 x N
+        # Kaldi has no 0 x N.
+        array = array.reshape((0,) * array.ndim)
+        compress = False
     if compress and not np.isfinite(array).all():
         raise InputError("a matrix with NaN or infinity cannot be compressed")
     stream = io.BytesIO()

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from seqtrain.errors import InputError, located
 from seqtrain.kaldi.codec import shown
 from seqtrain.kaldi.filenames import open_input
 from seqtrain.kaldi.source import Source
 from seqtrain.kaldi.tokens import Tokens
+from seqtrain.util.errors import InputError, located
 
 # What each supported component stores after its options: the rank of each array, with 0 for frame offsets.
 _ARRAYS = {
@@ -49,7 +49,8 @@ def parse_nnet1(source: Source) -> Iterator[Component]:
         if (kind := tag.strip("<>")) not in _ARRAYS:
             raise InputError(f"the component {shown(tag)} is not supported; these are: {', '.join(_ARRAYS)}")
         with located(tag):
-            outputs, inputs = tokens.integer(), tokens.integer()
+            outputs = tokens.integer()
+            inputs = tokens.integer()
             while tokens.at_token() and source.peek(32).split()[0].decode("ascii", "replace") in _OPTIONS:
                 tokens.token()
                 tokens.real()
@@ -60,7 +61,9 @@ def parse_nnet1(source: Source) -> Iterator[Component]:
 
 
 def _check(component: Component) -> None:
-    inputs, outputs, arrays = component.inputs, component.outputs, component.arrays
+    inputs = component.inputs
+    outputs = component.outputs
+    arrays = component.arrays
     if component.kind == "Splice":
         fits = outputs == inputs * len(arrays[0])
     else:

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from seqtrain.arrays import Ints, offsets_of, ranges
-from seqtrain.errors import InputError
 from seqtrain.kaldi.arc_list import FINAL, ArcList
 from seqtrain.kaldi.codec import shown
 from seqtrain.kaldi.source import MAX_WORD_BYTES, Source
 from seqtrain.kernels.jit import inline, kernel
+from seqtrain.util.arrays import Ints, offsets_of, ranges
+from seqtrain.util.errors import InputError
 
 MAGIC = struct.pack("<i", 2125659606)
 
@@ -30,9 +30,13 @@ PLAIN_LATTICE = ArcType(b"lattice4", 2, False)
 COMPACT_LATTICE = ArcType(b"compactlattice44", 2, True)
 
 _HEADER = "<iiQqqq"  # version, flags, properties, start, states, arcs
-_INPUT_SYMBOLS, _OUTPUT_SYMBOLS, _ALIGNED = 1, 2, 4
+_INPUT_SYMBOLS = 1
+_OUTPUT_SYMBOLS = 2
+_ALIGNED = 4
 _EXPANDED_AND_MUTABLE = 3
-_NEEDS_MORE, _DAMAGED, _BAD_ARC = -1, -2, -3
+_NEEDS_MORE = -1
+_DAMAGED = -2
+_BAD_ARC = -3
 _BAD_ARC_MESSAGE = "damaged: an arc has a negative label, or leads to a state that does not exist"
 _INFINITY = 0x7F800000  # a float32's bits
 
@@ -66,7 +70,8 @@ class _Header(NamedTuple):
 def _read_header(source: Source, accepted: tuple[ArcType, ...]) -> _Header:
     if not source.accept(MAGIC):
         raise InputError(f"not an FST or a lattice: it starts with {shown(source.peek(4))}")
-    container, name = _string(source), _string(source)
+    container = _string(source)
+    name = _string(source)
     kind = next((each for each in accepted if each.name == name), None)
     if kind is None:
         raise InputError(
@@ -112,7 +117,8 @@ def _take_vector(source: Source, header: _Header) -> tuple[Ints, int, int]:
 
 def _read_vector(source: Source, header: _Header) -> ArcList:
     words, records, items = _take_vector(source, header)
-    table, costs = np.empty((5, records), np.int32), np.empty((records, header.kind.num_costs), np.int32)
+    table = np.empty((5, records), np.int32)
+    costs = np.empty((records, header.kind.num_costs), np.int32)
     strings = np.empty(items, np.int32)
     _unpack(words, header.states, header.kind.has_string, table, costs, strings)
     state, target, input_, output, lengths = table
@@ -130,9 +136,11 @@ def _measure(words: Ints, states: int, num_costs: int, has_string: bool) -> tupl
     """Where the FST ends, or why it does not; its records; and its string items. A state's first weight is final."""
     at = records = items = 0
     for _ in range(states):
-        left, is_arc = 1, False
+        left = 1
+        is_arc = False
         while left:
-            weight, length = at + 2 * is_arc, 0
+            weight = at + 2 * is_arc
+            length = 0
             at = weight + num_costs + has_string
             if has_string and at <= len(words):
                 length = words[at - 1]
@@ -144,8 +152,10 @@ def _measure(words: Ints, states: int, num_costs: int, has_string: bool) -> tupl
             if not is_arc and (words[at - 2] < 0 or words[at - 1] != 0):
                 return _DAMAGED, 0, 0
             if _is_record(words, weight, num_costs, is_arc):
-                records, items = records + 1, items + length
-            left, is_arc = left - 1 if is_arc else words[at - 2], True
+                records = records + 1
+                items = items + length
+            left = left - 1 if is_arc else words[at - 2]
+            is_arc = True
     return at, records, items
 
 
@@ -154,26 +164,33 @@ def _unpack(words: Ints, states: int, has_string: bool, table: Ints, costs: Ints
     """The rows of `table` get each record's state, target, input, output and string length."""
     at = record = item = 0
     for s in range(states):
-        left, is_arc = 1, False
+        left = 1
+        is_arc = False
         while left:
             weight = at + 2 * is_arc
             string = weight + costs.shape[1] + has_string
             length = words[string - 1] if has_string else 0
             at = string + length + (1 if is_arc else 2)
             if _is_record(words, weight, costs.shape[1], is_arc):
-                table[0, record], table[1, record], table[4, record] = s, words[at - 1] if is_arc else FINAL, length
+                table[0, record] = s
+                table[1, record] = words[at - 1] if is_arc else FINAL
+                table[4, record] = length
                 for i in range(2):
                     table[2 + i, record] = words[weight - 2 + i] if is_arc else 0
                 for i in range(costs.shape[1]):
                     costs[record, i] = words[weight + i]
                 for i in range(length):
                     strings[item + i] = words[string + i]
-                record, item = record + 1, item + length
-            left, is_arc = left - 1 if is_arc else words[at - 2], True
+                record = record + 1
+                item = item + length
+            left = left - 1 if is_arc else words[at - 2]
+            is_arc = True
 
 
 def _read_const(source: Source, header: _Header) -> ArcList:
-    start, states, num_arcs = header.start, header.states, header.arcs
+    start = header.start
+    states = header.states
+    num_arcs = header.arcs
 
     def table(height: int, width: int) -> Ints:
         source.take(-source.position % 16 if header.is_aligned else 0)
@@ -190,13 +207,16 @@ def _read_const(source: Source, header: _Header) -> ArcList:
     none = np.zeros_like(finals)
     records = np.concatenate([arcs, np.stack([none, none, final[finals], none + FINAL], axis=1)])
     input_, output, cost, target = records.T.copy()
-    source_state, costs = np.r_[np.repeat(state, count), finals], cost.view(np.float32)[:, None]
+    source_state = np.r_[np.repeat(state, count), finals]
+    costs = cost.view(np.float32)[:, None]
     return ArcList(start, states, source_state, target, input_, output, costs, np.zeros_like(target), none[:0])
 
 
 def write_binary(records: ArcList, kind: ArcType) -> bytes:
     """As a vector FST."""
-    states, is_arc, source = records.num_states, records.target != FINAL, records.source
+    states = records.num_states
+    is_arc = records.target != FINAL
+    source = records.source
     weight_size = kind.num_costs + kind.has_string
     # Slots, in the order of the file: each state's head (final weight and arc count), then its arcs.
     arcs = np.flatnonzero(is_arc)[np.argsort(source[is_arc], kind="stable")]
@@ -208,7 +228,8 @@ def write_binary(records: ArcList, kind: ArcType) -> bytes:
     sizes[slot] += is_arc + records.lengths
     edges = offsets_of(sizes)
 
-    words, cost_places = np.zeros(edges[-1], np.int32), np.arange(kind.num_costs)
+    words = np.zeros(edges[-1], np.int32)
+    cost_places = np.arange(kind.num_costs)
     words.view(np.float32)[edges[head, None] + cost_places] = np.inf
     words[edges[head + 1] - 2] = count
     weight = edges[slot] + 2 * is_arc
@@ -216,7 +237,8 @@ def write_binary(records: ArcList, kind: ArcType) -> bytes:
     if kind.has_string:
         words[weight + kind.num_costs] = records.lengths
         words[ranges(weight + weight_size, records.lengths)] = records.strings
-    words[weight[arcs] - 2], words[weight[arcs] - 1] = records.input[arcs], records.output[arcs]
+    words[weight[arcs] - 2] = records.input[arcs]
+    words[weight[arcs] - 1] = records.output[arcs]
     words[edges[slot[arcs] + 1] - 1] = records.target[arcs]
 
     names = b"".join(struct.pack("<i", len(name)) + name for name in (b"vector", kind.name))

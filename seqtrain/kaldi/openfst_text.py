@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from seqtrain.arrays import offsets_of
-from seqtrain.errors import InputError
-from seqtrain.files import fields
 from seqtrain.kaldi.arc_list import FINAL, ArcList
 from seqtrain.kaldi.codec import numbers, shown, spelled
 from seqtrain.kaldi.source import Source
+from seqtrain.util.arrays import offsets_of
+from seqtrain.util.errors import InputError
+from seqtrain.util.files import fields
 
 
 class _Record(NamedTuple):
@@ -71,7 +71,9 @@ def write_text(arcs: ArcList, lattice: bool) -> str:
         return ""  # it accepts nothing, and text could not say which state is the start
     arcs = arcs.select(np.lexsort((arcs.target == FINAL, arcs.source, arcs.source != arcs.start)))
     weights = [",".join(spelled(costs)).replace("inf", "Infinity") for costs in arcs.costs]
-    first, strings, lines = offsets_of(arcs.lengths), spelled(arcs.strings), []
+    first = offsets_of(arcs.lengths)
+    strings = spelled(arcs.strings)
+    lines = []
     for i, weight in enumerate(weights):
         labels = [arcs.output[i]] if lattice else [arcs.input[i], arcs.output[i]]
         ids = [arcs.source[i]] if arcs.target[i] == FINAL else [arcs.source[i], arcs.target[i], *labels]

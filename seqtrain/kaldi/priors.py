@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from seqtrain.arrays import Floats
-from seqtrain.errors import InputError
 from seqtrain.kaldi.matrices import VECTOR
 from seqtrain.kaldi.tables import read_object
+from seqtrain.util.arrays import Floats
+from seqtrain.util.errors import InputError
 
 _FLOOR = 1e-10
 # Kaldi switches off a pdf below the floor with a log prior of 2e19. This does the same, and leaves sums their digits.

@@ -5,12 +5,12 @@ import struct
 
 import numpy as np
 
-from seqtrain.arrays import Ints
-from seqtrain.errors import InputError
-from seqtrain.files import fields
 from seqtrain.kaldi.codec import Codec, numbers, shown, spelled
 from seqtrain.kaldi.source import BINARY, Source
 from seqtrain.kaldi.tokens import Tokens
+from seqtrain.util.arrays import Ints
+from seqtrain.util.errors import InputError
+from seqtrain.util.files import fields
 
 Posterior = list[list[tuple[int, float]]]  # for each frame, (id, weight) pairs
 
@@ -44,7 +44,8 @@ def _read_integers(source: Source) -> Ints:
 
 def _integers_binary(values: Ints) -> bytes:
     items = np.empty(len(values), _INTEGER)
-    items["size"], items["value"] = 4, values
+    items["size"] = 4
+    items["value"] = values
     return BINARY + _integer(len(values)) + items.tobytes()
 
 

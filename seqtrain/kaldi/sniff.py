@@ -2,10 +2,10 @@
 
 import re
 
-from seqtrain.errors import InputError
 from seqtrain.kaldi.codec import shown
 from seqtrain.kaldi.openfst_binary import MAGIC
 from seqtrain.kaldi.source import BINARY
+from seqtrain.util.errors import InputError
 
 SAMPLE_BYTES = 1 << 16
 
@@ -56,7 +56,8 @@ def _binary_kind(body: bytes) -> str:
     if body[:1] != b"\4":
         raise InputError(f"not a Kaldi object that seqtrain knows: it starts with {shown(body)}")
     # Every number has a 4 in front, so the count of those says how the first number is meant.
-    length, marks = int.from_bytes(body[1:5], "little"), body[5::5]
+    length = int.from_bytes(body[1:5], "little")
+    marks = body[5::5]
     following = len(marks) - len(marks.lstrip(b"\4"))
     if following == 0 and length > 0:
         return "float"

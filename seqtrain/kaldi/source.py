@@ -8,23 +8,28 @@ from typing import Any
 
 import numpy as np
 
-from seqtrain.errors import InputError
-from seqtrain.files import decode
+from seqtrain.util.errors import InputError
+from seqtrain.util.files import decode
 
 BINARY = b"\0B"
 MAX_OBJECT_BYTES = 1 << 32
 MAX_WORD_BYTES = 4096
 
-_BLOCK, _LARGEST_BLOCK = 1 << 15, 1 << 24
-_BLANK, _NOT_BLANK, _NEWLINE = re.compile(rb"\s"), re.compile(rb"\S"), re.compile(rb"\n")
+_BLOCK = 1 << 15
+_LARGEST_BLOCK = 1 << 24
+_BLANK = re.compile(rb"\s")
+_NOT_BLANK = re.compile(rb"\S")
+_NEWLINE = re.compile(rb"\n")
 
 
 class Source:
     """`read(n)` gives up to n bytes, and none at the end. `size`, where known, is the position of the end."""
 
     def __init__(self, read: Callable[[int], bytes], position: int = 0, size: int | None = None) -> None:
-        self._read, self._size = read, size
-        self._buffer, self._at = b"", 0
+        self._read = read
+        self._size = size
+        self._buffer = b""
+        self._at = 0
         self.position = position
         self.exhausted = False
 
@@ -38,7 +43,8 @@ class Source:
             blocks.append(self._read(min(max(wanted - held, _BLOCK), _LARGEST_BLOCK)))
             held += len(blocks[-1])
             self.exhausted = not blocks[-1]
-        self._buffer, self._at = b"".join(blocks), 0
+        self._buffer = b"".join(blocks)
+        self._at = 0
 
     def peek(self, count: int) -> bytes:
         """The next `count` bytes, or fewer at the end."""
@@ -85,7 +91,8 @@ class Source:
 
     def own_array(self, dtype: Any, count: int) -> Any:
         """As `array(...).copy()`, with one copy fewer from a file."""
-        size, held = count * np.dtype(dtype).itemsize, len(self._buffer) - self._at
+        size = count * np.dtype(dtype).itemsize
+        held = len(self._buffer) - self._at
         if self._size is None or size <= held:
             return self.array(dtype, count).copy()
         self.expect_room(size)
@@ -110,7 +117,8 @@ class Source:
 
     def until(self, pattern: re.Pattern[bytes], limit: int = MAX_OBJECT_BYTES) -> bytes:
         """Everything before the next byte that matches, or before the end."""
-        parts, length = [], 0
+        parts = []
+        length = 0
         while self.peek(1):
             match = pattern.search(self._buffer, self._at)
             parts.append(self.take((match.start() if match else len(self._buffer)) - self._at))

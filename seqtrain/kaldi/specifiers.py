@@ -5,7 +5,7 @@ import os
 import re
 from dataclasses import dataclass
 
-from seqtrain.errors import InputError
+from seqtrain.util.errors import InputError
 
 # Tables are joined by key, so what `s`, `cs` and `o` promise about order is accepted and not needed.
 _READ_OPTIONS = {"b", "t", "o", "no", "p", "np", "s", "ns", "cs", "ncs", "bg"}
@@ -66,7 +66,8 @@ def parse_write(specifier: str) -> WriteSpecifier:
     if not options:
         raise InputError(f"`{specifier}` is not a write specifier; try ark:{specifier} or ark,t:{specifier}")
     _check(specifier, options, _WRITE_OPTIONS, name)
-    binary, permissive = "t" not in options, "p" in options
+    binary = "t" not in options
+    permissive = "p" in options
     if "scp" not in options:
         return WriteSpecifier(name, None, binary, permissive)
     if "ark" not in options:

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from seqtrain.arrays import Ints
-from seqtrain.errors import InputError
-from seqtrain.files import read_text, rows
+from seqtrain.util.arrays import Ints
+from seqtrain.util.errors import InputError
+from seqtrain.util.files import read_text, rows
 
 
 def read_symbols(path: Path | str) -> dict[int, str]:

@@ -12,13 +12,13 @@ from functools import cached_property, lru_cache
 from itertools import compress
 from typing import IO, Generic, TypeVar
 
-from seqtrain.errors import InputError, located
-from seqtrain.files import decode, keyed_lines
-from seqtrain.job import WHOLE, Job
 from seqtrain.kaldi.codec import Codec, shown
 from seqtrain.kaldi.filenames import PipeRefused, is_plain_file, open_input
 from seqtrain.kaldi.source import BINARY, Source
 from seqtrain.kaldi.specifiers import ReadSpecifier, parse_read
+from seqtrain.runtime.job import WHOLE, Job
+from seqtrain.util.errors import InputError, located
+from seqtrain.util.files import decode, keyed_lines
 
 log = logging.getLogger(__name__)
 
@@ -130,7 +130,9 @@ def _in_order(specifier: ReadSpecifier, name: str, codec: Codec[T], turns: Itera
 
 def read_table(rspecifier: str, codec: Codec[T], job: Job = WHOLE) -> Iterator[tuple[str, T]]:
     """Stream a table, holding one value at a time."""
-    specifier, seen, turns = parse_read(rspecifier), set[str](), job.turns()
+    specifier = parse_read(rspecifier)
+    seen = set[str]()
+    turns = job.turns()
     for name in specifier.files():
         with located(name):
             yield from unique(_in_order(specifier, name, codec, turns), seen)
@@ -157,7 +159,9 @@ class Table(Generic[T]):
 
     def __init__(self, rspecifier: str, codec: Codec[T]) -> None:
         specifier = parse_read(rspecifier)
-        self.name, self._permissive, self._codec = specifier.name, specifier.permissive, codec
+        self.name = specifier.name
+        self._permissive = specifier.permissive
+        self._codec = codec
         self._places: dict[str, _Place] = {}
         self._archive = lru_cache(_OPEN_ARCHIVES)(lambda name: _OpenFile(io.FileIO(name)))
         seen = set[str]()

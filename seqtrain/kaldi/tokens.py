@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from seqtrain.arrays import Floats, Ints
-from seqtrain.errors import InputError
 from seqtrain.kaldi.codec import numbers, shown
 from seqtrain.kaldi.matrices import read_binary_array, read_text_array
 from seqtrain.kaldi.source import BINARY, Source
+from seqtrain.util.arrays import Floats, Ints
+from seqtrain.util.errors import InputError
 
 
 class Tokens:

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from seqtrain.arrays import Flags, Ints
-from seqtrain.errors import InputError, located
 from seqtrain.kaldi.filenames import open_input
 from seqtrain.kaldi.source import Source
 from seqtrain.kaldi.tokens import Tokens
 from seqtrain.kernels.jit import kernel
+from seqtrain.util.arrays import Flags, Ints
+from seqtrain.util.errors import InputError, located
 
 MAX_PDFS = 1 << 20
 _MAX_IDS = 1 << 24
@@ -44,10 +44,14 @@ class TransitionModel:
 
 @kernel
 def _count_stays(alignment: Ints, state: Ints, is_self_loop: Flags) -> tuple[int, int]:
-    stuck, changes, has_left = 0, 0, True
+    stuck = 0
+    changes = 0
+    has_left = True
     for t in range(1, len(alignment)):
         if state[alignment[t]] != state[alignment[t - 1]]:
-            stuck, changes, has_left = stuck + (not has_left), changes + 1, False
+            stuck = stuck + (not has_left)
+            changes = changes + 1
+            has_left = False
         has_left |= not is_self_loop[alignment[t]]
     return stuck, max(changes - 1, 0)
 
@@ -65,7 +69,9 @@ def parse_transition_model(source: Source) -> TransitionModel:
     opening = tokens.expect("<Triples>", "<Tuples>")
     rows = [(0, 0, 0, 0)]
     for state in range(1, tokens.count() + 1):
-        phone, hmm_state, forward_pdf = tokens.integer(), tokens.integer(), tokens.integer()
+        phone = tokens.integer()
+        hmm_state = tokens.integer()
+        forward_pdf = tokens.integer()
         loop_pdf = tokens.integer() if opening == "<Tuples>" else forward_pdf
         if not 0 <= hmm_state < len(topology.get(phone, ())) or len(rows) > _MAX_IDS:
             raise InputError(f"damaged: the topology has no state {hmm_state} for phone {phone}")

@@ -5,11 +5,11 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TypeVar
 
-from seqtrain.errors import InputError, located
-from seqtrain.files import read_keyed_lines
 from seqtrain.kaldi.codec import Codec
 from seqtrain.kaldi.filenames import open_output
 from seqtrain.kaldi.specifiers import WriteSpecifier, parse_write
+from seqtrain.util.errors import InputError, located
+from seqtrain.util.files import read_keyed_lines
 
 T = TypeVar("T")
 
@@ -35,11 +35,13 @@ def write_table(wspecifier: str | Path | WriteSpecifier, codec: Codec[T]) -> Ite
         # Closed in reverse, so a script never points into an archive that is not there yet.
         script = stack.enter_context(open_output(specifier.script)) if specifier.script else None
         archive = stack.enter_context(open_output(specifier.archive))
-        position, is_stream = 0, specifier.archive.startswith(("-", "|"))
+        position = 0
+        is_stream = specifier.archive.startswith(("-", "|"))
 
         def write(key: str, value: T) -> int:
             nonlocal position
-            head, margin = f"{key} ".encode(), "\n" * codec.is_fst
+            head = f"{key} ".encode()
+            margin = "\n" * codec.is_fst
             with located(key):
                 body = codec.to_binary(value) if specifier.binary else (margin + codec.to_text(value) + margin).encode()
             archive.write(head + body)

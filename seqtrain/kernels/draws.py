@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from seqtrain.arrays import Ints
 from seqtrain.kernels.jit import inline
+from seqtrain.util.arrays import Ints
 
 u64 = np.uint64
 

@@ -1,7 +1,7 @@
 """Reading and adding to the few elements of a matrix that a lattice touches."""
 
-from seqtrain.arrays import Floats, Ints
 from seqtrain.kernels.jit import inline, kernel
+from seqtrain.util.arrays import Floats, Ints
 
 
 @inline

@@ -31,7 +31,8 @@ def _cache_folder(own_file: str) -> str:
 
 def _cached(function: Function, **options: Any) -> Function:
     compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
-    folder, usual = _cache_folder(function.__code__.co_filename), numba.config.CACHE_DIR
+    folder = _cache_folder(function.__code__.co_filename)
+    usual = numba.config.CACHE_DIR
     numba.config.CACHE_DIR = folder
     with suppress(RuntimeError):  # it is not writable, so every run compiles
         compiled.enable_caching()

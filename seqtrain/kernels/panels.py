@@ -10,9 +10,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from seqtrain.arrays import Floats, aligned_empty
 from seqtrain.kernels.jit import kernel
 from seqtrain.kernels.vector import LANES, Typed, call, element_address, first_lanes, prefetch, prefetch_at
+from seqtrain.util.arrays import Floats, aligned_empty
 
 _ROWS = 6  # twelve of AVX2's sixteen registers
 _CACHED_VALUES = 1 << 17  # of panels, which stay in the second-level cache while all rows pass
@@ -20,7 +20,8 @@ _CACHED_VALUES = 1 << 17  # of panels, which stay in the second-level cache whil
 
 def packed(matrix: Floats) -> Floats:
     """[K, N] as [panels, K, LANES], padded with zeros."""
-    (depth, columns), whole = matrix.shape, matrix.shape[1] // LANES
+    depth, columns = matrix.shape
+    whole = matrix.shape[1] // LANES
     panels = aligned_empty(-(-columns // LANES), depth, LANES, dtype=matrix.dtype)
     panels[:whole] = matrix[:, : whole * LANES].reshape(depth, whole, LANES).swapaxes(0, 1)
     panels[whole:] = 0
@@ -39,7 +40,9 @@ def _tile(_: Any, left: Any, panels: Any, out: Any, row: Any, rows: Any, panel: 
             for i in range(3)
         )
         row, rows, panel, add = args[3:]
-        vector, word, index = ir.VectorType(context.get_data_type(out.dtype), LANES), ir.IntType(32), row.type
+        vector = ir.VectorType(context.get_data_type(out.dtype), LANES)
+        word = ir.IntType(32)
+        index = row.type
         column = builder.mul(panel, index(LANES))
         mask = first_lanes(context, builder, builder.sub(width, column))
         kept = builder.select(add, mask, ir.Constant(mask.type, None))
@@ -80,10 +83,12 @@ def _tile(_: Any, left: Any, panels: Any, out: Any, row: Any, rows: Any, panel: 
 @kernel
 def product_into(left: Floats, panels: Floats, out: Floats, add: bool) -> None:
     """left @ the matrix that was packed, in place of `out` or added to it. All are in C order."""
-    (rows, depth), tiles = left.shape, (len(left) + _ROWS - 1) // _ROWS
+    rows, depth = left.shape
+    tiles = (len(left) + _ROWS - 1) // _ROWS
     at_once = max(1, _CACHED_VALUES // (depth * LANES))
     for first in range(0, len(panels), at_once):
-        count, top = min(at_once, len(panels) - first), 0
+        count = min(at_once, len(panels) - first)
+        top = 0
         ahead = (_ROWS * depth + count - 1) // count  # of the next tile's rows, to fetch during each panel
         for tile in range(tiles):
             bottom = (tile + 1) * rows // tiles  # of even heights, since a sliver would be slow

@@ -54,5 +54,6 @@ def scramble(x: Any) -> Any:
 
 @inline
 def log_add(a: float, b: float) -> float:
-    high, low = max(a, b), min(a, b)
+    high = max(a, b)
+    low = min(a, b)
     return high + math.log1p(math.exp(low - high)) if low > high - 40 else high

@@ -32,7 +32,9 @@ class VectorType(types.Type):
         return ir.VectorType(_ELEMENTS[self.dtype], LANES)
 
 
-FLOATS, INTS, FLAGS = VectorType(types.float32), VectorType(types.int32), VectorType(types.boolean)
+FLOATS = VectorType(types.float32)
+INTS = VectorType(types.int32)
+FLAGS = VectorType(types.boolean)
 
 
 @register_model(VectorType)
@@ -113,7 +115,8 @@ def load_first(_: Any, array: Any, index: Any, count: Any, fill: Any) -> Typed:
     """Load `count` floats and touch no memory past them; the other lanes hold `fill`."""
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        address, mask = _address(context, builder, array, *args[:2]), first_lanes(context, builder, args[2])
+        address = _address(context, builder, array, *args[:2])
+        mask = first_lanes(context, builder, args[2])
         rest = _spread(context, builder, args[3], fill, FLOATS)
         return call(builder, f"llvm.masked.load.v{LANES}f32.p0", FLOATS.llvm, address, _I32(4), mask, rest)
 
@@ -123,7 +126,8 @@ def load_first(_: Any, array: Any, index: Any, count: Any, fill: Any) -> Typed:
 @intrinsic
 def store_first(_: Any, array: Any, index: Any, count: Any, vector: Any) -> Typed:
     def generate(context: Any, builder: Any, _: Any, args: Any) -> None:
-        address, mask = _address(context, builder, array, *args[:2]), first_lanes(context, builder, args[2])
+        address = _address(context, builder, array, *args[:2])
+        mask = first_lanes(context, builder, args[2])
         call(builder, f"llvm.masked.store.v{LANES}f32.p0", ir.VoidType(), args[3], address, _I32(4), mask)
 
     return types.void(array, types.intp, types.intp, FLOATS), generate
@@ -134,10 +138,8 @@ def gather(_: Any, array: Any, base: Any, indices: Any, first: Any) -> Typed:
     """Lane k holds `array[base + indices[first + k]]`."""
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        values, places = (
-            element_address(context, builder, array, *args[:2]),
-            element_address(context, builder, indices, *args[2:]),
-        )
+        values = element_address(context, builder, array, *args[:2])
+        places = element_address(context, builder, indices, *args[2:])
         vector = ir.Constant(FLOATS.llvm, ir.Undefined)
         for lane in map(_I32, range(LANES)):
             place = builder.load(builder.gep(places, [lane]))
@@ -251,7 +253,8 @@ def _across_lanes(combine: Callable[..., Any]) -> Any:
     @intrinsic
     def reduce(_: Any, vector: Any) -> Typed:
         def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-            value, distance = args[0], LANES
+            value = args[0]
+            distance = LANES
             while distance := distance // 2:
                 partners = _constant(lane ^ distance for lane in range(LANES))
                 value = combine(builder, value, builder.shuffle_vector(value, value, partners))
@@ -282,7 +285,8 @@ def transpose(_: Any, array: Any, index: Any) -> Typed:
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> None:
         places = [builder.gep(_address(context, builder, array, *args), [_I32(row)]) for row in range(LANES)]
-        rows, half = [builder.load(place, align=4) for place in places], LANES // 2
+        rows = [builder.load(place, align=4) for place in places]
+        half = LANES // 2
         zips = [_constant(first + lane // 2 + lane % 2 * LANES for lane in range(LANES)) for first in (0, half)]
         for _ in range(half.bit_length()):  # log2(LANES) perfect shuffles
             rows = [builder.shuffle_vector(rows[i], rows[i + half], lanes) for i in range(half) for lanes in zips]

@@ -15,7 +15,8 @@ LOG2_E = 1.4426950408889634
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in a float32's low bits
 _ROUNDER_BITS = 0x4B400000
 # ln 2 in three parts. The first two have 8 bits, so their products with a 16-bit integer are exact.
-_LN2_HIGH, _LN2_MIDDLE = 177 / 2**8, 228 / 2**17
+_LN2_HIGH = 177 / 2**8
+_LN2_MIDDLE = 228 / 2**17
 _LN2_LOW = 0.6931471805599453 - _LN2_HIGH - _LN2_MIDDLE
 
 

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from seqtrain.arrays import Floats
-from seqtrain.extras import from_extra
 from seqtrain.report.run import Run
 from seqtrain.training.example import Example
+from seqtrain.util.arrays import Floats
+from seqtrain.util.extras import from_extra
 
 COLOURS = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555", "#7b3294"
 

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from seqtrain.extras import from_extra
-from seqtrain.files import read_text
 from seqtrain.report import charts
 from seqtrain.report.run import Run
+from seqtrain.util.extras import from_extra
+from seqtrain.util.files import read_text
 
 
 def render(runs: Sequence[Run]) -> str:

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from seqtrain.arrays import Floats
 from seqtrain.decoding.error_rate import ErrorRate
-from seqtrain.errors import InputError
+from seqtrain.model.model_file import FINAL_MODEL
 from seqtrain.training.example import EXAMPLE, Example, load_example
 from seqtrain.training.metrics import METRICS, EpochMetrics, best_epoch, read_metrics
-from seqtrain.training.model_file import FINAL_MODEL
 from seqtrain.training.record import RECORD, Record
+from seqtrain.util.arrays import Floats
+from seqtrain.util.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,11 +4,11 @@ from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
-from seqtrain.arrays import Flags, Floats, Ints
-from seqtrain.chunk import Chunk
 from seqtrain.kernels.jit import inline, loop_kernel
 from seqtrain.kernels.scalar import f32, scramble, sigmoid, tanh
 from seqtrain.scorers.layer import Parameter, flat
+from seqtrain.streams.chunk import Chunk
+from seqtrain.util.arrays import Flags, Floats, Ints
 
 ActivationName = Literal["relu", "sigmoid", "tanh", "linear"]
 _RELU, _SIGMOID, _TANH, _LINEAR = range(4)
@@ -28,17 +28,21 @@ class _Recipe(NamedTuple):
 class Activation:
     def __init__(self, width: int, name: ActivationName, layer_norm: bool, dropout: float, depth: int) -> None:
         self.bias = Parameter((width,), 0.1)
-        self._kind, self._layer_norm, self._dropout = get_args(ActivationName).index(name), layer_norm, dropout
+        self._kind = get_args(ActivationName).index(name)
+        self._layer_norm = layer_norm
+        self._dropout = dropout
         self._salt = np.uint32((depth + 1) * 0x9E3779B9 % 2**32)
 
     def forward(self, z: Floats, chunk: Chunk) -> tuple[Floats, Any]:
         """`z` is overwritten, and becomes part of the tape."""
-        rate, filled = 0.0 if chunk.noise is None else self._dropout, chunk.filled.ravel()
+        rate = 0.0 if chunk.noise is None else self._dropout
+        filled = chunk.filled.ravel()
         noise = np.zeros(len(filled), np.uint32) if chunk.noise is None else chunk.noise.ravel()
         recipe = _Recipe(
             self._kind, self._layer_norm, filled, noise, self._salt, np.uint32(rate * 2**32), 1 / (1 - rate)
         )
-        y, moments = np.empty_like(z), np.empty((len(filled), 2), z.dtype)
+        y = np.empty_like(z)
+        moments = np.empty((len(filled), 2), z.dtype)
         _forward(recipe, self.bias.value, flat(z), moments, flat(y))
         return y, (recipe, z, moments)
 
@@ -66,7 +70,8 @@ def _dropout_gain(key: Any, unit: int, threshold: Any, gain: Any) -> Any:
 @loop_kernel
 def _forward(recipe: _Recipe, bias: Floats, z: Floats, moments: Floats, y: Floats) -> None:
     rows, width = z.shape
-    real, gain = z.dtype.type, z.dtype.type(recipe.gain)
+    real = z.dtype.type
+    gain = z.dtype.type(recipe.gain)
     for n in range(rows):
         if not recipe.filled[n]:
             for c in range(width):
@@ -83,7 +88,8 @@ def _forward(recipe: _Recipe, bias: Floats, z: Floats, moments: Floats, y: Float
             for c in range(width):
                 z[n, c] = floor if z[n, c] + bias[c] < floor else z[n, c] + bias[c]
 
-        mean, inverse = real(0), real(1)
+        mean = real(0)
+        inverse = real(1)
         if recipe.layer_norm:
             spread = real(0)
             for c in range(width):
@@ -92,7 +98,8 @@ def _forward(recipe: _Recipe, bias: Floats, z: Floats, moments: Floats, y: Float
             for c in range(width):
                 spread += (z[n, c] - mean) * (z[n, c] - mean)
             inverse = real(1 / np.sqrt(spread / width + _EPSILON))
-        moments[n, 0], moments[n, 1] = mean, inverse
+        moments[n, 0] = mean
+        moments[n, 1] = inverse
         key = scramble(recipe.noise[n] ^ recipe.salt)
         for c in range(width):
             y[n, c] = (z[n, c] - mean) * inverse * _dropout_gain(key, c, recipe.threshold, gain)
@@ -102,21 +109,26 @@ def _forward(recipe: _Recipe, bias: Floats, z: Floats, moments: Floats, y: Float
 def _backward(recipe: _Recipe, a: Floats, moments: Floats, dy: Floats, dz: Floats, d_bias: Floats) -> None:
     """With u = (a - mean) * inverse, LayerNorm gives da = inverse * (du - mean(du) - u * mean(du * u))."""
     rows, width = a.shape
-    real, gain = a.dtype.type, a.dtype.type(recipe.gain)
+    real = a.dtype.type
+    gain = a.dtype.type(recipe.gain)
     for n in range(rows):
         if not recipe.filled[n]:
             for c in range(width):
                 dz[n, c] = 0
             continue
-        mean, inverse, key = moments[n, 0], moments[n, 1], scramble(recipe.noise[n] ^ recipe.salt)
-        total, along = real(0), real(0)
+        mean = moments[n, 0]
+        inverse = moments[n, 1]
+        key = scramble(recipe.noise[n] ^ recipe.salt)
+        total = real(0)
+        along = real(0)
         for c in range(width):
             du = dy[n, c] * _dropout_gain(key, c, recipe.threshold, gain)
             dz[n, c] = du
             total += du
             along += du * (a[n, c] - mean)
         if recipe.layer_norm:
-            total, along = total / real(width), along * inverse * inverse / real(width)
+            total = total / real(width)
+            along = along * inverse * inverse / real(width)
             for c in range(width):
                 dz[n, c] = inverse * (dz[n, c] - total - (a[n, c] - mean) * along)
 

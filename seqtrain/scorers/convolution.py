@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from seqtrain.arrays import Floats
-from seqtrain.chunk import Chunk
 from seqtrain.scorers.activation import Activation
 from seqtrain.scorers.layer import Layer, Parameter
 from seqtrain.scorers.products import Mix, add_mixed_outers, mixed_products
+from seqtrain.streams.chunk import Chunk
+from seqtrain.util.arrays import Floats
 
 # From interpolation at 0, 1, -1, 2, -2 and infinity.
 _IN = np.array(
@@ -47,13 +47,17 @@ def _by_tile(points: Floats, tiles: int) -> Floats:
 
 class Convolution(Layer):
     def __init__(self, inputs: int, width: int, dilation: int, activation: Activation, residual: bool) -> None:
-        self._weights, self._activation = Parameter.weights(3, inputs, width), activation
-        self._dilation, self._residual = dilation, residual
+        self._weights = Parameter.weights(3, inputs, width)
+        self._activation = activation
+        self._dilation = dilation
+        self._residual = residual
         self.parameters = {"weights": self._weights, "bias": activation.bias}
         self.state_size = 2 * dilation, inputs
 
     def forward(self, x: Floats, chunk: Chunk, state: Floats) -> tuple[Floats, Floats, Any]:
-        (frames, streams, inputs), d, width = x.shape, self._dilation, self._weights.shape[2]
+        frames, streams, inputs = x.shape
+        d = self._dilation
+        width = self._weights.shape[2]
         tiles = -(-frames // (4 * d))
         padded = np.concatenate([state, x, np.zeros((4 * d * tiles - frames, streams, inputs), x.dtype)])
         step = d * padded.strides[0]
@@ -68,7 +72,9 @@ class Convolution(Layer):
 
     def backward(self, tape: Any, dy: Floats, d_state: Floats, *, to_input: bool) -> tuple[Floats, Floats]:
         data, activation_tape = tape
-        (frames, streams, width), d, inputs = dy.shape, self._dilation, self._weights.shape[1]
+        frames, streams, width = dy.shape
+        d = self._dilation
+        inputs = self._weights.shape[1]
         tiles = -(-frames // (4 * d))
         dz = np.empty((4 * d * tiles, streams, width), dy.dtype)
         dz[frames:] = 0

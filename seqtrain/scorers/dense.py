@@ -2,16 +2,17 @@
 
 from typing import Any
 
-from seqtrain.arrays import Floats, Ints
-from seqtrain.chunk import Chunk
 from seqtrain.scorers.activation import Activation
 from seqtrain.scorers.layer import Layer, Parameter, flat
 from seqtrain.scorers.products import add_outer, project
+from seqtrain.streams.chunk import Chunk
+from seqtrain.util.arrays import Floats, Ints
 
 
 class Dense(Layer):
     def __init__(self, inputs: int, width: int, activation: Activation) -> None:
-        self._weights, self._activation = Parameter.weights(inputs, width), activation
+        self._weights = Parameter.weights(inputs, width)
+        self._activation = activation
         self.parameters = {"weights": self._weights, "bias": activation.bias}
 
     def forward(self, x: Floats, chunk: Chunk, state: Floats) -> tuple[Floats, Floats, Any]:

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from seqtrain.arrays import Floats
-from seqtrain.chunk import Chunk
+from seqtrain.streams.chunk import Chunk
+from seqtrain.util.arrays import Floats
 
 
 @dataclass(eq=False)

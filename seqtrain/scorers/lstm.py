@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from seqtrain.arrays import Floats, Ints, offsets_of
-from seqtrain.chunk import Chunk
 from seqtrain.kernels.jit import inline, loop_kernel
 from seqtrain.kernels.panels import packed, product_into
 from seqtrain.kernels.scalar import f32, sigmoid, tanh
 from seqtrain.scorers.activation import Activation
 from seqtrain.scorers.layer import Layer, Parameter, flat
 from seqtrain.scorers.products import add_outer, project
+from seqtrain.streams.chunk import Chunk
+from seqtrain.util.arrays import Floats, Ints, offsets_of
 
 
 class _Order(NamedTuple):
@@ -43,7 +43,8 @@ class _Recurrence:
     """One direction. The gates are input, forget, output and candidate; the state is [(hidden, cell), S, width]."""
 
     def __init__(self, inputs: int, width: int) -> None:
-        self.input, self.recurrent = Parameter.weights(inputs, 4 * width), Parameter.weights(width, 4 * width)
+        self.input = Parameter.weights(inputs, 4 * width)
+        self.recurrent = Parameter.weights(width, 4 * width)
         self.gate_bias = Parameter((4 * width,), 0.1)
 
     def forward(self, x: Floats, order: _Order, state: Floats, y: Floats) -> tuple[Floats, Any]:
@@ -85,20 +86,24 @@ def _split(gates: Floats) -> tuple[Floats, Floats, Floats, Floats]:
 def _run(
     order: _Order, recurrent: Floats, bias: Floats, steps: _Steps, hidden: Floats, cell: Floats, y: Floats
 ) -> None:
-    width, candidate_bias = hidden.shape[1], _split(bias)[3]
+    width = hidden.shape[1]
+    candidate_bias = _split(bias)[3]
     for t in range(len(order.first) - 1):
-        first, count = order.first[t], order.first[t + 1] - order.first[t]
+        first = order.first[t]
+        count = order.first[t + 1] - order.first[t]
         product_into(hidden[:count], recurrent, steps.gates[first : first + count], True)
         for s in range(count):
             n = first + s
-            gates, out = steps.gates[n], y[order.row[n], order.column :]
+            gates = steps.gates[n]
+            out = y[order.row[n], order.column :]
             write, keep, show, candidate = _split(gates)
             for j in range(3 * width):
                 gates[j] = sigmoid(gates[j] + bias[j])
             for j in range(width):
                 candidate[j] = tanh(candidate[j] + candidate_bias[j])
             for j in range(width):
-                steps.hidden[n, j], steps.cell[n, j] = hidden[s, j], cell[s, j]
+                steps.hidden[n, j] = hidden[s, j]
+                steps.cell[n, j] = cell[s, j]
             for j in range(width):
                 cell[s, j] = keep[j] * cell[s, j] + write[j] * candidate[j]
             for j in range(width):
@@ -112,23 +117,32 @@ def _run_back(
     order: _Order, transposed: Floats, d_bias: Floats, steps: _Steps, d_hidden: Floats, d_cell: Floats, dy: Floats
 ) -> None:
     """Replace the gates by the gradients of their inputs, and take the state's gradient back to the start."""
-    width, one = d_hidden.shape[1], f32(1)
+    width = d_hidden.shape[1]
+    one = f32(1)
     for t in range(len(order.first) - 2, -1, -1):
-        first, count = order.first[t], order.first[t + 1] - order.first[t]
+        first = order.first[t]
+        count = order.first[t + 1] - order.first[t]
         for s in range(count):
             n = first + s
-            gates, d_out = steps.gates[n], dy[order.row[n], order.column :]
+            gates = steps.gates[n]
+            d_out = dy[order.row[n], order.column :]
             write, keep, show, candidate = _split(gates)
             for j in range(width):
-                dh, h = d_out[j] + d_hidden[s, j], steps.squashed[n, j]
+                dh = d_out[j] + d_hidden[s, j]
+                h = steps.squashed[n, j]
                 d_cell[s, j] += dh * show[j] * (one - h * h)
                 show[j] = dh * h * show[j] * (one - show[j])
             for j in range(width):
-                dc, i, g = d_cell[s, j], write[j], candidate[j]
-                write[j], candidate[j] = dc * g * i * (one - i), dc * i * (one - g * g)
+                dc = d_cell[s, j]
+                i = write[j]
+                g = candidate[j]
+                write[j] = dc * g * i * (one - i)
+                candidate[j] = dc * i * (one - g * g)
             for j in range(width):
-                dc, f = d_cell[s, j], keep[j]
-                keep[j], d_cell[s, j] = dc * steps.cell[n, j] * f * (one - f), dc * f
+                dc = d_cell[s, j]
+                f = keep[j]
+                keep[j] = dc * steps.cell[n, j] * f * (one - f)
+                d_cell[s, j] = dc * f
             for j in range(4 * width):
                 d_bias[j] += gates[j]
         product_into(steps.gates[first : first + count], transposed, d_hidden[:count], False)
@@ -139,7 +153,9 @@ class Lstm(Layer):
 
     def __init__(self, inputs: int, width: int, activation: Activation, residual: bool, bidirectional: bool) -> None:
         self._directions = [_Recurrence(inputs, width) for _ in range(1 + bidirectional)]
-        self._width, self._activation, self._residual = width, activation, residual
+        self._width = width
+        self._activation = activation
+        self._residual = residual
         self.parameters = {
             prefix + name: parameter
             for prefix, direction in zip(("", "reverse_"), self._directions, strict=False)

@@ -6,15 +6,15 @@ from typing import Annotated, Any
 import numpy as np
 from msgspec import UNSET, Meta, UnsetType
 
-from seqtrain.arrays import Floats
-from seqtrain.chunk import Chunk
-from seqtrain.errors import InputError
 from seqtrain.scorers.activation import Activation, ActivationName
 from seqtrain.scorers.convolution import Convolution
 from seqtrain.scorers.dense import Dense
 from seqtrain.scorers.layer import Layer, Parameter, flat
 from seqtrain.scorers.lstm import Lstm
-from seqtrain.settings import BelowOne, Count, Settings
+from seqtrain.streams.chunk import Chunk
+from seqtrain.util.arrays import Floats
+from seqtrain.util.errors import InputError
+from seqtrain.util.settings import BelowOne, Count, Settings
 
 BUILT_IN = "dnn", "tdnn", "lstm", "blstm"
 MAX_PARAMETERS = 1 << 30
@@ -81,7 +81,9 @@ class Network:
     """`backward` adds to `gradient`, which is laid out like `weights`. Replicas may run at the same time."""
 
     def __init__(self, settings: ScorerSettings, inputs: int, outputs: int, weights: Floats | None = None) -> None:
-        self.settings, self.inputs, self.outputs = settings, inputs, outputs
+        self.settings = settings
+        self.inputs = inputs
+        self.outputs = outputs
         self._layers = _layers(settings, inputs, outputs)
         self.can_be_chunked = settings.name != "blstm"
         self.delay = {"tdnn": sum(settings.by_layer("dilation")), "lstm": settings.lookahead}.get(settings.name, 0)
@@ -126,7 +128,9 @@ class Network:
 
     def forward(self, chunk: Chunk, state: State, *, record: bool) -> tuple[Floats, State, Tape | None]:
         """The `[T, S, outputs]` scores, which lag the input by `delay`. A tape serves one `backward`."""
-        x, next_state, tapes = chunk.inputs, [], []
+        x = chunk.inputs
+        next_state = []
+        tapes = []
         for layer, carried in zip(self._layers, _reset(state, chunk), strict=True):
             x, carried, tape = layer.forward(x, chunk, carried)
             next_state.append(carried)
@@ -136,11 +140,13 @@ class Network:
     def backward(self, tape: Tape, d_scores: Floats, d_state: State | None) -> State:
         """From the gradient of the state that this chunk left, to that of the state that it started from."""
         chunk, tapes = tape
-        d_state, dy = list(d_state or self.initial_state(len(chunk.reset))), d_scores
+        d_state = list(d_state or self.initial_state(len(chunk.reset)))
+        dy = d_scores
         if self.settings.name == "dnn":  # on lattices most frames have no rival, and so no gradient
             rows = np.flatnonzero(flat(dy).any(axis=1))
             if len(rows) < _FEW_ROWS * len(flat(dy)):
-                dy, tapes = flat(dy)[rows], [Dense.tape_of_rows(each, rows) for each in tapes]
+                dy = flat(dy)[rows]
+                tapes = [Dense.tape_of_rows(each, rows) for each in tapes]
         for depth, layer in reversed(list(enumerate(self._layers))):
             dy, d_state[depth] = layer.backward(tapes.pop(), dy, d_state[depth], to_input=depth > 0)
         return _reset(d_state, chunk)

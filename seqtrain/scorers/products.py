@@ -12,10 +12,10 @@ import numpy as np
 from llvmlite import binding
 from threadpoolctl import threadpool_limits
 
-from seqtrain.arrays import Floats, aligned_empty
 from seqtrain.kernels.jit import kernel
 from seqtrain.kernels.panels import product_into
 from seqtrain.kernels.vector import LANES, load, load_first, prefetch, splat, store, store_first, transpose
+from seqtrain.util.arrays import Floats, aligned_empty
 
 _Tuples = tuple[tuple[np.float32, ...], ...]  # their lengths are part of their type, so loops over them are unrolled
 
@@ -39,7 +39,8 @@ _threads = 1
 def product_threads(threads: int) -> Iterator[None]:
     """How many threads one product may use."""
     global _threads
-    before, _threads = _threads, threads
+    before = _threads
+    _threads = threads
     try:
         with threadpool_limits(threads):
             yield
@@ -73,7 +74,8 @@ def mixed_products(left: Floats, mix: Mix, weights: Floats, *, transposed: bool 
         return left @ (right.swapaxes(1, 2) if transposed else right)
     depth, columns = weights.shape[:0:-1] if transposed else weights.shape[1:]
     assert left.shape[::2] == (len(mix.rows), depth)
-    out, panels = np.empty((*left.shape[:2], columns), np.float32), _room(columns, depth)
+    out = np.empty((*left.shape[:2], columns), np.float32)
+    panels = _room(columns, depth)
     _products(np.ascontiguousarray(left), mix.rows, weights, transposed, panels, out)
     return out
 
@@ -98,13 +100,15 @@ def _room(columns: int, depth: int) -> Floats:
 
 @kernel
 def _products(left: Floats, mix: _Tuples, weights: Floats, transposed: bool, panels: Floats, out: Floats) -> None:
-    (_, height, width), pitch = weights.shape, panels.shape[1]
+    _, height, width = weights.shape
+    pitch = panels.shape[1]
     for p, shares in enumerate(mix):
         for top in range(0, height, LANES):
             for column in range(0, width, LANES):
                 square = top * pitch + column * LANES if transposed else column * pitch + top * LANES
                 for lane in range(LANES):
-                    place, total = min(top + lane, height - 1) * width + column, splat(0.0)
+                    place = min(top + lane, height - 1) * width + column
+                    total = splat(0.0)
                     for j in range(len(shares)):
                         total += load_first(weights, j * height * width + place, width - column, 0.0) * shares[j]
                         prefetch(weights, j * height * width + place + LANES * width)
@@ -116,8 +120,10 @@ def _products(left: Floats, mix: _Tuples, weights: Floats, transposed: bool, pan
 
 @kernel
 def _outers(left: Floats, right: Floats, turned: Floats, panels: Floats, out: Floats, add: bool) -> None:
-    (points, rows, height), width = left.shape, right.shape[2]
-    parts, square = (rows + _DEPTH - 1) // _DEPTH, np.empty(LANES * LANES, np.float32)
+    points, rows, height = left.shape
+    width = right.shape[2]
+    parts = (rows + _DEPTH - 1) // _DEPTH
+    square = np.empty(LANES * LANES, np.float32)
     for p in range(points):
         for part in range(parts):
             first = p * rows + part * rows // parts

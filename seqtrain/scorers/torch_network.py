@@ -16,13 +16,16 @@ class TorchNetwork(torch.nn.Module):
 
     def __init__(self, network: Network) -> None:
         super().__init__()
-        self._settings, self._names = network.settings, list(network.parameters)
+        self._settings = network.settings
+        self._names = list(network.parameters)
         self.values = torch.nn.ParameterList(torch.tensor(each.value) for each in network.parameters.values())
 
     def forward(self, x: Tensor, lengths: Tensor) -> Tensor:
-        settings, weights = self._settings, dict(zip(self._names, self.values, strict=True))
+        settings = self._settings
+        weights = dict(zip(self._names, self.values, strict=True))
         for depth, (activation, d) in enumerate(zip(*map(settings.by_layer, ("activation", "dilation")), strict=True)):
-            bypass, activate = x, _ACTIVATIONS["linear" if settings.name.endswith("lstm") else activation]
+            bypass = x
+            activate = _ACTIVATIONS["linear" if settings.name.endswith("lstm") else activation]
             if settings.name == "dnn":
                 y = x @ weights[f"{depth}.weights"]
             elif settings.name == "tdnn":
@@ -52,13 +55,12 @@ def _lstm(x: Tensor, weights: dict[str, Tensor], prefix: str) -> Tensor:
         write, keep, show, candidate = weights[prefix + name].t().chunk(4)
         return torch.cat([write, keep, candidate, show])
 
-    width, bias = len(weights[prefix + "recurrent"]), in_torch_order("gate_bias")
+    width = len(weights[prefix + "recurrent"])
+    bias = in_torch_order("gate_bias")
     remember = torch.zeros_like(bias)
     remember[width : 2 * width] = 1
-    state, parameters = (
-        x.new_zeros(1, len(x), width),
-        [in_torch_order("input"), in_torch_order("recurrent"), bias, remember],
-    )
+    state = x.new_zeros(1, len(x), width)
+    parameters = [in_torch_order("input"), in_torch_order("recurrent"), bias, remember]
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "RNN module weights")  # cuDNN copies them, which is little beside a window
         return torch.lstm(x, (state, state), parameters, True, 1, 0.0, torch.is_grad_enabled(), False, True)[0]

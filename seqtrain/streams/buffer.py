@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from seqtrain.arrays import Floats
-from seqtrain.device import zeros_beside
+from seqtrain.runtime.device import zeros_beside
 from seqtrain.streams.layout import Layout
+from seqtrain.util.arrays import Floats
 
 
 class NotReady(RuntimeError):
@@ -15,7 +15,8 @@ class DerivativeBuffer:
     """It lives for one window and knows no criterion. Its matrices are of the scores' kind, on the host or a GPU."""
 
     def __init__(self, layout: Layout, keys: Sequence[str]) -> None:
-        self._layout, self._keys = layout, keys
+        self._layout = layout
+        self._keys = keys
         self._scores: list[Floats] = []
         self._awaited = set(range(layout.num_chunks))
         self._results: dict[int, tuple[float, Floats | None]] = {}
@@ -64,7 +65,8 @@ class DerivativeBuffer:
 
     def objective(self, chunk: int) -> tuple[float, int]:
         """The chunk's share of the loss, each utterance's in proportion to its frames, and how many frames count."""
-        share, counted = 0.0, 0
+        share = 0.0
+        counted = 0
         for utterance, frames, _ in self._places(chunk):
             loss, grad = self._result(utterance)
             if grad is not None:

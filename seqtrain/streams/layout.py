@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from seqtrain.arrays import Floats
-from seqtrain.chunk import Chunk
+from seqtrain.streams.chunk import Chunk
+from seqtrain.util.arrays import Floats
 
 
 class Span(NamedTuple):
@@ -45,12 +45,15 @@ class Layout:
         """An utterance's last frame repeats through its delay. Gaps are zero."""
         shape = self.frames_of(index), self.num_streams
         frames = np.zeros((*shape, inputs[0].shape[1]), inputs[0].dtype)
-        lengths, reset = np.zeros(self.num_streams, np.int64), np.ones(self.num_streams, bool)
+        lengths = np.zeros(self.num_streams, np.int64)
+        reset = np.ones(self.num_streams, bool)
         noise = np.zeros(shape, np.uint32)
         for utterance, stream, start, stop in self.spans[index]:
             real = inputs[utterance][start:stop]
-            frames[: len(real), stream], frames[len(real) : stop - start, stream] = real, inputs[utterance][-1]
-            lengths[stream], reset[stream] = stop - start, start == 0
+            frames[: len(real), stream] = real
+            frames[len(real) : stop - start, stream] = inputs[utterance][-1]
+            lengths[stream] = stop - start
+            reset[stream] = start == 0
             if noise_keys is not None:
                 noise[: stop - start, stream] = np.arange(start, stop) + noise_keys[utterance]
         return Chunk(frames, lengths, reset, None if noise_keys is None else noise)

@@ -6,21 +6,21 @@ from pathlib import Path
 
 import numpy as np
 
-from seqtrain.arrays import Floats, Ints
 from seqtrain.decoding.alignment import TimedWord, align
-from seqtrain.errors import Skip, examples
-from seqtrain.files import whole_file
+from seqtrain.engines.inference import scorer_outputs
+from seqtrain.engines.running import ModelToRun
 from seqtrain.fsa.graph import Graph
 from seqtrain.graphs.compiler import GraphCompiler
 from seqtrain.graphs.lang import load_lang
-from seqtrain.job import WHOLE, Job
 from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.kaldi.sequences import INT_VECTOR
 from seqtrain.kaldi.writing import write_table
-from seqtrain.tally import Tally
-from seqtrain.threads import map_in_order
-from seqtrain.training.inference import scorer_outputs
-from seqtrain.training.running import ModelToRun
+from seqtrain.runtime.job import WHOLE, Job
+from seqtrain.runtime.threads import map_in_order
+from seqtrain.util.arrays import Floats, Ints
+from seqtrain.util.errors import Skip, examples
+from seqtrain.util.files import whole_file
+from seqtrain.util.tally import Tally
 
 log = logging.getLogger(__name__)
 
@@ -39,8 +39,12 @@ def align_data(
     job: Job = WHOLE,
 ) -> None:
     """Writes `ali.gz`, of transition-ids, and `ctm`, whose times count from the start of each utterance."""
-    model, data, lang, tally = to_run.load(), DataDir(data_dir), load_lang(lang_dir), Tally()
-    columns, names = model.columns_for(lang, lang_dir), ["", *lang.lexicon]
+    model = to_run.load()
+    data = DataDir(data_dir)
+    lang = load_lang(lang_dir)
+    tally = Tally()
+    columns = model.columns_for(lang, lang_dir)
+    names = ["", *lang.lexicon]
     training_graph = graph_of or GraphCompiler(lang).training_graph
     is_pause = np.isin(lang.topology.phone_of_id, lang.pauses)
     seconds = frame_shift * model.front_end.settings.subsampling

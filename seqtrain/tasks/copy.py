@@ -3,7 +3,6 @@
 import logging
 from typing import Any
 
-from seqtrain.errors import InputError
 from seqtrain.kaldi.codec import Codec
 from seqtrain.kaldi.fsts import FST
 from seqtrain.kaldi.lattices import LATTICE
@@ -12,6 +11,7 @@ from seqtrain.kaldi.sequences import INT_VECTOR, POSTERIOR
 from seqtrain.kaldi.specifiers import is_specifier
 from seqtrain.kaldi.tables import read_object, read_table
 from seqtrain.kaldi.writing import write_object, write_table
+from seqtrain.util.errors import InputError
 
 log = logging.getLogger(__name__)
 

@@ -9,26 +9,26 @@ from typing import Any
 
 import numpy as np
 
-from seqtrain.arrays import Floats, Ints
-from seqtrain.criteria.sources import Sources, SupervisionSettings, flag
+from seqtrain.data.sources import Sources, SupervisionSettings, flag
 from seqtrain.decoding.beam_search import BeamSearch, SearchSettings
 from seqtrain.decoding.greedy import greedy_labels
-from seqtrain.errors import InputError, Skip, located
-from seqtrain.files import whole_file, write_text
+from seqtrain.engines.inference import scorer_outputs
+from seqtrain.engines.running import ModelToRun
 from seqtrain.fsa.lattice import Lattice
 from seqtrain.graphs.lang import DECODING_GRAPH, RECORD, WORDS, load_lang
-from seqtrain.job import WHOLE, Job
 from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.kaldi.fsts import read_graph
 from seqtrain.kaldi.lattices import LATTICE, from_lattice
 from seqtrain.kaldi.symbols import names_of
 from seqtrain.kaldi.writing import write_table
-from seqtrain.settings import convert, merged
-from seqtrain.tally import Tally
-from seqtrain.threads import map_in_order
-from seqtrain.training.inference import scorer_outputs
-from seqtrain.training.model import Model
-from seqtrain.training.running import ModelToRun
+from seqtrain.model.model import Model
+from seqtrain.runtime.job import WHOLE, Job
+from seqtrain.runtime.threads import map_in_order
+from seqtrain.util.arrays import Floats, Ints
+from seqtrain.util.errors import InputError, Skip, located
+from seqtrain.util.files import whole_file, write_text
+from seqtrain.util.settings import convert, merged
+from seqtrain.util.tally import Tally
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +55,9 @@ def check_output_folder(folder: Path) -> None:
 def decode(
     to_run: ModelToRun, data_dir: Path, out_dir: Path, options: GraphOptions, threads: int = 1, job: Job = WHOLE
 ) -> None:
-    model, data, tally = to_run.load(), DataDir(data_dir), Tally()
+    model = to_run.load()
+    data = DataDir(data_dir)
+    tally = Tally()
     check_output_folder(out_dir)
     decoder = _greedy_decoder(model, options) if options.graph is None else _graph_decoder(model, to_run, options)
     scored = scorer_outputs(model, model.reader(data), job.keys(data.keys), tally)
@@ -100,7 +102,8 @@ def _greedy_decoder(model: Model, options: GraphOptions) -> Decoder:
 def _graph_decoder(model: Model, to_run: ModelToRun, options: GraphOptions) -> Decoder:
     name = str(options.graph)
     name = str(Path(name, DECODING_GRAPH)) if Path(name).is_dir() else name
-    folder, graph = Path(name).parent, read_graph(name)
+    folder = Path(name).parent
+    graph = read_graph(name)
     if options.transition_model is None and (folder / RECORD).is_file():
         columns = model.columns_for(load_lang(folder), folder)
     else:

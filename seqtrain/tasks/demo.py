@@ -10,8 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from seqtrain.decoding.error_rate import ErrorRate
-from seqtrain.errors import InputError
-from seqtrain.files import read_text, write_text
+from seqtrain.engines.running import ModelToRun
 from seqtrain.fsa.graph import Graph
 from seqtrain.graphs.lang import DECODING_GRAPH, TRANSITION_MODEL, Lang
 from seqtrain.kaldi.fsts import FST, from_graph
@@ -19,15 +18,16 @@ from seqtrain.kaldi.matrices import MATRIX
 from seqtrain.kaldi.specifiers import WriteSpecifier
 from seqtrain.kaldi.tables import read_table
 from seqtrain.kaldi.writing import write_object, write_table
+from seqtrain.model.model_file import FINAL_MODEL, load_model
 from seqtrain.tasks.align import ALIGNMENTS, align_data
 from seqtrain.tasks.decode import LATTICES, GraphOptions, decode
 from seqtrain.tasks.score import Scoring
 from seqtrain.tasks.train import train
 from seqtrain.training.config import Request
 from seqtrain.training.experiment import Experiment
-from seqtrain.training.model_file import FINAL_MODEL, load_model
-from seqtrain.training.running import ModelToRun
-from seqtrain.watcher import Watcher
+from seqtrain.util.errors import InputError
+from seqtrain.util.files import read_text, write_text
+from seqtrain.util.watcher import Watcher
 
 log = logging.getLogger(__name__)
 
@@ -88,7 +88,8 @@ def _word_loop(model: Path, folder: Path) -> Lang:
 
 def _sentence(lang: Lang, words: list[str]) -> Graph:
     """A copy of the loop for each number of words said so far. Only the next word leads to the next copy."""
-    loop, expected = lang.topology.transducer(), np.array([*map(lang.word_ids.get, words), -1])
+    loop = lang.topology.transducer()
+    expected = np.array([*map(lang.word_ids.get, words), -1])
     said, arc = np.nonzero((loop.word == 0) | (loop.word == expected[:, None]))
     source = said * loop.num_states + loop.source[arc]
     target = (said + (loop.word[arc] != 0)) * loop.num_states + loop.target[arc]

@@ -8,22 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from seqtrain.arrays import Floats
 from seqtrain.criteria.gradcheck import gradient_error
 from seqtrain.criteria.objective import Objective, Totals
 from seqtrain.criteria.registry import parse_mixture
-from seqtrain.criteria.sources import Outputs, Sources
-from seqtrain.errors import InputError, Skip
-from seqtrain.features.reader import unusable
-from seqtrain.job import WHOLE, Job
+from seqtrain.data.feature_reader import unusable
+from seqtrain.data.sources import Outputs, Sources
+from seqtrain.engines.inference import derivatives
 from seqtrain.kaldi.matrices import MATRIX
 from seqtrain.kaldi.priors import read_log_priors
 from seqtrain.kaldi.sequences import FLOAT
 from seqtrain.kaldi.tables import read_table
 from seqtrain.kaldi.writing import write_table
-from seqtrain.tally import Tally
+from seqtrain.runtime.job import WHOLE, Job
 from seqtrain.training.config import Request
-from seqtrain.training.inference import derivatives
+from seqtrain.util.arrays import Floats
+from seqtrain.util.errors import InputError, Skip
+from seqtrain.util.tally import Tally
 
 log = logging.getLogger(__name__)
 

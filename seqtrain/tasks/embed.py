@@ -3,13 +3,13 @@
 import logging
 from collections.abc import Iterator, Sequence
 
-from seqtrain.errors import InputError, located
-from seqtrain.ranks import Ranks
+from seqtrain.runtime.ranks import Ranks
+from seqtrain.runtime.threads import Team
 from seqtrain.text.corpus import Text
 from seqtrain.text.glove import Glove, GloveSettings
 from seqtrain.text.vectors import WordVectors
-from seqtrain.threads import Team
-from seqtrain.watcher import Watcher
+from seqtrain.util.errors import InputError, located
+from seqtrain.util.watcher import Watcher
 
 log = logging.getLogger(__name__)
 

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from seqtrain.arrays import Floats
 from seqtrain.criteria.objective import Objective, Totals
 from seqtrain.criteria.softmax import log_softmax
-from seqtrain.errors import Skip
+from seqtrain.engines.inference import derivatives, scorer_outputs
+from seqtrain.engines.running import ModelToRun
 from seqtrain.kaldi.data_dir import DataDir
-from seqtrain.tally import Tally
 from seqtrain.training.config import Request, criterion_defaults
-from seqtrain.training.inference import derivatives, scorer_outputs
-from seqtrain.training.running import ModelToRun
+from seqtrain.util.arrays import Floats
+from seqtrain.util.errors import Skip
+from seqtrain.util.tally import Tally
 
 log = logging.getLogger(__name__)
 
@@ -24,12 +24,15 @@ Predictions = list[list[tuple[str, float]]]  # for each frame, outputs and their
 
 class Evaluation:
     def __init__(self, to_run: ModelToRun, data_dir: Path, request: Request) -> None:
-        self._name, self._model, self._data = to_run, to_run.load(), DataDir(data_dir)
+        self._name = to_run
+        self._model = to_run.load()
+        self._data = DataDir(data_dir)
         units = self._model.units
         has_text = units is not None and units.kind != "phone" and self._data.has("text")
         self._request = request.with_implied_criterion("ctc" if has_text else None)
         settings = self._request.config().supervision
-        self._tally, self.is_labelled = Tally(settings.max_skipped), bool(settings.criterion)
+        self._tally = Tally(settings.max_skipped)
+        self.is_labelled = bool(settings.criterion)
 
     def _outputs(self) -> Iterator[tuple[str, Floats]]:
         return scorer_outputs(self._model, self._model.reader(self._data), self._data.keys, self._tally)
@@ -40,7 +43,10 @@ class Evaluation:
             self._model.outputs(self._name), [self._data], criterion_defaults(self._model)
         )
         sources.check_keys(self._data.keys, self._data.features.name)
-        objective, totals, nll, mistakes = Objective(terms, self._model.log_priors), Totals(), 0.0, 0
+        objective = Objective(terms, self._model.log_priors)
+        totals = Totals()
+        nll = 0.0
+        mistakes = 0
         for key, outputs, result in derivatives(objective, self._outputs(), self._tally):
             totals.add(result)
             if sources.settings.alignments and not isinstance(pdfs := sources.alignment(key, len(outputs)), Skip):

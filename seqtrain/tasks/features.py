@@ -9,20 +9,20 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from seqtrain.arrays import Floats
-from seqtrain.errors import InputError, Skip, examples, located
 from seqtrain.features.audio import Audio, Recording, recordings
 from seqtrain.features.cmvn import statistics
 from seqtrain.features.extraction import RECORD, ExtractionSettings, Extractor
-from seqtrain.files import read_keyed_lines, write_keyed_lines, write_text
 from seqtrain.kaldi.data_dir import DataDir, utterances_by_speaker
 from seqtrain.kaldi.matrices import COMPRESSED_MATRIX, MATRIX
 from seqtrain.kaldi.specifiers import WriteSpecifier
 from seqtrain.kaldi.writing import write_table
-from seqtrain.settings import convert, merged
-from seqtrain.tally import Tally
-from seqtrain.threads import map_in_order
-from seqtrain.watcher import Watcher
+from seqtrain.runtime.threads import map_in_order
+from seqtrain.util.arrays import Floats
+from seqtrain.util.errors import InputError, Skip, examples, located
+from seqtrain.util.files import read_keyed_lines, write_keyed_lines, write_text
+from seqtrain.util.settings import convert, merged
+from seqtrain.util.tally import Tally
+from seqtrain.util.watcher import Watcher
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +54,8 @@ class _Job:
         ]
 
     def _mono(self, audio: Audio) -> Floats:
-        rate, channels = self.extractor.settings.sample_rate, audio.samples.shape[1]
+        rate = self.extractor.settings.sample_rate
+        channels = audio.samples.shape[1]
         if audio.rate != rate and self.rate_origin:
             raise InputError(f"{audio.rate} Hz, but {self.rate_origin} has {rate} Hz; --sample-rate resamples them all")
         if audio.rate < 1000:
@@ -75,7 +76,8 @@ def compute_features(
     threads: int = 1,
     watch: Watcher = lambda progress, status: None,
 ) -> None:
-    data, out = DataDir(data_dir), (out_dir or data_dir).absolute()
+    data = DataDir(data_dir)
+    out = (out_dir or data_dir).absolute()
     in_place = out.resolve() == data_dir.resolve()
     if len(set(map(_prefix, speeds))) != len(speeds) or not all(0.5 <= speed <= 2 for speed in speeds):
         raise InputError("--speeds: expected different numbers from 0.5 to 2, such as 0.9,1,1.1")
@@ -83,7 +85,8 @@ def compute_features(
         raise InputError("--speeds makes new utterances, so it needs --out for the new data directory")
     if not in_place and (out / "wav.scp").exists():
         raise InputError(f"{out} has recordings of its own, whose lists would be overwritten")
-    todo, tally = recordings(data), Tally()
+    todo = recordings(data)
+    tally = Tally()
     keys = [segment.key for recording in todo for segment in recording.segments]
     speakers = data.speakers if data.has("utt2spk") else {key: key for key in keys}
     if missing := [key for key in keys if key not in speakers]:
@@ -97,7 +100,8 @@ def compute_features(
     with write_table(out / "feats.ark", codec) as write, located(data.path / "wav.scp"):
         for done, (_, results) in enumerate(map_in_order(job, todo, threads), 1):
             for original, speed, features in results:
-                key, speaker = _prefix(speed) + original, _prefix(speed) + speakers[original]
+                key = _prefix(speed) + original
+                speaker = _prefix(speed) + speakers[original]
                 if isinstance(features, Skip):
                     tally.skip(key, features)
                     continue
@@ -105,7 +109,8 @@ def compute_features(
                     raise InputError(f"--speeds would make a second {key}")
                 tally.count(key)
                 lists["feats.scp"][key] = f"{out / 'feats.ark'}:{write(key, features)}"
-                lists["utt2num_frames"][key], lists["utt2spk"][key] = len(features), speaker
+                lists["utt2num_frames"][key] = len(features)
+                lists["utt2spk"][key] = speaker
                 if original in text:
                     lists["text"][key] = text[original]
                 stats[speaker] = stats.get(speaker, 0) + statistics(features)

@@ -3,19 +3,21 @@
 import logging
 from pathlib import Path
 
-from seqtrain.job import WHOLE, Job
+from seqtrain.engines.inference import scorer_outputs
+from seqtrain.engines.running import ModelToRun
 from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.kaldi.matrices import MATRIX
 from seqtrain.kaldi.writing import write_table
-from seqtrain.tally import Tally
-from seqtrain.training.inference import scorer_outputs
-from seqtrain.training.running import ModelToRun
+from seqtrain.runtime.job import WHOLE, Job
+from seqtrain.util.tally import Tally
 
 log = logging.getLogger(__name__)
 
 
 def write_log_likelihoods(to_run: ModelToRun, data_dir: Path, wspecifier: str, job: Job = WHOLE) -> None:
-    model, data, tally = to_run.load(), DataDir(data_dir), Tally()
+    model = to_run.load()
+    data = DataDir(data_dir)
+    tally = Tally()
     with write_table(wspecifier, MATRIX) as write:
         for key, outputs in scorer_outputs(model, model.reader(data), job.keys(data.keys), tally):
             write(key, model.log_likelihoods(outputs))

@@ -7,17 +7,17 @@ from pathlib import Path
 
 import numpy as np
 
-from seqtrain.arrays import Floats
 from seqtrain.criteria.lattice import ACOUSTIC_SCALE
-from seqtrain.errors import InputError, located
 from seqtrain.features.front_end import FeatureSettings, FrontEnd
 from seqtrain.kaldi.nnet1 import Component, read_nnet1
 from seqtrain.kaldi.priors import read_log_priors
 from seqtrain.kaldi.transitions import read_transition_model
+from seqtrain.model.model import Model
+from seqtrain.model.model_file import save_model
 from seqtrain.scorers.network import Network, ScorerSettings
-from seqtrain.settings import convert
-from seqtrain.training.model import Model
-from seqtrain.training.model_file import save_model
+from seqtrain.util.arrays import Floats
+from seqtrain.util.errors import InputError, located
+from seqtrain.util.settings import convert
 
 log = logging.getLogger(__name__)
 
@@ -67,12 +67,15 @@ def import_nnet1(
 
 def _front_end(components: list[Component], cmvn: str, deltas: int) -> tuple[FrontEnd, list[Component]]:
     """One splice and any shifts and scales at the start, and the components that are left."""
-    inputs, offsets = components[0].inputs, None
-    shift, scale = np.zeros(inputs), np.ones(inputs)
+    inputs = components[0].inputs
+    offsets = None
+    shift = np.zeros(inputs)
+    scale = np.ones(inputs)
     for index, component in enumerate(components):  # noqa: B007
         if component.kind == "Splice" and offsets is None:
             offsets = component.arrays[0].tolist()
-            shift, scale = np.tile(shift, len(offsets)), np.tile(scale, len(offsets))
+            shift = np.tile(shift, len(offsets))
+            scale = np.tile(scale, len(offsets))
         elif component.kind == "AddShift" and scale.all():
             shift += component.arrays[0] / scale
         elif component.kind == "Rescale":
@@ -91,7 +94,9 @@ def _layers(components: list[Component]) -> list[_Layer]:
     """What cannot join the layer before it starts a layer of its own, with an identity matrix."""
     layers: list[_Layer] = []
     for component in components:
-        kind, arrays, width = component.kind, component.arrays, component.outputs
+        kind = component.kind
+        arrays = component.arrays
+        width = component.outputs
         if kind in ("Splice", "Softmax"):
             place = "once, before the first layer" if kind == "Splice" else "last"
             raise InputError(f"the component <{kind}> is supported only {place}")
@@ -104,7 +109,8 @@ def _layers(components: list[Component]) -> list[_Layer]:
         if kind == "AddShift":
             last.bias = last.bias + arrays[0]
         elif kind == "Rescale":
-            last.weights, last.bias = last.weights * arrays[0], last.bias * arrays[0]
+            last.weights = last.weights * arrays[0]
+            last.bias = last.bias * arrays[0]
         else:
             last.activation = kind.lower()
     if layers[-1].activation != "linear":

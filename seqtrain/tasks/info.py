@@ -8,9 +8,6 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from seqtrain.errors import InputError, Skip, located
-from seqtrain.files import decode, fields, keyed_lines
-from seqtrain.graphs.arpa import parse_arpa
 from seqtrain.kaldi.arc_list import FINAL, ArcList
 from seqtrain.kaldi.codec import Codec
 from seqtrain.kaldi.data_dir import DataDir
@@ -23,8 +20,11 @@ from seqtrain.kaldi.source import Source
 from seqtrain.kaldi.specifiers import is_specifier, parse_read
 from seqtrain.kaldi.tables import archive_entries, read_key, read_table, script_entries, unique
 from seqtrain.kaldi.transitions import parse_transition_model
+from seqtrain.lm.arpa import parse_arpa
+from seqtrain.model.model_file import FINAL_MODEL, format_version, load_model
 from seqtrain.tasks.copy import CODECS
-from seqtrain.training.model_file import FINAL_MODEL, format_version, load_model
+from seqtrain.util.errors import InputError, Skip, located
+from seqtrain.util.files import decode, fields, keyed_lines
 
 Facts = dict[str, Any]
 
@@ -42,7 +42,8 @@ def describe(name: str) -> Facts:
     with located(first), open_input(first) as source:
         sample = source.peek(SAMPLE_BYTES)
         if sample.startswith(b"PK\3\4"):
-            container, kind = "model", ""
+            container = "model"
+            kind = ""
         else:
             container, kind = ("script", "") if specifier.is_script else sniff(sample)
         if container == "object":

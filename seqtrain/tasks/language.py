@@ -4,9 +4,6 @@ import logging
 from collections import ChainMap
 from pathlib import Path
 
-from seqtrain.errors import InputError, Skip, located
-from seqtrain.files import read_text, rows
-from seqtrain.graphs.arpa import arpa_text, read_arpa
 from seqtrain.graphs.compiler import GraphCompiler
 from seqtrain.graphs.lang import (
     BACKOFF,
@@ -22,15 +19,18 @@ from seqtrain.graphs.lang import (
     unit_names,
 )
 from seqtrain.graphs.lexicon import read_lexicon
-from seqtrain.graphs.ngram import estimate
 from seqtrain.graphs.units import Units
 from seqtrain.kaldi.data_dir import DataDir, read_transcripts
 from seqtrain.kaldi.filenames import open_output
 from seqtrain.kaldi.fsts import FST, from_graph
 from seqtrain.kaldi.writing import write_object, write_table
-from seqtrain.settings import convert
-from seqtrain.tally import Tally
-from seqtrain.training.model_file import load_model
+from seqtrain.lm.arpa import arpa_text, read_arpa
+from seqtrain.lm.ngram import estimate
+from seqtrain.model.model_file import load_model
+from seqtrain.util.errors import InputError, Skip, located
+from seqtrain.util.files import read_text, rows
+from seqtrain.util.settings import convert
+from seqtrain.util.tally import Tally
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +58,8 @@ def make_lang(
     silence_probability: float = 0.5,
     unknown: str | None = None,
 ) -> None:
-    topology, units = topology or ("ctc" if model_path else "chain"), None
+    topology = topology or ("ctc" if model_path else "chain")
+    units = None
     if model_path and ((units := load_model(model_path).units) is None or topology != "ctc"):
         raise InputError("--model is for the ctc topology, with a model that was trained on transcripts")
     needs_phones = units is None or units.kind == "phone"
@@ -67,7 +68,8 @@ def make_lang(
         if silence:
             raise InputError("--silence-phone does not apply to the ctc topology, where blank covers silence")
         units = units or Units.collect("phone", [], lexicon)
-        lexicon, phones = spelled_in(units, lexicon), unit_names(units)
+        lexicon = spelled_in(units, lexicon)
+        phones = unit_names(units)
         silence = SPACE if SPACE in phones else None
     else:
         found = Units.collect("phone", [], lexicon).symbols
@@ -108,7 +110,8 @@ def make_graphs(lang_dir: Path, folder: Path, lm: str | None, data_dirs: list[Pa
         raise InputError("give --lm for a decoding graph, or --data for LF-MMI's graphs")
     lang = load_lang(lang_dir)
     _check_target(folder, lang)
-    compiler, decoding = GraphCompiler(lang), None
+    compiler = GraphCompiler(lang)
+    decoding = None
     if lm:
         model = read_arpa(lm)
         with located(lm):
@@ -128,7 +131,8 @@ def make_graphs(lang_dir: Path, folder: Path, lm: str | None, data_dirs: list[Pa
 
 
 def _known_transcripts(data: DataDir, lang: Lang) -> dict[str, list[str]]:
-    tally, known = Tally(), {}
+    tally = Tally()
+    known = {}
     for key, words in data.text.items():
         if isinstance(found := lang.known_words(words, key), Skip):
             tally.skip(key, found)

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from seqtrain.decoding.error_rate import ErrorRate, error_rate
-from seqtrain.errors import InputError, located
-from seqtrain.files import read_text
 from seqtrain.kaldi.data_dir import read_transcripts
 from seqtrain.kaldi.filenames import open_output
 from seqtrain.report.page import render
 from seqtrain.report.run import Run
 from seqtrain.tasks.decode import DECODED
 from seqtrain.tasks.score import read_text_table
+from seqtrain.util.errors import InputError, located
+from seqtrain.util.files import read_text
 
 log = logging.getLogger(__name__)
 

@@ -7,25 +7,25 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
-from seqtrain.arrays import Floats
 from seqtrain.decoding.beam_search import Penalty
 from seqtrain.decoding.rescoring import best_sequences, oracle_errors, with_other_lm
-from seqtrain.errors import InputError, Skip, check_shared_key, examples, located
-from seqtrain.files import fields, read_keyed_lines, whole_file
 from seqtrain.fsa.lattice import Lattice
-from seqtrain.graphs.arpa import read_arpa
-from seqtrain.graphs.ngram import NgramModel
 from seqtrain.kaldi.arc_list import ArcList
 from seqtrain.kaldi.lattices import LATTICE, from_lattice, to_lattice
 from seqtrain.kaldi.symbols import read_symbols
 from seqtrain.kaldi.tables import Table, read_table
 from seqtrain.kaldi.writing import write_table
-from seqtrain.settings import NonNegative, Settings
-from seqtrain.tally import Tally
+from seqtrain.lm.arpa import read_arpa
+from seqtrain.lm.ngram import NgramModel
 from seqtrain.tasks.decode import LATTICES, check_output_folder
 from seqtrain.tasks.score import read_text_table
 from seqtrain.text.adaptation import TopicAdaptation
 from seqtrain.text.topic_model import TopicModel
+from seqtrain.util.arrays import Floats
+from seqtrain.util.errors import InputError, Skip, check_shared_key, examples, located
+from seqtrain.util.files import fields, read_keyed_lines, whole_file
+from seqtrain.util.settings import NonNegative, Settings
+from seqtrain.util.tally import Tally
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +53,8 @@ Lattices = Iterator[tuple[str, Lattice]]
 
 def _adapted(read: Callable[[], Lattices], names: dict[int, str], weights: Weights, topics: TopicOptions) -> Lattices:
     """The lattices are read twice: for each recording's best words, and then to take its topics."""
-    model, heard = TopicModel.load(topics.model), dict[str, list[int]]()
+    model = TopicModel.load(topics.model)
+    heard = dict[str, list[int]]()
     segments = read_keyed_lines(topics.segments) if topics.segments else None
 
     def recording_of(key: str) -> str:
@@ -102,9 +103,13 @@ def rescore(
     With `oracle`, returns its errors and words.
     """
     check_output_folder(out_dir)
-    names, tally, references = read_symbols(words), Tally(), read_text_table(oracle) if oracle else {}
-    ids, fewest = {name: i for i, name in names.items()}, {key: len(each) for key, each in references.items()}
-    models, table = [read_arpa(name) for name in lms or ()], Table(rspecifier, LATTICE) if topics else None
+    names = read_symbols(words)
+    tally = Tally()
+    references = read_text_table(oracle) if oracle else {}
+    ids = {name: i for i, name in names.items()}
+    fewest = {key: len(each) for key, each in references.items()}
+    models = [read_arpa(name) for name in lms or ()]
+    table = Table(rspecifier, LATTICE) if topics else None
 
     def read() -> Lattices:
         return _lattices(

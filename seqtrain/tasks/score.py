@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from seqtrain.decoding.error_rate import ErrorRate, error_rate
-from seqtrain.errors import InputError, Skip, examples, located
-from seqtrain.files import decode, fields, keyed_lines, read_keyed_lines
 from seqtrain.graphs.lang import SPACE
 from seqtrain.graphs.lexicon import pronounce, read_lexicon
 from seqtrain.kaldi.data_dir import utterances_by_speaker
 from seqtrain.kaldi.filenames import open_input
 from seqtrain.kaldi.specifiers import parse_read
+from seqtrain.util.errors import InputError, Skip, examples, located
+from seqtrain.util.files import decode, fields, keyed_lines, read_keyed_lines
 
 _CONFUSIONS = 10
 
@@ -32,7 +32,9 @@ class Scoring:
     ) -> None:
         if lexicon and characters:
             raise InputError("give either --lexicon or --cer")
-        self._name, self._ignored, self._characters = reference, ignored, characters
+        self._name = reference
+        self._ignored = ignored
+        self._characters = characters
         self._references = self._read(reference)
         if lexicon:
             pronunciations = read_lexicon(lexicon)

@@ -6,16 +6,16 @@ from pathlib import Path
 
 import numpy as np
 
-from seqtrain.errors import InputError, located
 from seqtrain.kaldi.matrices import VECTOR
 from seqtrain.kaldi.tables import unique
 from seqtrain.kaldi.writing import write_table
-from seqtrain.ranks import Ranks
+from seqtrain.runtime.ranks import Ranks
+from seqtrain.runtime.threads import Team
 from seqtrain.text.corpus import Text, documents
 from seqtrain.text.lda import Lda, LdaSettings, SamplingSettings, infer, split_documents
 from seqtrain.text.topic_model import TopicModel
-from seqtrain.threads import Team
-from seqtrain.watcher import Watcher
+from seqtrain.util.errors import InputError, located
+from seqtrain.util.watcher import Watcher
 
 log = logging.getLogger(__name__)
 
@@ -51,18 +51,20 @@ def train_topics(
 def infer_topics(
     path: Path, corpus: str, wspecifier: str, keys: bool | None, settings: SamplingSettings, threads: int
 ) -> None:
-    model, stream, done, known, tokens = TopicModel.load(path), unique(documents(corpus, keys)), 0, 0, 0
+    model = TopicModel.load(path)
+    stream = unique(documents(corpus, keys))
+    done = 0
+    known = 0
+    tokens = 0
     with Team(threads) as team, write_table(wspecifier, VECTOR) as write:
         while batch := dict(islice(stream, _DOCUMENTS_AT_ONCE)):
             numbers = ([model.find(word.decode()) for word in words] for words in batch.values())
             given = [np.array([each for each in own if each is not None], np.int32) for own in numbers]
             for key, mixture in zip(batch, infer(model, given, settings, team), strict=True):
                 write(key, mixture)
-            done, known, tokens = (
-                done + len(batch),
-                known + sum(map(len, given)),
-                tokens + sum(map(len, batch.values())),
-            )
+            done = done + len(batch)
+            known = known + sum(map(len, given))
+            tokens = tokens + sum(map(len, batch.values()))
         if not known:
             raise InputError(f"{corpus}: " + (f"{path} knows none of its words" if tokens else "it holds no words"))
     log.info("%d documents; %d of %d tokens are not in the model, and were left out", done, tokens - known, tokens)

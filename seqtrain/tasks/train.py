@@ -5,27 +5,27 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from seqtrain.arrays import checksum, checksum_text
 from seqtrain.criteria.objective import Objective, Term
-from seqtrain.criteria.sources import Sources
-from seqtrain.device import find_gpu
-from seqtrain.errors import InputError, examples
-from seqtrain.features.reader import FeatureReader
+from seqtrain.data.feature_reader import FeatureReader
+from seqtrain.data.sources import Sources
+from seqtrain.engines.running import unnamed_code
 from seqtrain.kaldi.data_dir import DataDir
-from seqtrain.ranks import Ranks
-from seqtrain.threads import Team
+from seqtrain.model.model import Model
+from seqtrain.model.model_file import FINAL_MODEL, load_model
+from seqtrain.runtime.device import find_gpu
+from seqtrain.runtime.ranks import Ranks
+from seqtrain.runtime.threads import Team
 from seqtrain.training.config import Config, Request, criterion_defaults
 from seqtrain.training.corpus import Corpus, hold_out, survey
 from seqtrain.training.experiment import Experiment
 from seqtrain.training.initial_model import initial_model
 from seqtrain.training.metrics import EpochMetrics, best_epoch
-from seqtrain.training.model import Model
-from seqtrain.training.model_file import FINAL_MODEL, load_model
 from seqtrain.training.output_vectors import start_from_vectors
 from seqtrain.training.record import Record
-from seqtrain.training.running import unnamed_code
 from seqtrain.training.trainer import Diverged, Trainer
-from seqtrain.watcher import Watcher
+from seqtrain.util.arrays import checksum, checksum_text
+from seqtrain.util.errors import InputError, examples
+from seqtrain.util.watcher import Watcher
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +46,8 @@ def train(
     if init and init_output:
         raise InputError("--init-output starts a new model, so it does not go with --init")
     gpu = find_gpu() if cuda else None
-    ranks, given = ranks or Ranks(), load_model(init) if init else None
+    ranks = ranks or Ranks()
+    given = load_model(init) if init else None
     if given and given.scorer.settings.is_module and not request.config().scorer.is_module:
         raise InputError(f"{init}: {unnamed_code(given.scorer.settings.name)}")
     config = request.training_config(given)
@@ -69,7 +70,8 @@ def train(
             log.info("this run has finished already: %s is up to date", exp_dir / FINAL_MODEL)
             return
 
-        objective, scorer = Objective(terms, model.log_priors), model.scorer
+        objective = Objective(terms, model.log_priors)
+        scorer = model.scorer
         log.info("%s on %s; validating on %s", objective, corpus, valid or "nothing")
         sizes = scorer.inputs, scorer.outputs, f"{scorer.weights.size:,}"
         log.info("%s with %d inputs, %d outputs and %s parameters", config.scorer.name, *sizes)
@@ -128,7 +130,8 @@ def _prepare(
 ) -> tuple[Model, Corpus, Corpus | None]:
     """Survey the data and make the first model. `record` gets their checksums."""
     reader = given.reader(data[0]) if given else FeatureReader(data[0], config.features)
-    corpus, valid = survey(reader, sources, Objective(terms), ranks), None
+    corpus = survey(reader, sources, Objective(terms), ranks)
+    valid = None
     record.data = corpus.description() | {name: checksum_text(each) for name, each in sources.file_checksums().items()}
     if given:
         arrays = given.scorer.weights, given.log_priors, given.front_end.shift, given.front_end.scale
@@ -152,7 +155,8 @@ def _run(trainer: Trainer, config: Config, valid: Corpus | None, watch: Watcher,
     if is_continued and valid and (trainer.progress.epoch, trainer.progress.window) == (1, 0):
         log.info("before training: valid %s", trainer.validate(valid).totals)
     trainer.run(watch)
-    history, training = trainer.progress.history, config.training
+    history = trainer.progress.history
+    training = config.training
     if training.patience and (best := best_epoch(history)):
         early = f"stopped early, after {training.patience} epochs with no gain; " * (len(history) < training.epochs)
         log.info("%sthe final model is that of epoch %d, the best", early, best.epoch)
@@ -167,7 +171,8 @@ def _time_spent(history: Sequence[EpochMetrics]) -> str:
     seconds: Counter[str] = Counter()
     for epoch in history:
         seconds.update(epoch.seconds)
-    waited, total = seconds.pop("waiting to read", 0.0), seconds.total()
+    waited = seconds.pop("waiting to read", 0.0)
+    total = seconds.total()
     parts = {name: f"{name} {spent:.1f} s ({spent / total:.0%})" for name, spent in seconds.items()}
     parts["reading"] = parts["reading"].replace(")", f"; waited for {waited:.1f} s)")
     return ", ".join(parts.values())

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from seqtrain.criteria.objective import Objective
-from seqtrain.criteria.sources import Sources
-from seqtrain.errors import InputError, Skip, check_shared_key
-from seqtrain.features.reader import FeatureReader
-from seqtrain.files import fields, read_keyed_lines
+from seqtrain.data.feature_reader import FeatureReader
+from seqtrain.data.sources import Sources
 from seqtrain.kaldi.data_dir import DataDir
+from seqtrain.model.model_file import load_model
 from seqtrain.training.config import Request
-from seqtrain.training.model_file import load_model
+from seqtrain.util.errors import InputError, Skip, check_shared_key
+from seqtrain.util.files import fields, read_keyed_lines
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,9 @@ class Report:
 
 
 def validate(data_dir: Path, request: Request, model_path: Path | None = None) -> Report:
-    data, report, request = DataDir(data_dir), Report(), request.with_implied_criterion()
+    data = DataDir(data_dir)
+    report = Report()
+    request = request.with_implied_criterion()
     model = load_model(model_path) if model_path else None
     is_supervised = bool(request.config().supervision.criterion)
     settings = (request.training_config(model) if is_supervised else request.config()).features
@@ -56,7 +58,8 @@ def validate(data_dir: Path, request: Request, model_path: Path | None = None) -
             raise InputError(f"{data.features.name}: holds no utterances")
     _check_lists(data, keys, report)
 
-    sources, objectives = None, []
+    sources = None
+    objectives = []
     if is_supervised:
         with report.noting():
             sources, terms = request.open(model.outputs(model_path) if model else None, [data])

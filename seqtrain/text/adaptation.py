@@ -10,11 +10,11 @@ from functools import lru_cache
 
 import numpy as np
 
-from seqtrain.arrays import Floats, Ints
-from seqtrain.errors import InputError, examples
+from seqtrain.runtime.threads import Team
 from seqtrain.text.lda import SamplingSettings, infer
 from seqtrain.text.topic_model import TopicModel
-from seqtrain.threads import Team
+from seqtrain.util.arrays import Floats, Ints
+from seqtrain.util.errors import InputError, examples
 
 _SETTINGS = SamplingSettings(sweeps=60)
 
@@ -25,7 +25,9 @@ class TopicAdaptation:
     def __init__(
         self, model: TopicModel, names: Mapping[int, str], heard: Mapping[str, Sequence[int]], weight: float
     ) -> None:
-        self._model, self._weight, self._all = model, weight, np.arange(len(model.words))
+        self._model = model
+        self._weight = weight
+        self._all = np.arange(len(model.words))
         self._numbers = {
             word: number for word, name in names.items() if word and (number := model.find(name)) is not None
         }

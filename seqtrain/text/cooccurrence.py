@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from seqtrain.arrays import Floats, Ints, offsets_of
 from seqtrain.kernels.jit import kernel
 from seqtrain.text.corpus import END, Text, slices_within
+from seqtrain.util.arrays import Floats, Ints, offsets_of
 
 PAIR = np.dtype([("word", np.int32), ("context", np.int32), ("count", np.float32)])
 
@@ -15,7 +15,8 @@ def cooccurrences(text: Text, window: int, budget_bytes: int) -> Iterator[np.nda
     """Arrays of PAIR, in which each ordered pair of words comes once."""
     most_pairs = np.minimum(2 * window * text.counts, len(text.words))
     for first, stop in slices_within(8 * text.counts + 2 * PAIR.itemsize * most_pairs, budget_bytes):
-        pairs, starts = np.empty(most_pairs[first:stop].sum(), PAIR), offsets_of(text.counts[first:stop])
+        pairs = np.empty(most_pairs[first:stop].sum(), PAIR)
+        starts = offsets_of(text.counts[first:stop])
         positions = _positions(text.tokens, first, starts)
         yield pairs[: _count(text.tokens, first, starts, positions, window, np.zeros(len(text.words)), pairs)]
 
@@ -23,7 +24,8 @@ def cooccurrences(text: Text, window: int, budget_bytes: int) -> Iterator[np.nda
 @kernel
 def _positions(tokens: Ints, first: int, starts: Ints) -> Ints:
     """Where each word of the slice stands."""
-    positions, filled = np.empty(starts[-1], np.int64), starts.copy()
+    positions = np.empty(starts[-1], np.int64)
+    filled = starts.copy()
     for position, word in enumerate(tokens):
         if first <= word < first + len(starts) - 1:
             positions[filled[word - first]] = position
@@ -43,9 +45,11 @@ def _count(tokens: Ints, first: int, starts: Ints, positions: Ints, window: int,
                     if context == END:
                         break
                     if row[context] == 0:
-                        pairs[found]["word"], pairs[found]["context"] = first + word, context
+                        pairs[found]["word"] = first + word
+                        pairs[found]["context"] = context
                         found += 1
                     row[context] += 1 / distance
         for i in range(before, found):
-            pairs[i]["count"], row[pairs[i]["context"]] = row[pairs[i]["context"]], 0
+            pairs[i]["count"] = row[pairs[i]["context"]]
+            row[pairs[i]["context"]] = 0
     return found

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from seqtrain.arrays import Ints
-from seqtrain.errors import InputError, located
 from seqtrain.kaldi.filenames import open_input
+from seqtrain.util.arrays import Ints
+from seqtrain.util.errors import InputError, located
 
 END = -1  # stands before the first document, and after each
 
@@ -95,15 +95,18 @@ class Text:
             raise InputError(
                 f"{name}: none of its {len(numbers):,} words occurs {min_count} times{dropped}; lower --min-count"
             )
-        renumbered, spellings = np.full(len(numbers) + 1, END - 1, np.int32), list(numbers)
-        renumbered[kept], renumbered[END] = np.arange(len(kept)), END
+        renumbered = np.full(len(numbers) + 1, END - 1, np.int32)
+        spellings = list(numbers)
+        renumbered[kept] = np.arange(len(kept))
+        renumbered[END] = END
         tokens = spooled((new[new >= END] for new in map(renumbered.take, parts)), np.int32)
         return cls([spellings[i].decode() for i in kept], counts[kept], tokens)
 
 
 def slices_within(sizes: Ints, budget: int) -> Iterator[tuple[int, int]]:
     """Consecutive words whose sizes add up to no more than the budget, or else one word."""
-    ends, first = np.cumsum(sizes), 0
+    ends = np.cumsum(sizes)
+    first = 0
     while first < len(sizes):
         stop = max(first + 1, int(np.searchsorted(ends, ends[first] - sizes[first] + budget, "right")))
         yield first, stop

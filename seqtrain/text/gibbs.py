@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from seqtrain.arrays import Floats, Ints
 from seqtrain.kernels.draws import uniform
 from seqtrain.kernels.jit import inline, kernel
 from seqtrain.kernels.vector import LANES, as_floats, lane_sum, load, prefetch, splat, store
 from seqtrain.text.shards import Shard
 from seqtrain.text.sweep import Documents, Priors
+from seqtrain.util.arrays import Floats, Ints
 
 _STEP = 2 * LANES
 
@@ -26,10 +26,15 @@ def _count(k: int, change: int, in_all: int, in_document: Ints, totals: Ints, fa
 @kernel
 def sweep(shard: Shard, documents: Documents, totals: Ints, priors: Priors, state: Ints, changes: Ints) -> int:
     """Returns how many rows of `changes` it has filled. `totals` is the worker's own copy."""
-    topics, words, changed = len(totals), len(shard.first) - 1, 0
-    width, beta = (topics + _STEP - 1) & -_STEP, np.float32(priors.beta)
-    of_word, in_document = np.zeros((words, width), np.int32), np.zeros(topics, np.int32)
-    factor, lanes = np.zeros(width, np.float32), np.empty(LANES, np.float32)
+    topics = len(totals)
+    words = len(shard.first) - 1
+    changed = 0
+    width = (topics + _STEP - 1) & -_STEP
+    beta = np.float32(priors.beta)
+    of_word = np.zeros((words, width), np.int32)
+    in_document = np.zeros(topics, np.int32)
+    factor = np.zeros(width, np.float32)
+    lanes = np.empty(LANES, np.float32)
     for w in range(words):
         for i in range(shard.first[w], shard.first[w + 1]):
             of_word[w, shard.topic[i]] = shard.tokens[i]
@@ -37,24 +42,29 @@ def sweep(shard: Shard, documents: Documents, totals: Ints, priors: Priors, stat
         _count(k, 0, 0, in_document, totals, factor, priors)
 
     for d in range(len(documents.cursor)):
-        n, start, stop = documents.cursor[d], documents.first[d], documents.first[d + 1]
+        n = documents.cursor[d]
+        start = documents.first[d]
+        stop = documents.first[d + 1]
         if n == stop or documents.word[n] >= shard.low + words:
             continue
         for i in range(start, stop):
             _count(documents.topic[i], 1, 0, in_document, totals, factor, priors)
         while n < stop and documents.word[n] < shard.low + words:
-            w, old = documents.word[n] - shard.low, documents.topic[n]
+            w = documents.word[n] - shard.low
+            old = documents.topic[n]
             following = min(documents.word[min(n + 1, stop - 1)] - shard.low, words - 1)
             of_word[w, old] -= priors.learns
             _count(old, -1, -priors.learns, in_document, totals, factor, priors)
-            even, odd = splat(0.0), splat(0.0)
+            even = splat(0.0)
+            odd = splat(0.0)
             for k in range(0, width, _STEP):
                 prefetch(of_word, following * width + k)
                 prefetch(of_word, following * width + k + LANES)
                 even += (as_floats(load(of_word, w * width + k)) + beta) * load(factor, k)
                 odd += (as_floats(load(of_word, w * width + k + LANES)) + beta) * load(factor, k + LANES)
             store(lanes, 0, even + odd)
-            left, new = np.float32(uniform(state)) * lane_sum(even + odd), 0
+            left = np.float32(uniform(state)) * lane_sum(even + odd)
+            new = 0
             while new < min(LANES, topics) - 1 and left >= lanes[new]:
                 left -= lanes[new]
                 new += 1
@@ -65,12 +75,10 @@ def sweep(shard: Shard, documents: Documents, totals: Ints, priors: Priors, stat
                 new += LANES
             of_word[w, new] += priors.learns
             _count(new, 1, priors.learns, in_document, totals, factor, priors)
-            documents.topic[n], changes[changed, 0], changes[changed, 1], changes[changed, 2] = (
-                new,
-                w + shard.low,
-                old,
-                new,
-            )
+            documents.topic[n] = new
+            changes[changed, 0] = w + shard.low
+            changes[changed, 1] = old
+            changes[changed, 2] = new
             changed += new != old
             n += 1
         documents.cursor[d] = n

@@ -15,16 +15,16 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta
 
-from seqtrain.arrays import Floats, Ints, aligned_empty, offsets_of
-from seqtrain.errors import InputError
 from seqtrain.kernels.draws import generator, uniform
 from seqtrain.kernels.jit import kernel
 from seqtrain.kernels.vector import LANES, lane_sum, load, prefetch, splat, square_root, store
-from seqtrain.ranks import Ranks
-from seqtrain.settings import Count, Natural, Positive, Settings
+from seqtrain.runtime.ranks import Ranks
+from seqtrain.runtime.threads import Team, even_parts
 from seqtrain.text.cooccurrence import PAIR, cooccurrences
 from seqtrain.text.corpus import Text, spooled
-from seqtrain.threads import Team, even_parts
+from seqtrain.util.arrays import Floats, Ints, aligned_empty, offsets_of
+from seqtrain.util.errors import InputError
+from seqtrain.util.settings import Count, Natural, Positive, Settings
 
 _EXAMPLE = np.dtype([("word", np.int32), ("context", np.int32), ("target", np.float32), ("weight", np.float32)])
 _AHEAD = 8  # examples whose rows are on their way into the cache
@@ -45,16 +45,22 @@ class Glove:
     """Every rank must have the same number of threads."""
 
     def __init__(self, text: Text, settings: GloveSettings, team: Team, ranks: Ranks) -> None:
-        self._settings, self._team, self._ranks, self._words = settings, team, ranks, len(text.words)
-        self._workers, self._state = team.size * ranks.count, generator(settings.seed)
+        self._settings = settings
+        self._team = team
+        self._ranks = ranks
+        self._words = len(text.words)
+        self._workers = team.size * ranks.count
+        self._state = generator(settings.seed)
         self._sizes: list[Ints] = []
         self._examples = spooled(self._batches(text), _EXAMPLE)
         self._first = offsets_of(np.concatenate(self._sizes))  # of each job of each batch
         self.num_pairs = len(self._examples)
 
-        dim, width = settings.dim, -(-(settings.dim + 2) // LANES) * LANES
+        dim = settings.dim
+        width = -(-(settings.dim + 2) // LANES) * LANES
         self._table = aligned_empty(2 * self._words, 2, width)  # each row's values, and its sums of squared steps
-        self._table[:, 0], self._table[:, 1] = 0, 1
+        self._table[:, 0] = 0
+        self._table[:, 1] = 1
         self._table[:, 0, :dim] = (
             np.random.default_rng(settings.seed).random((2 * self._words, dim), np.float32) - 0.5
         ) / dim
@@ -65,7 +71,8 @@ class Glove:
 
     def _batches(self, text: Text) -> Iterator[np.ndarray]:
         """Each takes an equal share of every shuffled slice, and is shuffled again."""
-        budget, sizes = self._settings.megabytes << 20, []
+        budget = self._settings.megabytes << 20
+        sizes = []
 
         def slices() -> Iterator[np.ndarray]:
             for pairs in cooccurrences(text, self._settings.window, budget):
@@ -76,7 +83,8 @@ class Glove:
         counted = spooled(slices(), PAIR)
         if len(counted) == 0:
             raise InputError("no two words stand on one line")
-        by_slice, batches = np.split(counted, np.cumsum(sizes)[:-1]), -(-len(counted) * 4 * _EXAMPLE.itemsize // budget)
+        by_slice = np.split(counted, np.cumsum(sizes)[:-1])
+        batches = -(-len(counted) * 4 * _EXAMPLE.itemsize // budget)
         parts = [[each[part] for part in even_parts(len(each), batches)] for each in by_slice]
         for batch in zip(*parts, strict=True):
             pairs = np.concatenate(batch)
@@ -94,7 +102,8 @@ class Glove:
 
     def epoch(self) -> float:
         """Returns the mean loss."""
-        workers, loss = self._workers, np.zeros(1)
+        workers = self._workers
+        loss = np.zeros(1)
         own = range(workers)[even_parts(workers, self._ranks.count)[self._ranks.index]]
         for batch in range(len(self._sizes)):
             for turn in range(workers):
@@ -116,7 +125,8 @@ class Glove:
             is_touched[0, job["word"]] = is_touched[1, job["context"]] = True
         before = self._table[rows := np.flatnonzero(is_touched)]
         loss = work()
-        changes, self._table[rows] = self._table[rows] - before, before
+        changes = self._table[rows] - before
+        self._table[rows] = before
         for their_rows, their_changes in zip(*map(self._ranks.gather_arrays, (rows, changes)), strict=True):
             self._table[their_rows] += their_changes
         return loss
@@ -129,7 +139,8 @@ class Glove:
 @kernel
 def _shuffle(pairs: np.ndarray, state: Ints) -> None:
     for i in range(len(pairs) - 1, 0, -1):
-        a, b = pairs[i], pairs[int(uniform(state) * (i + 1))]
+        a = pairs[i]
+        b = pairs[int(uniform(state) * (i + 1))]
         a["word"], b["word"] = b["word"], a["word"]
         a["context"], b["context"] = b["context"], a["context"]
         a["count"], b["count"] = b["count"], a["count"]
@@ -139,27 +150,33 @@ def _shuffle(pairs: np.ndarray, state: Ints) -> None:
 def _as_examples(pairs: np.ndarray, job: Ints, filled: Ints, x_max: float, examples: np.ndarray) -> None:
     for i, pair in enumerate(pairs):
         example = examples[filled[job[i]]]
-        example["word"], example["context"] = pair["word"], pair["context"]
-        example["target"], example["weight"] = np.log(pair["count"]), min(1.0, pair["count"] / x_max) ** 0.75
+        example["word"] = pair["word"]
+        example["context"] = pair["context"]
+        example["target"] = np.log(pair["count"])
+        example["weight"] = min(1.0, pair["count"] / x_max) ** 0.75
         filled[job[i]] += 1
 
 
 @kernel
 def _train(examples: np.ndarray, words: int, rates: Floats, table: Floats) -> float:
-    width, loss = table.shape[2], 0.0
+    width = table.shape[2]
+    loss = 0.0
     for n, example in enumerate(examples):
         later = examples[min(n + _AHEAD, len(examples) - 1)]
         for i in range(0, 2 * width, LANES):
             prefetch(table, 2 * width * later["word"] + i)
             prefetch(table, 2 * width * (words + later["context"]) + i)
-        word, context, products = 2 * width * example["word"], 2 * width * (words + example["context"]), splat(0.0)
+        word = 2 * width * example["word"]
+        context = 2 * width * (words + example["context"])
+        products = splat(0.0)
         for i in range(0, width, LANES):
             products += load(table, word + i) * load(table, context + i)
         error = lane_sum(products) - example["target"]
         slope = example["weight"] * error
         loss += slope * error / 2
         for i in range(0, width, LANES):
-            u, v = load(table, word + i), load(table, context + i)
+            u = load(table, word + i)
+            v = load(table, context + i)
             for own, value, step in (
                 (word + i, u, v * load(rates, i) * slope),
                 (context + i, v, u * load(rates, width + i) * slope),

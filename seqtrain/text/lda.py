@@ -7,18 +7,18 @@ from typing import Literal
 
 import numpy as np
 
-from seqtrain.arrays import Floats, Ints, offsets_of
-from seqtrain.errors import InputError
 from seqtrain.kernels.draws import generator
 from seqtrain.kernels.jit import kernel
-from seqtrain.ranks import Ranks
-from seqtrain.settings import Count, Natural, Settings
+from seqtrain.runtime.ranks import Ranks
+from seqtrain.runtime.threads import Team
 from seqtrain.text import gibbs, light
 from seqtrain.text.corpus import END, Text, slices_within
 from seqtrain.text.shards import Shard
 from seqtrain.text.sweep import Documents, Priors
 from seqtrain.text.topic_model import Prior, TopicModel, Topics
-from seqtrain.threads import Team
+from seqtrain.util.arrays import Floats, Ints, offsets_of
+from seqtrain.util.errors import InputError
+from seqtrain.util.settings import Count, Natural, Settings
 
 MAX_TOKENS = 2**31 - 1
 _MOST_FOR_GIBBS = 4000  # topics; docs/text.md has the measurements
@@ -47,7 +47,8 @@ class _Sampler:
         self, documents: Sequence[Ints], frequency: Ints, topics: int, settings: SamplingSettings, team: Team, rank: int
     ) -> None:
         is_exact = settings.sampler == "gibbs" or (settings.sampler == "auto" and topics <= _MOST_FOR_GIBBS)
-        self._method, self._team = gibbs if is_exact else light, team
+        self._method = gibbs if is_exact else light
+        self._team = team
         self.slices = list(slices_within(self._method.bytes_by_word(frequency, topics), settings.megabytes << 20))
         first = offsets_of(np.array([len(each) for each in documents], np.int64))
         word = np.concatenate([np.zeros(0, np.int32), *map(np.sort, documents)], dtype=np.int32)
@@ -87,22 +88,27 @@ class Lda:
     def __init__(
         self, words: Sequence[str], documents: Sequence[Ints], settings: LdaSettings, team: Team, ranks: Ranks
     ) -> None:
-        self.num_tokens, self._ranks, self._words = sum(map(len, documents)), ranks, list(words)
+        self.num_tokens = sum(map(len, documents))
+        self._ranks = ranks
+        self._words = list(words)
         if not 0 < self.num_tokens <= MAX_TOKENS:
             raise InputError(
                 f"{self.num_tokens:,} tokens are in documents of at least {settings.min_length}; "
                 f"1 to {MAX_TOKENS:,} are possible"
             )
-        own, alpha = ranks.share(documents), settings.alpha or 10 / settings.topics
+        own = ranks.share(documents)
+        alpha = settings.alpha or 10 / settings.topics
         frequency = np.bincount(np.concatenate([np.zeros(0, np.int32), *own]), minlength=len(words))
         ranks.sum(frequency)
         self._priors = Priors(alpha, settings.beta, len(words) * settings.beta, 1)
         self._sampler = _Sampler(own, frequency, settings.topics, settings, team, ranks.index)
-        self.documents, self._totals = self._sampler.documents, np.zeros(settings.topics, np.int64)
+        self.documents = self._sampler.documents
+        self._totals = np.zeros(settings.topics, np.int64)
         self._shards = [Shard.empty(*each) for each in self._sampler.slices]
         for number, (low, high) in enumerate(self._sampler.slices):
             inside = (low <= self.documents.word) & (self.documents.word < high)
-            word, topic = self.documents.word[inside], self.documents.topic[inside]
+            word = self.documents.word[inside]
+            topic = self.documents.topic[inside]
             self._add_up(number, np.column_stack([word, np.full_like(word, -1), topic]))
 
     def _add_up(self, number: int, changes: Ints) -> None:
@@ -117,7 +123,9 @@ class Lda:
 
     def log_likelihood(self) -> float:
         """log p(words, topics), for each token."""
-        (alpha, beta, all_beta, _), first, topics = self._priors, self.documents.first, len(self._totals)
+        alpha, beta, all_beta, _ = self._priors
+        first = self.documents.first
+        topics = len(self._totals)
         total = np.array(
             [_of_documents(first, self.documents.topic, topics, alpha) - _rising(np.diff(first), topics * alpha)]
         )
@@ -136,12 +144,11 @@ class Lda:
 
 def infer(model: TopicModel, documents: Sequence[Ints], settings: SamplingSettings, team: Team) -> Iterator[Floats]:
     """Each document's mixture of topics, as the mean over the second half of the sweeps."""
-    priors, at_once = (
-        Priors(model.alpha, model.beta, len(model.words) * model.beta, 0),
-        max(1, (1 << 24) // model.topics),
-    )
+    priors = Priors(model.alpha, model.beta, len(model.words) * model.beta, 0)
+    at_once = max(1, (1 << 24) // model.topics)
     for start in range(0, len(documents), at_once):
-        batch, used = documents[start : start + at_once], settings.sweeps - settings.sweeps // 2
+        batch = documents[start : start + at_once]
+        used = settings.sweeps - settings.sweeps // 2
         # Only the words that occur get tables.
         present = np.unique(np.concatenate([np.zeros(1, np.int32), *batch]))
         counts = model.counts.of_words(present)
@@ -153,11 +160,10 @@ def infer(model: TopicModel, documents: Sequence[Ints], settings: SamplingSettin
             team,
             start,
         )
-        shards, lengths = [counts.part(*each) for each in sampler.slices], np.diff(sampler.documents.first)
-        row, sums = (
-            np.repeat(np.arange(len(batch)) * model.topics, lengths),
-            np.zeros(len(batch) * model.topics, np.float32),
-        )
+        shards = [counts.part(*each) for each in sampler.slices]
+        lengths = np.diff(sampler.documents.first)
+        row = np.repeat(np.arange(len(batch)) * model.topics, lengths)
+        sums = np.zeros(len(batch) * model.topics, np.float32)
         for sweep in range(settings.sweeps):
             sampler.rewind()
             for shard in shards:
@@ -180,7 +186,8 @@ def _rising(counts: Ints, prior: float) -> float:
 @kernel
 def _of_documents(first: Ints, topic: Ints, topics: int, alpha: float) -> float:
     """As `_rising`, over each document's count of each topic."""
-    total, seen = 0.0, np.zeros(topics, np.int32)
+    total = 0.0
+    seen = np.zeros(topics, np.int32)
     for d in range(len(first) - 1):
         for k in topic[first[d] : first[d + 1]]:
             total += math.log(seen[k] + alpha)

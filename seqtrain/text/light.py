@@ -14,11 +14,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from seqtrain.arrays import Floats, Ints
 from seqtrain.kernels.draws import uniform
 from seqtrain.kernels.jit import inline, kernel
 from seqtrain.text.shards import Shard
 from seqtrain.text.sweep import Documents, Priors
+from seqtrain.util.arrays import Floats, Ints
 
 CYCLES = 2  # of both proposals, for each token in each sweep
 
@@ -39,21 +39,28 @@ class _Alias(NamedTuple):
 @kernel
 def _build(alias: _Alias, start: int, stop: int, pile: Ints) -> float:
     """`stay` holds weights at first, and their sum is returned. This is Vose's method, with both piles in one array."""
-    total, small, large = 0.0, 0, len(pile)
+    total = 0.0
+    small = 0
+    large = len(pile)
     for i in range(start, stop):
         total += alias.stay[i]
     for i in range(start, stop):
-        alias.stay[i], alias.other[i] = alias.stay[i] * (stop - start) / total, i
+        alias.stay[i] = alias.stay[i] * (stop - start) / total
+        alias.other[i] = i
         if alias.stay[i] < 1:
-            pile[small], small = i, small + 1
+            pile[small] = i
+            small = small + 1
         else:
-            pile[large - 1], large = i, large - 1
+            pile[large - 1] = i
+            large = large - 1
     while small and large < len(pile):
         giver = alias.other[pile[small - 1]] = pile[large]
         alias.stay[giver] -= 1 - alias.stay[pile[small - 1]]
         small -= 1
         if alias.stay[giver] < 1:
-            pile[small], small, large = giver, small + 1, large + 1
+            pile[small] = giver
+            small = small + 1
+            large = large + 1
     return total
 
 
@@ -79,7 +86,8 @@ def _hashed(shard: Shard, topics: int) -> tuple[Ints, Ints]:
     words = len(shard.first) - 1
     starts = np.zeros(words + 1, np.int64)
     for w in range(words):
-        frequency, size = 0, 1
+        frequency = 0
+        size = 1
         for i in range(shard.first[w], shard.first[w + 1]):
             frequency += shard.tokens[i]
         while size < min(topics, 3 * frequency):
@@ -89,22 +97,26 @@ def _hashed(shard: Shard, topics: int) -> tuple[Ints, Ints]:
     for w in range(words):
         for i in range(shard.first[w], shard.first[w + 1]):
             slot = _slot(table, starts[w], starts[w + 1] - starts[w] - 1, shard.topic[i])
-            table[slot, _KEY], table[slot, _LIVE], table[slot, _STALE] = (
-                shard.topic[i] + 1,
-                shard.tokens[i],
-                shard.tokens[i],
-            )
+            table[slot, _KEY] = shard.topic[i] + 1
+            table[slot, _LIVE] = shard.tokens[i]
+            table[slot, _STALE] = shard.tokens[i]
     return table, starts
 
 
 @kernel
 def sweep(shard: Shard, documents: Documents, totals: Ints, priors: Priors, state: Ints, changes: Ints) -> int:
     """Returns how many rows of `changes` it has filled. `totals` is the worker's own copy."""
-    topics, words, changed, (alpha, beta, all_beta, learns) = len(totals), len(shard.first) - 1, 0, priors
+    topics = len(totals)
+    words = len(shard.first) - 1
+    changed = 0
+    alpha, beta, all_beta, learns = priors
     table, starts = _hashed(shard, topics)
-    stale_share, in_document, pile = np.empty(topics), np.zeros(topics, np.int32), np.empty(topics, np.int64)
+    stale_share = np.empty(topics)
+    in_document = np.zeros(topics, np.int32)
+    pile = np.empty(topics, np.int64)
     shared = _Alias(np.empty(topics), np.empty(topics, np.int64))
-    own, mass = _Alias(np.empty(len(shard.topic)), np.empty(len(shard.topic), np.int64)), np.empty(words)
+    own = _Alias(np.empty(len(shard.topic)), np.empty(len(shard.topic), np.int64))
+    mass = np.empty(words)
     for k in range(topics):
         stale_share[k] = shared.stay[k] = 1 / (totals[k] + all_beta)
     shared_mass = beta * _build(shared, 0, topics, pile)
@@ -114,15 +126,21 @@ def sweep(shard: Shard, documents: Documents, totals: Ints, priors: Priors, stat
         mass[w] = _build(own, shard.first[w], shard.first[w + 1], pile)
 
     for d in range(len(documents.cursor)):
-        n, start, stop = documents.cursor[d], documents.first[d], documents.first[d + 1]
+        n = documents.cursor[d]
+        start = documents.first[d]
+        stop = documents.first[d + 1]
         if n == stop or documents.word[n] >= shard.low + words:
             continue
         for i in range(start, stop):
             in_document[documents.topic[i]] += 1
         while n < stop and documents.word[n] < shard.low + words:
-            w, old = documents.word[n] - shard.low, documents.topic[n]
-            row, mask, others = starts[w], starts[w + 1] - starts[w] - 1, stop - start - 1
-            s, slot = old, _slot(table, row, mask, old)
+            w = documents.word[n] - shard.low
+            old = documents.topic[n]
+            row = starts[w]
+            mask = starts[w + 1] - starts[w] - 1
+            others = stop - start - 1
+            s = old
+            slot = _slot(table, row, mask, old)
             table[slot, _LIVE] -= learns
             totals[old] -= learns
             in_document[old] -= 1
@@ -153,13 +171,17 @@ def sweep(shard: Shard, documents: Documents, totals: Ints, priors: Priors, stat
                         * stale_share[t]
                     )
                 if uniform(state) * loss < gain:
-                    s, slot = t, new_slot
+                    s = t
+                    slot = new_slot
             if learns:
                 table[slot, _KEY] = s + 1
             table[slot, _LIVE] += learns
             totals[s] += learns
             in_document[s] += 1
-            documents.topic[n], changes[changed, 0], changes[changed, 1], changes[changed, 2] = s, w + shard.low, old, s
+            documents.topic[n] = s
+            changes[changed, 0] = w + shard.low
+            changes[changed, 1] = old
+            changes[changed, 2] = s
             changed += s != old
             n += 1
         documents.cursor[d] = n

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from seqtrain.arrays import Ints, offsets_of, ranges
 from seqtrain.kernels.jit import kernel
+from seqtrain.util.arrays import Ints, offsets_of, ranges
 
 
 class Shard(NamedTuple):
@@ -38,20 +38,27 @@ class Shard(NamedTuple):
 @kernel
 def _changed(shard: Shard, changes: Ints, totals: Ints) -> tuple[Ints, Ints, Ints]:
     words = len(shard.first) - 1
-    starts, moves = np.zeros(words + 2, np.int64), np.empty((len(changes), 2), np.int32)
+    starts = np.zeros(words + 2, np.int64)
+    moves = np.empty((len(changes), 2), np.int32)
     for i in range(len(changes)):
         starts[changes[i, 0] - shard.low + 2] += 1
     for w in range(words):
         starts[w + 2] += starts[w + 1]
     for i in range(len(changes)):
         w = changes[i, 0] - shard.low + 1
-        moves[starts[w], 0], moves[starts[w], 1] = changes[i, 1], changes[i, 2]
+        moves[starts[w], 0] = changes[i, 1]
+        moves[starts[w], 1] = changes[i, 2]
         starts[w] += 1
 
-    room, row = len(shard.topic) + len(changes), np.zeros(len(totals), np.int32)
-    first, topic, tokens, found = np.zeros(words + 1, np.int64), np.empty(room, np.int32), np.empty(room, np.int32), 0
+    room = len(shard.topic) + len(changes)
+    row = np.zeros(len(totals), np.int32)
+    first = np.zeros(words + 1, np.int64)
+    topic = np.empty(room, np.int32)
+    tokens = np.empty(room, np.int32)
+    found = 0
     for w in range(words):
-        old, own = shard.topic[shard.first[w] : shard.first[w + 1]], moves[starts[w] : starts[w + 1]]
+        old = shard.topic[shard.first[w] : shard.first[w + 1]]
+        own = moves[starts[w] : starts[w + 1]]
         for i, k in enumerate(old):
             row[k] = shard.tokens[shard.first[w] + i]
         for i in range(len(own)):
@@ -63,7 +70,9 @@ def _changed(shard: Shard, changes: Ints, totals: Ints) -> tuple[Ints, Ints, Int
         for i in range(len(old) + len(own)):
             k = old[i] if i < len(old) else own[i - len(old), 1]
             if row[k]:
-                topic[found], tokens[found], row[k] = k, row[k], 0
+                topic[found] = k
+                tokens[found] = row[k]
+                row[k] = 0
                 found += 1
         first[w + 1] = found
     return first, topic[:found].copy(), tokens[:found].copy()

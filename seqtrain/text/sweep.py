@@ -9,7 +9,7 @@ A worker's counts follow its own changes at once, and those of other workers whe
 
 from typing import NamedTuple
 
-from seqtrain.arrays import Ints
+from seqtrain.util.arrays import Ints
 
 
 class Priors(NamedTuple):

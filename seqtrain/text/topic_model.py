@@ -9,12 +9,12 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta
 
-from seqtrain.array_file import ArrayFile
-from seqtrain.arrays import Floats, Ints
-from seqtrain.errors import InputError
-from seqtrain.settings import Settings
 from seqtrain.text.corpus import find_word
 from seqtrain.text.shards import Shard
+from seqtrain.util.array_file import ArrayFile
+from seqtrain.util.arrays import Floats, Ints
+from seqtrain.util.errors import InputError
+from seqtrain.util.settings import Settings
 
 FORMAT_VERSION = 1
 
@@ -63,7 +63,8 @@ class TopicModel:
 
     def probabilities(self, mixture: Floats, words: Ints) -> Floats:
         """Of these words, in a document with this mixture of topics."""
-        share, own = mixture / (self.totals + len(self.words) * self.beta), self.counts.of_words(words)
+        share = mixture / (self.totals + len(self.words) * self.beta)
+        own = self.counts.of_words(words)
         word_of_entry = np.repeat(np.arange(len(words)), np.diff(own.first))
         return np.bincount(word_of_entry, own.tokens * share[own.topic], len(words)) + self.beta * share.sum()
 

@@ -6,11 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
-from seqtrain.arrays import Floats
-from seqtrain.errors import InputError, located
 from seqtrain.kaldi.codec import numbers
 from seqtrain.kaldi.filenames import open_output
 from seqtrain.text.corpus import find_word, lines_of
+from seqtrain.util.arrays import Floats
+from seqtrain.util.errors import InputError, located
 
 
 @dataclass(frozen=True)
@@ -42,12 +42,18 @@ class WordVectors:
     @classmethod
     def read(cls, name: str, is_wanted: Callable[[str], bool] = lambda word: True) -> "WordVectors":
         """The first line, with the two sizes, may be absent, as in Stanford's files."""
-        words, rows, dim, promised, seen = [], [], None, None, 0
+        words = []
+        rows = []
+        dim = None
+        promised = None
+        seen = 0
         for number, (word, *values) in lines_of(name):
             if dim is None and len(values) == 1 and word.isdigit() and values[0].isdigit():
-                promised, dim = int(word), int(values[0])
+                promised = int(word)
+                dim = int(values[0])
                 continue
-            dim, seen = len(values) if dim is None else dim, seen + 1
+            dim = len(values) if dim is None else dim
+            seen = seen + 1
             with located(name, f"line {number}"):
                 if len(values) != dim or dim == 0:
                     raise InputError(

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from seqtrain.extras import from_extra
+from seqtrain.util.extras import from_extra
 
 from_extra("torch", "torch")
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from seqtrain.device import IS_SIMULATED
+from seqtrain.runtime.device import IS_SIMULATED
 
 Compute = Callable[[Sequence[Tensor]], tuple[Tensor, Sequence[Tensor]]]
 
@@ -32,7 +32,8 @@ class WithGradients(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, compute: Compute, is_padded: bool, *scores: Tensor) -> Tensor:
         losses, ctx.grads = compute(scores)
-        ctx.compute, ctx.is_padded = compute, is_padded
+        ctx.compute = compute
+        ctx.is_padded = is_padded
         ctx.save_for_backward(*scores)
         return losses.to(scores[0].device, torch.promote_types(scores[0].dtype, torch.float32))
 
@@ -40,7 +41,8 @@ class WithGradients(torch.autograd.Function):
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, incoming: Tensor) -> tuple[Tensor | None, ...]:
         # They are given away, which spares autograd a copy. A second backward pass computes them again.
-        grads, ctx.grads = ctx.grads or ctx.compute(ctx.saved_tensors)[1], None
+        grads = ctx.grads or ctx.compute(ctx.saved_tensors)[1]
+        ctx.grads = None
         if ctx.is_padded:
             grads[0].mul_(incoming[:, None])
         elif incoming.is_cuda:

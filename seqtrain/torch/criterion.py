@@ -11,11 +11,11 @@ from torch import Tensor
 
 from seqtrain.criteria.objective import Objective, Term
 from seqtrain.criteria.registry import build_terms, is_criterion
-from seqtrain.criteria.sources import Outputs, Sources, SupervisionSettings
-from seqtrain.errors import InputError, Skip
-from seqtrain.settings import convert
-from seqtrain.tally import Tally
+from seqtrain.data.sources import Outputs, Sources, SupervisionSettings
 from seqtrain.torch.autograd import WithGradients, as_numpy, takes_kernels
+from seqtrain.util.errors import InputError, Skip
+from seqtrain.util.settings import convert
+from seqtrain.util.tally import Tally
 
 _ENOUGH_TO_JUDGE = 20  # utterances
 
@@ -34,7 +34,8 @@ class CriterionLoss(torch.nn.Module):
         files = {name: options.pop(name) for name in SupervisionSettings.__struct_fields__ if name in options}
         name = criterion if isinstance(criterion, str) else type(criterion).__name__
         settings = convert(files | {"criterion": name, "num_outputs": num_outputs}, SupervisionSettings)
-        self._sources, self._tally = Sources(settings, Outputs(num_outputs, "num_outputs")), Tally(settings.max_skipped)
+        self._sources = Sources(settings, Outputs(num_outputs, "num_outputs"))
+        self._tally = Tally(settings.max_skipped)
         if isinstance(criterion, str):
             self._on_cpu = Objective(build_terms(self._sources, {}, options, {}))
         elif is_criterion(criterion) and not (options or files.keys() - {"max_skipped"}):
@@ -86,7 +87,8 @@ class CriterionLoss(torch.nn.Module):
             results = (
                 dict(zip(used, objective.compute(given, [supervisions[i] for i in used]), strict=True)) if used else {}
             )
-        losses, grads = [], []
+        losses = []
+        grads = []
         for i, (key, x) in enumerate(zip(keys, scores, strict=True)):
             if isinstance(result := results.get(i, supervisions[i]), Skip):
                 self._tally.skip(key, result)

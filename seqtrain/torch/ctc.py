@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from seqtrain.arrays import Floats, Ints, offsets_of
 from seqtrain.criteria.ctc_loss import BadLogits, check_labels, exact_loss, utterance_loss
-from seqtrain.errors import InputError, located
 from seqtrain.fsa.graph_sum import check_trellis
 from seqtrain.torch.autograd import WithGradients, as_numpy, takes_kernels
+from seqtrain.util.arrays import Floats, Ints, offsets_of
+from seqtrain.util.errors import InputError, located
 
 
 def ctc_loss(logits: Sequence[Tensor], labels: Sequence[Any], blank: int = 0) -> Tensor:
@@ -41,7 +41,9 @@ class CTCLoss(torch.nn.CTCLoss):
                 f"expected [T, N, C] or [T, C] scores and a reduction, got {log_probs.shape}, {self.reduction}"
             )
         x = log_probs if log_probs.ndim == 3 else log_probs[:, None]
-        frames, counts, y = _integers(input_lengths).ravel(), _integers(target_lengths).ravel(), _integers(targets)
+        frames = _integers(input_lengths).ravel()
+        counts = _integers(target_lengths).ravel()
+        y = _integers(targets)
         y = y if log_probs.ndim == 3 else y.reshape(1, -1)
         if not (
             x.shape[1] and len(frames) == len(counts) == x.shape[1] and 0 <= frames.min() <= frames.max() <= len(x)
@@ -76,7 +78,8 @@ def _on_cpu(x: Floats, y: Ints, blank: int) -> tuple[float, Floats]:
 
 
 def _list_on_cpu(labels: list[Ints], blank: int, logits: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
-    losses, grads = np.empty(len(logits)), []
+    losses = np.empty(len(logits))
+    grads = []
     for index, x in enumerate(logits):
         try:
             losses[index], grad = _on_cpu(as_numpy(x), labels[index], blank)
@@ -90,7 +93,8 @@ def _padded_on_cpu(
     frames: Ints, labels: list[Ints], blank: int, scores: Sequence[Tensor]
 ) -> tuple[Tensor, list[Tensor]]:
     x = as_numpy(scores[0])
-    losses, grad = np.empty(len(frames)), np.zeros_like(x)
+    losses = np.empty(len(frames))
+    grad = np.zeros_like(x)
     for index, length in enumerate(frames):
         with located(f"utterance {index}"):
             try:

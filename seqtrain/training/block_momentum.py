@@ -10,10 +10,10 @@ The optimisers' moments are averaged too, so that between blocks every rank has 
 
 import numpy as np
 
-from seqtrain.arrays import Floats
-from seqtrain.ranks import Ranks
-from seqtrain.settings import BelowOne, Natural, Positive, Settings
-from seqtrain.training.optimisers import Optimiser
+from seqtrain.engines.optimisers import Optimiser
+from seqtrain.runtime.ranks import Ranks
+from seqtrain.util.arrays import Floats
+from seqtrain.util.settings import BelowOne, Natural, Positive, Settings
 
 
 class BmufSettings(Settings, frozen=True):
@@ -24,16 +24,21 @@ class BmufSettings(Settings, frozen=True):
 
 class BlockMomentum:
     def __init__(self, settings: BmufSettings, weights: Floats, optimiser: Optimiser, ranks: Ranks) -> None:
-        self._weights, self._optimiser, self._ranks, self._rate = weights, optimiser, ranks, settings.rate
+        self._weights = weights
+        self._optimiser = optimiser
+        self._ranks = ranks
+        self._rate = settings.rate
         self._momentum = 1 - 1 / ranks.count if settings.momentum is None else settings.momentum
-        self._start, self.velocity = np.empty_like(weights), np.zeros_like(weights)
+        self._start = np.empty_like(weights)
+        self.velocity = np.zeros_like(weights)
 
     def begin(self) -> None:
         self._start[:] = self._weights
 
     def merge(self, updates: list[int]) -> None:
         """`updates` is how many each rank made. A rank that had no job counts for nothing."""
-        own, change = updates[self._ranks.index], self._weights - self._start
+        own = updates[self._ranks.index]
+        change = self._weights - self._start
         if busy := np.count_nonzero(updates):
             for array in (change, *self._optimiser.moments.values()):
                 array *= np.float32(bool(own) / busy)

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import msgspec
 
-from seqtrain.array_file import ArrayFile
-from seqtrain.arrays import Floats
-from seqtrain.errors import InputError, Skip
+from seqtrain.engines.outcome import Outcome
 from seqtrain.training.metrics import EpochMetrics, Point
-from seqtrain.training.outcome import Outcome
+from seqtrain.util.array_file import ArrayFile
+from seqtrain.util.arrays import Floats
+from seqtrain.util.errors import InputError, Skip
 
 FORMAT_VERSION = 1
 

@@ -10,17 +10,17 @@ import msgspec
 
 from seqtrain.criteria.objective import Term
 from seqtrain.criteria.registry import build_terms, parse_mixture
-from seqtrain.criteria.sources import Outputs, Sources, SupervisionSettings
-from seqtrain.errors import InputError, located
+from seqtrain.data.sources import Outputs, Sources, SupervisionSettings
+from seqtrain.engines.optimisers import OptimiserSettings
 from seqtrain.features.front_end import FeatureSettings
-from seqtrain.features.masking import MaskingSettings
-from seqtrain.files import read_text
+from seqtrain.features.spec_augment import MaskingSettings
 from seqtrain.kaldi.data_dir import DataDir
+from seqtrain.model.model import Model
 from seqtrain.scorers.network import ScorerSettings
-from seqtrain.settings import BelowOne, Count, Natural, NonNegative, Settings, convert, merged
 from seqtrain.training.block_momentum import BmufSettings
-from seqtrain.training.model import Model
-from seqtrain.training.optimisers import OptimiserSettings
+from seqtrain.util.errors import InputError, located
+from seqtrain.util.files import read_text
+from seqtrain.util.settings import BelowOne, Count, Natural, NonNegative, Settings, convert, merged
 
 
 class TrainingSettings(Settings, frozen=True):

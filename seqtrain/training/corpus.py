@@ -7,13 +7,13 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from seqtrain.arrays import Floats, bytes_in, checksum, checksum_text
 from seqtrain.criteria.objective import Objective
-from seqtrain.criteria.sources import Sources
-from seqtrain.errors import InputError, Skip
-from seqtrain.features.reader import FeatureReader
-from seqtrain.ranks import Ranks
-from seqtrain.tally import Tally
+from seqtrain.data.feature_reader import FeatureReader
+from seqtrain.data.sources import Sources
+from seqtrain.runtime.ranks import Ranks
+from seqtrain.util.arrays import Floats, bytes_in, checksum, checksum_text
+from seqtrain.util.errors import InputError, Skip
+from seqtrain.util.tally import Tally
 
 MAX_FRAMES = 1 << 22
 _ENOUGH_SPEAKERS = 10
@@ -25,7 +25,8 @@ class _Examples:
     """Normalised features and their supervision. A corpus that fits in _KEPT_BYTES is read only once."""
 
     def __init__(self, reader: FeatureReader, objective: Objective) -> None:
-        self._reader, self._objective = reader, objective
+        self._reader = reader
+        self._objective = objective
         self._kept: dict[str, tuple[Floats, Any]] = {}
         self._room = _KEPT_BYTES if objective.is_stateless else 0
 
@@ -86,7 +87,9 @@ class Corpus:
 
 def survey(reader: FeatureReader, sources: Sources, objective: Objective, ranks: Ranks) -> Corpus:
     """Each rank reads its share, and all learn the result."""
-    data, examples, own = reader.data, _Examples(reader, objective), list[int | Skip]()
+    data = reader.data
+    examples = _Examples(reader, objective)
+    own = list[int | Skip]()
     sources.check_keys(data.keys, data.features.name)
     any(not isinstance(reader.stored(key), Skip) for key in data.keys)  # so that every rank expects the same columns
     sources.checksums = checksums = Counter[str]()
@@ -95,7 +98,9 @@ def survey(reader: FeatureReader, sources: Sources, objective: Objective, ranks:
         own.append(found if isinstance(found, Skip) else reader.settings.output_frames(len(found[0])))
     sources.checksums = None
 
-    by_rank, tally, lengths = ranks.gather(own, list[int | Skip]), Tally(sources.settings.max_skipped), {}
+    by_rank = ranks.gather(own, list[int | Skip])
+    tally = Tally(sources.settings.max_skipped)
+    lengths = {}
     for index, key in enumerate(data.keys):
         if isinstance(length := by_rank[index % ranks.count][index // ranks.count], Skip):
             tally.skip(key, length)
@@ -120,13 +125,15 @@ def _original(name: str) -> str:
 
 def hold_out(corpus: Corpus, share: float) -> tuple[Corpus, Corpus]:
     """Training and validation parts. Whole speakers go where there are enough, and the same ones for every seed."""
-    wanted, speakers = int(share * len(corpus.lengths)), corpus.reader.data.speakers
+    wanted = int(share * len(corpus.lengths))
+    speakers = corpus.reader.data.speakers
     group_of = {key: _original(speakers.get(key, key)) for key in corpus.lengths}
     sizes = Counter(group_of.values())
     if len(sizes) < _ENOUGH_SPEAKERS or min(sizes.values()) > 2 * wanted:
         group_of = {key: _original(key) for key in group_of}
         sizes = Counter(group_of.values())
-    chosen, count = set(), 0
+    chosen = set()
+    count = 0
     for group in sorted(sizes, key=lambda name: zlib.crc32(name.encode())):
         if count < wanted and count + sizes[group] <= min(2 * wanted, len(group_of) - 1):
             chosen.add(group)

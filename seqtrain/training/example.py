@@ -4,20 +4,21 @@ from pathlib import Path
 
 import numpy as np
 
-from seqtrain.array_file import ArrayFile
-from seqtrain.arrays import Floats
 from seqtrain.criteria.objective import Objective
-from seqtrain.device import on_host
-from seqtrain.errors import Skip
-from seqtrain.settings import Count, Settings
-from seqtrain.training.model import Model
-from seqtrain.training.window import Scorer, Utterance, Window
+from seqtrain.engines.window import Scorer, Utterance, Window
+from seqtrain.model.model import Model
+from seqtrain.runtime.device import on_host
+from seqtrain.util.array_file import ArrayFile
+from seqtrain.util.arrays import Floats
+from seqtrain.util.errors import Skip
+from seqtrain.util.settings import Count, Settings
 
 FORMAT_VERSION = 1
 EXAMPLE = "example.arrays"
 
 _FILE = ArrayFile("example", FORMAT_VERSION)
-_MAX_FRAMES, _MAX_OUTPUTS = 600, 40
+_MAX_FRAMES = 600
+_MAX_OUTPUTS = 40
 
 
 class Example(Settings, frozen=True):

@@ -11,19 +11,20 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
-from seqtrain.array_file import NewerFormat
-from seqtrain.arrays import Floats
-from seqtrain.errors import InputError
+from seqtrain.model.model import Model
+from seqtrain.model.model_file import FINAL_MODEL, save_model
 from seqtrain.training.checkpoint import Progress, load_checkpoint, save_checkpoint
 from seqtrain.training.example import EXAMPLE
 from seqtrain.training.metrics import METRICS, best_epoch, write_metrics
-from seqtrain.training.model import Model
-from seqtrain.training.model_file import FINAL_MODEL, save_model
 from seqtrain.training.record import RECORD, Record
+from seqtrain.util.array_file import NewerFormat
+from seqtrain.util.arrays import Floats
+from seqtrain.util.errors import InputError
 
 log = logging.getLogger(__name__)
 
-CHECKPOINTS, BEST_MODEL = "checkpoints", "best.model"
+CHECKPOINTS = "checkpoints"
+BEST_MODEL = "best.model"
 _EPOCH_MODEL = r"epoch-([0-9]+)\.model"
 _KEPT_CHECKPOINTS = 2
 
@@ -31,7 +32,8 @@ _KEPT_CHECKPOINTS = 2
 class Experiment(ExitStack):
     def __init__(self, folder: Path) -> None:
         super().__init__()
-        self.folder, self._is_held = folder, False
+        self.folder = folder
+        self._is_held = False
 
     @property
     def is_finished(self) -> bool:

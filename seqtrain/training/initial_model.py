@@ -6,19 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from seqtrain.arrays import Floats
 from seqtrain.criteria.lattice import ACOUSTIC_SCALE
 from seqtrain.criteria.objective import Term
-from seqtrain.criteria.sources import Sources
-from seqtrain.errors import Skip
+from seqtrain.data.sources import Sources
+from seqtrain.engines.running import copied_scorer, new_scorer
 from seqtrain.features.cmvn import mean_and_deviation, statistics
 from seqtrain.features.extraction import recorded_extraction
 from seqtrain.features.front_end import FrontEnd, expand
-from seqtrain.ranks import Ranks
+from seqtrain.model.model import Model
+from seqtrain.runtime.ranks import Ranks
 from seqtrain.training.config import Config
 from seqtrain.training.corpus import Corpus
-from seqtrain.training.model import Model
-from seqtrain.training.running import copied_scorer, new_scorer
+from seqtrain.util.arrays import Floats
+from seqtrain.util.errors import Skip
 
 log = logging.getLogger(__name__)
 
@@ -64,14 +64,17 @@ def initial_model(
 
 
 def _front_end(corpus: Corpus) -> FrontEnd:
-    reader, keys = corpus.reader, list(corpus.lengths)
-    settings, sample = reader.settings, map(reader.normalised, keys[:: 1 + len(keys) // _SAMPLED_UTTERANCES])
+    reader = corpus.reader
+    keys = list(corpus.lengths)
+    settings = reader.settings
+    sample = map(reader.normalised, keys[:: 1 + len(keys) // _SAMPLED_UTTERANCES])
     stats = np.sum([statistics(expand(each, settings)) for each in sample if not isinstance(each, Skip)], axis=0)
     mean, deviation = mean_and_deviation(stats)
     scale = 1 / np.where(deviation > 1e-6 * (1 + np.abs(mean)), deviation, 1)  # a constant column stays as it is
     is_global = settings.cmvn != "none" and settings.cmvn_scope == "global"
     assert reader.dim is not None
-    shift, global_stats = -mean.astype(np.float32), reader.global_stats if is_global else None
+    shift = -mean.astype(np.float32)
+    global_stats = reader.global_stats if is_global else None
     return FrontEnd(
         settings, reader.dim, shift, scale.astype(np.float32), global_stats, recorded_extraction(reader.data)
     )

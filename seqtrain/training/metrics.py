@@ -5,10 +5,10 @@ from pathlib import Path
 
 import msgspec
 
-from seqtrain.array_file import check_version
-from seqtrain.errors import located
-from seqtrain.files import read_text, write_text
-from seqtrain.settings import convert, from_json
+from seqtrain.util.array_file import check_version
+from seqtrain.util.errors import located
+from seqtrain.util.files import read_text, write_text
+from seqtrain.util.settings import convert, from_json
 
 FORMAT_VERSION = 1
 METRICS = "metrics.jsonl"
@@ -57,7 +57,8 @@ def write_metrics(folder: Path, history: Sequence[EpochMetrics]) -> None:
 
 
 def read_metrics(folder: Path) -> list[EpochMetrics]:
-    path, history = folder / METRICS, []
+    path = folder / METRICS
+    history = []
     for number, line in enumerate(read_text(path).split("\n"), 1):
         if line.strip():
             with located(path, f"line {number}"):

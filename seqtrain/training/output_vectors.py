@@ -4,20 +4,22 @@ import logging
 
 import numpy as np
 
-from seqtrain.errors import InputError, examples
+from seqtrain.model.model import Model
 from seqtrain.text.vectors import WordVectors
-from seqtrain.training.model import Model
+from seqtrain.util.errors import InputError, examples
 
 log = logging.getLogger(__name__)
 
 
 def start_from_vectors(model: Model, name: str) -> WordVectors:
     """Returns those that were read. They share one scale, which makes them as large as random weights would be."""
-    units, settings = model.units, model.scorer.settings
+    units = model.units
+    settings = model.scorer.settings
     if units is None or units.kind != "word" or not model.has_blank or settings.is_module:
         raise InputError("--init-output needs --criterion ctc, --units word and a built-in scorer")
     wanted = {spelling for word in units.symbols for spelling in (word, word.lower())}
-    vectors, weights = WordVectors.read(name, wanted.__contains__), model.scorer.arrays[f"{settings.layers}.weights"]
+    vectors = WordVectors.read(name, wanted.__contains__)
+    weights = model.scorer.arrays[f"{settings.layers}.weights"]
     if (dim := vectors.values.shape[1]) != len(weights):
         raise InputError(
             f"{name}: the vectors have {dim} values, but the scorer's last hidden layer has {len(weights)}. "

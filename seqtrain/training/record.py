@@ -8,13 +8,13 @@ from typing import Any
 
 import msgspec
 
-from seqtrain.array_file import check_version
 from seqtrain.criteria.objective import Term
-from seqtrain.criteria.sources import PATH_OPTIONS
-from seqtrain.errors import located
-from seqtrain.files import read_text, write_text
-from seqtrain.settings import convert, from_json, merged
+from seqtrain.data.sources import PATH_OPTIONS
 from seqtrain.training.config import Config
+from seqtrain.util.array_file import check_version
+from seqtrain.util.errors import located
+from seqtrain.util.files import read_text, write_text
+from seqtrain.util.settings import convert, from_json, merged
 
 FORMAT_VERSION = 1
 RECORD = "run.json"
@@ -47,9 +47,11 @@ class Record(msgspec.Struct, kw_only=True):
 
     def differences(self, now: "Record") -> list[str]:
         """The data are compared once both have been surveyed."""
-        before, after = self.settings(), now.settings()
+        before = self.settings()
+        after = now.settings()
         if now.data:
-            before, after = before | self.data, after | now.data
+            before = before | self.data
+            after = after | now.data
         return [
             f"{name} was {before.get(name, 'not given')}, and is now {after.get(name, 'not given')}"
             for name in before | after

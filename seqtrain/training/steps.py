@@ -3,16 +3,16 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from seqtrain.arrays import Floats
 from seqtrain.criteria.objective import NOT_FINITE
-from seqtrain.ranks import Ranks
-from seqtrain.threads import Team, even_parts
+from seqtrain.engines.numba_engine import Workers
+from seqtrain.engines.optimisers import Optimiser
+from seqtrain.engines.outcome import Outcome
+from seqtrain.engines.window import Utterance
+from seqtrain.runtime.ranks import Ranks
+from seqtrain.runtime.threads import Team, even_parts
 from seqtrain.training.block_momentum import BlockMomentum
 from seqtrain.training.config import Config
-from seqtrain.training.optimisers import Optimiser
-from seqtrain.training.outcome import Outcome
-from seqtrain.training.window import Utterance
-from seqtrain.training.workers import Workers
+from seqtrain.util.arrays import Floats
 
 Job = list[tuple[float, list[str]]]  # one rank's windows of one step: the share of the run that is done, and keys
 Loaded = Iterator[tuple[float, Sequence[Utterance]]]
@@ -29,7 +29,9 @@ class SummedGradients:
         self._buffers = scorer.buffers  # such as BatchNorm's statistics; the first rank's count
         if len(self._buffers):
             self.arrays["buffers"] = self._buffers
-        self._gradient, self._workers, self._ranks = scorer.gradient, workers, ranks
+        self._gradient = scorer.gradient
+        self._workers = workers
+        self._ranks = ranks
         self._by_chunk = config.training.update == "chunk"
 
     def job(self, windows: Job) -> Job:

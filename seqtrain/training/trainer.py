@@ -11,25 +11,25 @@ from typing import Any
 import numpy as np
 
 from seqtrain.criteria.objective import Objective
-from seqtrain.errors import InputError
-from seqtrain.interruption import Interruption
-from seqtrain.ranks import Ranks
+from seqtrain.engines.numba_engine import Workers
+from seqtrain.engines.outcome import Outcome
+from seqtrain.engines.window import Utterance
+from seqtrain.model.model import Model
+from seqtrain.runtime.interruption import Interruption
+from seqtrain.runtime.ranks import Ranks
+from seqtrain.runtime.threads import Team, one_ahead
 from seqtrain.scorers.products import product_threads
 from seqtrain.streams.plan import plan_epoch
-from seqtrain.threads import Team, one_ahead
 from seqtrain.training.checkpoint import Progress
 from seqtrain.training.config import Config
 from seqtrain.training.corpus import Corpus
 from seqtrain.training.example import save_example
 from seqtrain.training.experiment import Experiment
 from seqtrain.training.metrics import EpochMetrics, Point, Worst, best_epoch
-from seqtrain.training.model import Model
-from seqtrain.training.outcome import Outcome
 from seqtrain.training.record import Record
 from seqtrain.training.steps import Job, Loaded, MergedBlocks, SummedGradients
-from seqtrain.training.window import Utterance
-from seqtrain.training.workers import Workers
-from seqtrain.watcher import Watcher
+from seqtrain.util.errors import InputError
+from seqtrain.util.watcher import Watcher
 
 log = logging.getLogger(__name__)
 
@@ -59,8 +59,13 @@ class Trainer:
         experiment: Experiment | None,
         gpu: Any,
     ) -> None:
-        self._model, self._objective, self._config, self._training = model, objective, config, config.training
-        (self._corpus, self._valid), self._ranks, self._experiment = corpora, ranks, experiment
+        self._model = model
+        self._objective = objective
+        self._config = config
+        self._training = config.training
+        self._corpus, self._valid = corpora
+        self._ranks = ranks
+        self._experiment = experiment
         self._workers = Workers(model, objective, config, team, 1 if config.bmuf.windows else ranks.count, gpu)
         self._threads = team.size
         steps = MergedBlocks if config.bmuf.windows else SummedGradients
@@ -70,7 +75,9 @@ class Trainer:
             self._arrays["final"] = np.zeros_like(model.scorer.weights)  # the best weights, or a running mean
         if self._training.patience and len(model.scorer.buffers):
             self._arrays["final buffers"] = np.zeros_like(model.scorer.buffers)
-        self.progress, self._interruption, self._last_saved = Progress(), Interruption(), time.monotonic()
+        self.progress = Progress()
+        self._interruption = Interruption()
+        self._last_saved = time.monotonic()
 
     def begin(self, record: Record) -> None:
         if self._experiment:
@@ -100,7 +107,9 @@ class Trainer:
         return best is not None and 0 < self._training.patience <= len(self.progress.history) - best.epoch
 
     def _plan(self, corpus: Corpus, epoch: int) -> list[list[str]]:
-        training, keys, lengths = self._training, list(corpus.lengths), list(corpus.lengths.values())
+        training = self._training
+        keys = list(corpus.lengths)
+        lengths = list(corpus.lengths.values())
         max_frames = min(training.window_frames, _WINDOW_SCORES // self._model.scorer.outputs)
         plan = plan_epoch(lengths, training.window_utterances, max_frames, training.seed, epoch)
         return [[keys[i] for i in window] for window in plan]
@@ -110,8 +119,11 @@ class Trainer:
             return [self._workers.load(corpus, key, epoch) for key in keys], cost
 
     def _train_epoch(self, watch: Watcher) -> None:
-        progress, epochs, size = self.progress, self._training.epochs, self._steps.windows_a_step
-        epoch, plan = progress.epoch, self._plan(self._corpus, progress.epoch)
+        progress = self.progress
+        epochs = self._training.epochs
+        size = self._steps.windows_a_step
+        epoch = progress.epoch
+        plan = self._plan(self._corpus, progress.epoch)
         windows = [((epoch - 1 + (index + 0.5) / len(plan)) / epochs, keys) for index, keys in enumerate(plan)]
         jobs = [self._steps.job(windows[first : first + size]) for first in range(progress.window, len(plan), size)]
         reader = one_ahead(lambda window: self._loaded(self._corpus, epoch, window[1]), chain(*jobs))
@@ -143,24 +155,28 @@ class Trainer:
         return self.progress.so_far.frames * self._config.features.subsampling / self.progress.seconds
 
     def _note(self, outcome: Outcome, done: float) -> None:
-        progress, curve = self.progress, self.progress.curve
+        progress = self.progress
+        curve = self.progress.curve
         for key, why in outcome.skips.items():
             self._corpus.tally.skip(key, progress.skips.setdefault(key, why))
         progress.so_far.add([outcome]).signal = 0
         progress.failures_in_a_row = 0 if outcome.updates else progress.failures_in_a_row + outcome.failed_updates
         if progress.failures_in_a_row >= _MAX_FAILURES_IN_A_ROW:
             raise Diverged
-        epochs, totals = self._training.epochs, outcome.totals
+        epochs = self._training.epochs
+        totals = outcome.totals
         point = Point(done * epochs, self._config.optimiser.rate_at(done), totals.sums.get("loss", 0.0), totals.frames)
         if curve and int(curve[-1].epoch / epochs * _CURVE_POINTS) == int(done * _CURVE_POINTS):
             before = curve.pop()
-            point.loss, point.frames = point.loss + before.loss, point.frames + before.frames
+            point.loss = point.loss + before.loss
+            point.frames = point.frames + before.frames
         curve.append(point)
 
     def _save(self, signal: int = 0) -> None:
         if not all(np.isfinite(array).all() for array in self._arrays.values()):
             raise Diverged
-        self.progress.optimiser_steps, self._last_saved = self._steps.optimiser.steps, time.monotonic()
+        self.progress.optimiser_steps = self._steps.optimiser.steps
+        self._last_saved = time.monotonic()
         if self._experiment:
             self._experiment.save(self.progress, self._arrays)
         if signal:
@@ -170,7 +186,8 @@ class Trainer:
 
     def validate(self, corpus: Corpus) -> Outcome:
         """A signal cuts it short."""
-        own, windows = Outcome(), self._ranks.share(self._plan(corpus, 0))
+        own = Outcome()
+        windows = self._ranks.share(self._plan(corpus, 0))
         with closing(one_ahead(lambda keys: self._loaded(corpus, None, keys)[0], windows)) as reader:
             for utterances in reader:
                 own.signal = self._interruption.number
@@ -183,7 +200,9 @@ class Trainer:
         return outcome
 
     def _close_epoch(self) -> None:
-        progress, training, so_far = self.progress, self._training, self.progress.so_far
+        progress = self.progress
+        training = self._training
+        so_far = self.progress.so_far
         # With no validation data a few utterances still show that the last update has not broken the model.
         sample = self._valid or self._corpus.subset(set(list(self._corpus.lengths)[:8]))
         with so_far.timing("validation"):
@@ -198,8 +217,12 @@ class Trainer:
         log.info("epoch %d/%d: %s", metrics.epoch, training.epochs, "; ".join(parts))
 
         progress.history.append(metrics)
-        progress.window, progress.so_far, progress.seconds, progress.curve = 0, Outcome(), 0.0, []
-        weights, averaged = self._model.scorer.weights, min(training.average_epochs, training.epochs)
+        progress.window = 0
+        progress.so_far = Outcome()
+        progress.seconds = 0.0
+        progress.curve = []
+        weights = self._model.scorer.weights
+        averaged = min(training.average_epochs, training.epochs)
         if training.patience and best_epoch(progress.history) is metrics:
             self._arrays["final"][:] = weights
             if "final buffers" in self._arrays:
@@ -215,11 +238,13 @@ class Trainer:
         """The middle one by length, of those that cost little."""
         if by_length := sorted((length, key) for key, length in corpus.lengths.items() if length <= _EXAMPLE_FRAMES):
             _, key = by_length[len(by_length) // 2]
-            utterance, text = self._workers.load(corpus, key), corpus.transcript(key)
+            utterance = self._workers.load(corpus, key)
+            text = corpus.transcript(key)
             save_example(folder, self._model, self._workers.scorer, self._objective, utterance, text, epoch)
 
     def _metrics(self, valid: Outcome) -> EpochMetrics:
-        progress, so_far = self.progress, self.progress.so_far
+        progress = self.progress
+        so_far = self.progress.so_far
 
         def worst(outcome: Outcome, corpus: Corpus) -> list[Worst]:
             return [Worst(key, loss, corpus.transcript(key)) for loss, key in outcome.worst]

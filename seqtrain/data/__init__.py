@@ -1,0 +1,1 @@
+"""What training and scoring read: features, supervision, and the checks that the two belong together."""

@@ -1,0 +1,109 @@
+"""A data directory's features, checked and with their CMVN applied."""
+
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from seqtrain.features.cmvn import normalise, statistics
+from seqtrain.features.front_end import FeatureSettings
+from seqtrain.kaldi.data_dir import DataDir
+from seqtrain.util.arrays import Floats
+from seqtrain.util.errors import InputError, Skip, examples
+
+_LARGEST = 1e15  # its square still fits a float32
+_CACHED_SPEAKERS = 1024
+
+
+def unusable(matrix: Floats, noun: str, largest: float = _LARGEST) -> Skip | None:
+    if matrix.size == 0:
+        return Skip("no frames", f"the {noun} are {matrix.shape[0]} x {matrix.shape[1]}")
+    if not -largest < matrix.min() <= matrix.max() < largest:
+        frame, column = np.argwhere(~(np.abs(matrix) < largest))[0]
+        return Skip(f"NaN or infinite {noun}", f"frame {frame} has {matrix[frame, column]}")
+    return None
+
+
+class FeatureReader:
+    """`dim` and `global_stats` come from a model; without one they come from the data."""
+
+    def __init__(
+        self, data: DataDir, settings: FeatureSettings, dim: int | None = None, global_stats: Floats | None = None
+    ) -> None:
+        self.data = data
+        self.settings = settings
+        self.dim = dim
+        self._given_stats = global_stats
+        self._dim_origin = "the model takes"
+        self._stored_stats = lru_cache(_CACHED_SPEAKERS)(lambda speaker: data.cmvn.get(speaker) if data.cmvn else None)
+
+    def stored(self, key: str) -> Floats | Skip:
+        features = self.data.features.get(key)
+        assert features is not None
+        if skip := unusable(features, "features"):
+            return skip
+        if self.dim is None:
+            self.dim = features.shape[1]
+            self._dim_origin = f"{key} has"
+        if features.shape[1] != self.dim:
+            raise InputError(
+                f"{self.data.features.name}: {key}: {features.shape[1]} columns, but {self._dim_origin} {self.dim}"
+            )
+        return features.astype(np.float32, copy=False)
+
+    def normalised(self, key: str) -> Floats | Skip:
+        features = self.stored(key)
+        return features if isinstance(features, Skip) else self.with_cmvn(key, features)
+
+    def cmvn_source(self, key: str) -> object:
+        """What `with_cmvn` depends on, apart from the features."""
+        if self.settings.cmvn == "none" or self.settings.cmvn_scope != "speaker":
+            return None
+        return self.data.speakers.get(key) if self.data.cmvn is None else self._of_speaker(key)
+
+    def with_cmvn(self, key: str, features: Floats) -> Floats | Skip:
+        if self.settings.cmvn == "none":
+            return features
+        scope = self.settings.cmvn_scope
+        stats = (
+            statistics(features)
+            if scope == "utterance"
+            else self._of_speaker(key)
+            if scope == "speaker"
+            else self.global_stats
+        )
+        if isinstance(stats, Skip):
+            return stats
+        features = normalise(features, stats, variance=self.settings.cmvn == "mean-var")
+        return unusable(features, "features") or features
+
+    @cached_property
+    def global_stats(self) -> Floats:
+        if self._given_stats is not None:
+            return self._given_stats
+        return self._accumulate(dict.fromkeys(self.data.keys, ""))[""]
+
+    @cached_property
+    def _computed_by_speaker(self) -> dict[str, Floats]:
+        return self._accumulate({key: self.data.speakers[key] for key in self.data.keys if key in self.data.speakers})
+
+    def _accumulate(self, group_of: dict[str, str]) -> dict[str, Floats]:
+        totals: dict[str, Floats] = {}
+        for key, group in group_of.items():
+            if not isinstance(features := self.stored(key), Skip):
+                totals[group] = totals.get(group, 0) + statistics(features)
+        return totals
+
+    def _of_speaker(self, key: str) -> Floats | Skip:
+        """From `cmvn.scp` if the directory has one."""
+        if (speaker := self.data.speakers.get(key)) is None:
+            return Skip("no speaker", f"utt2spk has {examples(self.data.speakers)}")
+        if (table := self.data.cmvn) is None:
+            return self._computed_by_speaker[speaker]
+        if (stats := self._stored_stats(speaker)) is None:
+            return Skip("no CMVN statistics", f"the speaker is {speaker}, and cmvn.scp has {examples(table.keys())}")
+        if stats.shape != (2, (self.dim or 0) + 1):
+            size = " x ".join(map(str, stats.shape))
+            raise InputError(f"{table.name}: {speaker}: statistics of {size} do not fit features of {self.dim} columns")
+        if not (np.isfinite(stats).all() and stats[0, -1] >= 1):
+            return Skip("no CMVN statistics", f"those of {speaker} are empty or not finite")
+        return stats

@@ -1,0 +1,1 @@
+"""The process and its surroundings: threads, MPI ranks, jobs, signals, memory and the GPU."""

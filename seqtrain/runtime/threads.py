@@ -1,0 +1,54 @@
+"""Spreading a stream of work over threads."""
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def map_in_order(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[tuple[Item, Result]]:
+    """Unlike Executor.map, it reads only a little ahead, so memory does not grow with the stream."""
+    waiting: deque[tuple[Item, Future[Result]]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for item in items:
+            waiting.append((item, pool.submit(work, item)))
+            if len(waiting) > 2 * threads:
+                first, future = waiting.popleft()
+                yield first, future.result()
+        yield from ((item, future.result()) for item, future in waiting)
+
+
+def one_ahead(work: Callable[[Item], Result], items: Iterable[Item]) -> Generator[Result, None, None]:
+    """Each result is made in the background, while the caller uses the one before."""
+    with ThreadPoolExecutor(1) as pool:
+        waiting = None
+        for item in items:
+            ready = waiting
+            waiting = pool.submit(work, item)
+            if ready:
+                yield ready.result()
+        if waiting:
+            yield waiting.result()
+
+
+class Team(ThreadPoolExecutor):
+    """So many threads, the caller's among them."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__(max(1, size - 1))
+        self.size = size
+
+    def each(self, work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        first, *others = items
+        waiting = [self.submit(work, item) for item in others]
+        return [work(first), *(future.result() for future in waiting)]
+
+    def on_parts(self, work: Callable[[slice], object], length: int) -> None:
+        self.each(work, even_parts(length, self.size))
+
+
+def even_parts(length: int, count: int) -> list[slice]:
+    return [slice(i * length // count, (i + 1) * length // count) for i in range(count)]

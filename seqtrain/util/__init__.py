@@ -1,0 +1,1 @@
+"""Small tools that every package may use: errors, files, settings and arrays. They know nothing of speech."""

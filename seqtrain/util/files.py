@@ -1,0 +1,97 @@
+"""Text files in, whole files out."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from seqtrain.util.errors import InputError, located
+
+# Kaldi splits on ASCII white space alone, so a no-break space stays inside its word.
+_BLANKS = " \t\r\n\f\v"
+_SEPARATOR = re.compile(f"[{_BLANKS}]+")
+
+
+def decode(data: bytes) -> str:
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError("not UTF-8 text" + (f" at line {line}" if b"\n" in data else "")) from None
+
+
+def read_text(path: Path | str) -> str:
+    with located(path):
+        return decode(Path(path).read_bytes())
+
+
+def fields(line: str, maxsplit: int = 0) -> list[str]:
+    line = line.strip(_BLANKS)
+    return _SEPARATOR.split(line, maxsplit) if line else []
+
+
+def rows(text: str, maxsplit: int = 0) -> Iterator[tuple[int, list[str]]]:
+    """The number and the fields of each line that is not blank."""
+    for number, line in enumerate(re.split(r"\r\n|\r|\n", text), 1):
+        if row := fields(line, maxsplit):
+            yield number, row
+
+
+def keyed_lines(text: str) -> dict[str, str]:
+    """Lines of a key and an optional value, as in `text`, `utt2spk` and scp files."""
+    values: dict[str, str] = {}
+    for number, (key, *value) in rows(text, maxsplit=1):
+        if key in values:
+            raise InputError(f"line {number}: duplicate key {key}")
+        values[key] = "".join(value)
+    return values
+
+
+def read_keyed_lines(path: Path | str) -> dict[str, str]:
+    text = read_text(path)
+    with located(path):
+        return keyed_lines(text)
+
+
+@contextmanager
+def whole_file(path: Path | str) -> Iterator[BinaryIO]:
+    """Write a file that appears only if the block ends well."""
+    path = Path(path)
+    is_special = path.exists() and not path.is_file()  # a device or a named pipe cannot be replaced
+    try:
+        with path.open("wb") if is_special else _replacing(path) as stream:
+            yield stream
+    except OSError as error:
+        error.filename = error.filename or str(path)  # a full disk does not say where
+        raise
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[BinaryIO]:
+    target = path.resolve()
+    draft = target.with_name(f".{target.name}.{os.getpid()}.part")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        stream = draft.open("wb")
+    except OSError as error:
+        raise InputError(f"{path}: cannot write: {error.strerror}") from None
+    try:
+        with stream:
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_keyed_lines(path: Path | str, values: Mapping[str, object]) -> None:
+    """Sorted by key, as Kaldi wants them."""
+    write_text(path, "".join(f"{key} {values[key]}".rstrip(" ") + "\n" for key in sorted(values)))
+
+
+def write_text(path: Path | str, text: str) -> None:
+    with whole_file(path) as stream:
+        stream.write(text.encode(errors="surrogateescape"))
