@@ -41,10 +41,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"of: {', '.join(GROUPS | ON_REQUEST)}")
     parser.add_argument("--work", type=Path, help="keep the files here")
-    arguments, known = parser.parse_args(), GROUPS | ON_REQUEST
+    arguments = parser.parse_args()
+    known = GROUPS | ON_REQUEST
     if unknown := set(arguments.groups) - known.keys():
         parser.error(f"unknown group {min(unknown)}")
-    kept, notes = arguments.work and arguments.work.resolve(), []
+    kept = arguments.work and arguments.work.resolve()
+    notes = []
 
     print(HEADER)
     with tempfile.TemporaryDirectory() as work, ExitStack() as at_the_end:

@@ -1,6 +1,6 @@
 // Times Kaldi's LF-MMI objective and derivative alone, with no network and no reading.
 // usage: chain_peer DEN_FST NUMERATORS_RSPEC SCORES_RSPEC DERIVATIVES_WSPEC
-// Neighbours of one length form a minibatch. Prints the CPU seconds.
+// Neighbours of one length form a minibatch. Prints each one's first key and objective, and then the CPU seconds.
 #include <ctime>
 #include <iostream>
 
@@ -46,6 +46,7 @@ int main(int, char **argv) {
     const std::clock_t start = std::clock();
     chain::ComputeChainObjfAndDeriv(options, denominator, supervision, output, &objective, &l2, &weight, &derivative);
     spent += std::clock() - start;
+    std::cout << "objective " << keys[0] << " " << objective << "\n";
 
     for (int row = 0; row < frames * streams; row++) batch[row % streams].Row(row / streams).CopyFromVec(derivative.Row(row));
     for (int stream = 0; stream < streams; stream++) derivatives.Write(keys[stream], batch[stream]);

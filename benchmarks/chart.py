@@ -15,10 +15,8 @@ ratios, lows, highs, targets = ([float(row[i]) for row in rows] for i in range(2
 
 matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 9})
 figure = Figure((9, 1 + 0.22 * len(rows)), layout="constrained")
-axes, places = (
-    figure.add_subplot(xscale="log", xlabel="times as fast as the peer; orange falls short"),
-    range(len(rows)),
-)
+axes = figure.add_subplot(xscale="log", xlabel="times as fast as the peer; orange falls short")
+places = range(len(rows))
 colours = ["#d9822b" if missed else "#3b7ea1" for *_, missed in rows]
 axes.barh(places, [ratio - 1 for ratio in ratios], left=1, color=colours)
 axes.hlines(places, lows, highs, color="#555", label="quartiles")

@@ -42,7 +42,8 @@ def torch_ctc(logits, labels, dtype):
 
 
 def optax_ctc(logits, labels, dtype):
-    jax, optax = library("jax"), library("optax")
+    jax = library("jax")
+    optax = library("optax")
     compiled = jax.jit(jax.value_and_grad(lambda *arguments: optax.ctc_loss(*arguments).sum()))
     arguments = [*padded([each.astype(dtype) for each in logits]), *padded(labels)]
     arguments = jax.device_put(arguments)
@@ -52,7 +53,8 @@ def optax_ctc(logits, labels, dtype):
 def row(shape, peer_name, target, peer, exact):
     """`exact` gives the peer's gradient in float64, since in float32 it is the peer that errs."""
     logits, labels = ragged_batch(*shape)
-    ours, theirs = partial(seqtrain.ctc_loss, logits, labels), peer(logits, labels, np.float32)
+    ours = partial(seqtrain.ctc_loss, logits, labels)
+    theirs = peer(logits, labels, np.float32)
     expected = [grad[: len(x)] for grad, x in zip(exact(logits, labels), logits, strict=True)]
     agreed = agreement("gradients", ours()[1], expected, 1e-5)
     theirs()
@@ -68,17 +70,20 @@ def beside_torch(work):
 
 def through_torch(work):
     """`seqtrain.torch.ctc_loss` and its backward pass. The target is 80% of the plain speed-up, measured in turn."""
-    torch, losses = library("torch"), library("seqtrain.torch")
+    torch = library("torch")
+    losses = library("seqtrain.torch")
     for shape in SHAPES:
         logits, labels = ragged_batch(*shape)
-        leaves, targets = [torch.from_numpy(x).requires_grad_() for x in logits], [torch.from_numpy(y) for y in labels]
+        leaves = [torch.from_numpy(x).requires_grad_() for x in logits]
+        targets = [torch.from_numpy(y) for y in labels]
 
         def ours(leaves=leaves, targets=targets):
             for leaf in leaves:
                 leaf.grad = None
             losses.ctc_loss(leaves, targets).sum().backward()
 
-        plain, peer = partial(seqtrain.ctc_loss, logits, labels), torch_ctc(logits, labels, np.float32)
+        plain = partial(seqtrain.ctc_loss, logits, labels)
+        peer = torch_ctc(logits, labels, np.float32)
         ours()
         agreed = agreement("gradients", [leaf.grad.numpy() for leaf in leaves], plain()[1], 1e-7)
         rounds = [[timed(each)() for each in (peer, ours, peer, plain)] for _ in range(ROUNDS)]

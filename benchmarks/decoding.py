@@ -12,7 +12,8 @@ from seqtrain.kaldi.tables import read_table
 from seqtrain.kaldi.transitions import read_transition_model
 from seqtrain.kaldi.writing import write_table
 
-MODEL, GRAPH = "exp/dnn/final.mdl", "exp/tri1/graph/HCLG.fst"
+MODEL = "exp/dnn/final.mdl"
+GRAPH = "exp/tri1/graph/HCLG.fst"
 
 
 def decode(scores, lattices):

@@ -26,7 +26,10 @@ PLAIN = (
     "masking = { time_share = 0.0, bands = 0 }\ntraining = { epochs = 1, valid_share = 0.0, window_utterances = 8 }\n"
 )
 TDNN = "features = { deltas = 0, splice = 1 }\nscorer = { dilation = 1, dropout = 0.0 }\n"
-LENGTH_STEP, MINIBATCH, WIDTH, PDFS = 30, 8, 256, 278
+LENGTH_STEP = 30
+MINIBATCH = 8
+WIDTH = 256
+PDFS = 278
 
 
 def train(work, data, settings, flags, launcher=""):
@@ -82,7 +85,10 @@ def with_few_lengths(data):
 
 def nnet3_tdnn():
     """Our TDNN's matrices, with Kaldi's usual natural gradient and batch normalisation."""
-    lines, below, dim, offsets = ["input-node name=input dim=13"], "input", 13, range(-4, 5)
+    lines = ["input-node name=input dim=13"]
+    below = "input"
+    dim = 13
+    offsets = range(-4, 5)
 
     def add(name, kind, source):
         lines.extend(
@@ -95,7 +101,9 @@ def nnet3_tdnn():
         sizes = f"input-dim={dim * len(offsets)} output-dim={WIDTH} max-change=0.75"
         below = add(f"affine{depth}", f"NaturalGradientAffineComponent {sizes}", spliced)
         below = add(f"relu{depth}", f"RectifiedLinearComponent dim={WIDTH}", below)
-        below, dim, offsets = add(f"norm{depth}", f"BatchNormComponent dim={WIDTH}", below), WIDTH, (-3, 0, 3)
+        below = add(f"norm{depth}", f"BatchNormComponent dim={WIDTH}", below)
+        dim = WIDTH
+        offsets = (-3, 0, 3)
     add(
         "last",
         f"NaturalGradientAffineComponent input-dim={WIDTH} output-dim={PDFS} param-stddev=0 bias-stddev=0",
@@ -144,6 +152,7 @@ def two_threads(work):
 
         times = in_turn(lambda seconds=seconds: seconds(2), lambda seconds=seconds: seconds(1), 3)
         agreed = agreement("losses", *([figure("valid loss", log)] for log in logs.values()), 0.02)
-        padding, spent = re.findall(r"[0-9]+% padding.*", logs[1])[-1], re.search("time: (.*)", logs[1])[1]
+        padding = re.findall(r"[0-9]+% padding.*", logs[1])[-1]
+        spent = re.search("time: (.*)", logs[1])[1]
         yield f"Two epochs of {name} on one thread: {padding}; {spent}"
         yield Row(f"Training with {name} on two threads", "one thread", 1.6, agreed, *times)

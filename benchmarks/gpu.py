@@ -21,7 +21,7 @@ from seqtrain.cuda.softmax import cross_entropy
 from seqtrain.fsa import leaky_sum
 from seqtrain.fsa.graph import Graph
 from seqtrain.fsa.graph_sum import graph_occupancy
-from seqtrain.runtime.device import IS_SIMULATED, find_gpu
+from seqtrain.runtime.device import IS_SIMULATED, claim_gpu
 from seqtrain.torch import CTCLoss
 from seqtrain.util.errors import InputError
 
@@ -67,19 +67,23 @@ def chain_graph(rng, states, source, target, pdfs):
     """As in Kaldi's chain topology, a state has one pdf for entering it and one for staying."""
     entering, staying = rng.integers(1, pdfs + 1, (2, states))
     label = np.r_[entering[target], staying]
-    source, target = np.r_[source, np.arange(states)], np.r_[target, np.arange(states)]
+    source = np.r_[source, np.arange(states)]
+    target = np.r_[target, np.arange(states)]
     return Graph.of(0, source, target, label, label, -np.log(np.bincount(source)[source]), np.zeros(states))
 
 
 def lfmmi_share(gpu):
     count, length, pdfs, states, arcs, phones, width = CHAIN
-    rng, frames, initial = np.random.default_rng(0), np.full(count, length), np.full(states, 1 / states)
+    rng = np.random.default_rng(0)
+    frames = np.full(count, length)
+    initial = np.full(states, 1 / states)
     denominator = chain_graph(rng, states, *rng.integers(0, states, (2, arcs - states)), pdfs)
     numerators = [chain_graph(rng, phones, np.arange(phones - 1), np.arange(1, phones), pdfs) for _ in frames]
     layers = [torch.nn.Conv1d(width if depth else 120, width, 3, padding=1) for depth in range(6)]
     network = torch.nn.Sequential(*(each for layer in layers for each in (layer, torch.nn.ReLU())))
     network = network.append(torch.nn.Conv1d(width, pdfs, 1)).to(gpu)
-    optimiser, features = torch.optim.Adam(network.parameters(), 1e-6), torch.randn(count, 120, length, device=gpu)
+    optimiser = torch.optim.Adam(network.parameters(), 1e-6)
+    features = torch.randn(count, 120, length, device=gpu)
     on_gpu = LeakyGraph(features, denominator, initial, 0.1)
 
     def criterion(x):
@@ -96,7 +100,8 @@ def lfmmi_share(gpu):
     expected = leaky_sum.LeakyGraph(denominator, initial, 0.1).occupancies([first])[0][1]
     expected = expected - graph_occupancy(numerators[0], first)[1]
     agreed = agreement("gradients", [criterion(x)[:length].cpu().numpy()], [expected], 1e-4)
-    part, whole = median_seconds(partial(criterion, x)), median_seconds(step)
+    part = median_seconds(partial(criterion, x))
+    whole = median_seconds(step)
     size = sum(each.numel() for each in network.parameters())
     return (
         f"LF-MMI on a random graph of {arcs:,} arcs, {count} x {length} frames: {duration(part)}, "
@@ -106,14 +111,18 @@ def lfmmi_share(gpu):
 
 
 def small_kernels(gpu):
-    rng, (rows, columns) = np.random.default_rng(0), (CHAIN[0] * CHAIN[1], CHAIN[2])
-    x, targets = torch.randn(rows, columns, device=gpu), rng.integers(0, columns, rows)
+    rng = np.random.default_rng(0)
+    rows, columns = (CHAIN[0] * CHAIN[1], CHAIN[2])
+    x = torch.randn(rows, columns, device=gpu)
+    targets = rng.integers(0, columns, rows)
     expected = x.double().softmax(1) - functional.one_hot(torch.from_numpy(targets).to(gpu), columns)
     agreed = agreement("gradients", [cross_entropy(x, targets).grad.cpu().numpy()], [expected.cpu().numpy()], 1e-6)
     yield f"Cross-entropy, {rows} x {columns}: {duration(median_seconds(partial(cross_entropy, x, targets)))}; {agreed}"
 
     pairs = rng.integers(0, [rows, columns], (10 * rows, 2))
-    elements, total, host = Elements(pairs, x), torch.zeros_like(x), np.zeros((rows, columns))
+    elements = Elements(pairs, x)
+    total = torch.zeros_like(x)
+    host = np.zeros((rows, columns))
     elements.add(total, elements.lookup(x), 1.0)
     np.add.at(host, tuple(pairs.T), x.cpu().numpy()[tuple(pairs.T)])
     agreed = agreement("sums", [total.cpu().numpy()], [host], 1e-5)
@@ -123,7 +132,7 @@ def small_kernels(gpu):
 
 def main():
     try:
-        gpu = find_gpu()
+        gpu = claim_gpu()
     except InputError as error:
         sys.exit(f"error: {error}")
     print("the simulator" if IS_SIMULATED else torch.cuda.get_device_name(gpu), f"with PyTorch {torch.__version__}\n")

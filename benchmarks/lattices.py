@@ -5,15 +5,17 @@ import numpy as np
 from benchmarks.harness import Row, agreement, in_turn, timed
 from benchmarks.programs import kaldi, log_likelihoods, unzipped
 from seqtrain.criteria.objective import Objective
-from seqtrain.data.sources import Outputs
+from seqtrain.data.supervision import Outputs
 from seqtrain.engines.inference import derivatives
 from seqtrain.kaldi.matrices import MATRIX
 from seqtrain.kaldi.sequences import POSTERIOR
 from seqtrain.kaldi.tables import read_table
-from seqtrain.training.config import Request
+from seqtrain.training.request import Request
 from seqtrain.util.tally import Tally
 
-MODEL, PDFS, SCALE = "exp/dnn/final.mdl", 208, 0.1
+MODEL = "exp/dnn/final.mdl"
+PDFS = 208
+SCALE = 0.1
 
 
 def dense(rspecifier):
@@ -27,7 +29,8 @@ def dense(rspecifier):
 
 def beside_kaldi(work):
     scores = log_likelihoods(work, "train")
-    lattices, alignments = unzipped(work, "exp/dnn_denlats/lat.1.gz"), work / "alignments"
+    lattices = unzipped(work, "exp/dnn_denlats/lat.1.gz")
+    alignments = work / "alignments"
     kaldi(f"copy-int-vector 'ark:gunzip -c exp/dnn_ali/ali.1.gz |' ark:{alignments}")
     rescore = f"lattice-rescore-mapped {MODEL} ark:{lattices} ark,s,cs:{scores} ark:-"
     reference = f"'ark:ali-to-post ark:{alignments} ark:- |'"
@@ -45,7 +48,7 @@ def beside_kaldi(work):
         files = {"criterion": name, "alignments": str(alignments), "lattices": str(lattices), "transition_model": MODEL}
 
         def gradients(request=Request(None, {"supervision": files}, options)):  # noqa: B008
-            objective = Objective(request.open(Outputs(PDFS, "the scores"))[1])
+            objective = Objective.without_model(request.open(Outputs(PDFS, "the scores"))[1])
             return (each.grad for _, _, each in derivatives(objective, read_table(str(scores), MATRIX), Tally()))
 
         kaldi(f"{command} | {finish} | post-to-pdf-post {MODEL} ark:- ark:{work}/posteriors")

@@ -9,7 +9,8 @@ import numpy as np
 from benchmarks.harness import Absent, Row, agreement, in_turn, timed
 from benchmarks.programs import ROOT, enter_an4, kaldi, kaldi_prefix, matrices, shell
 from seqtrain.criteria.lfmmi import LatticeFreeMmi
-from seqtrain.data.sources import Outputs, Sources, SupervisionSettings
+from seqtrain.data.sources import Sources
+from seqtrain.data.supervision import Outputs, SupervisionSettings
 from seqtrain.kaldi.matrices import MATRIX
 from seqtrain.kaldi.symbols import read_symbols
 from seqtrain.kaldi.transitions import read_transition_model
@@ -36,7 +37,8 @@ def built_peer(work):
 def large_set_up(folder):
     """A full biphone tree, and a 4-gram phone model of AN4's phones and of random ones."""
     folder.mkdir()
-    rng, words = np.random.default_rng(0), {word: i for i, word in read_symbols("lang/words.txt").items()}
+    rng = np.random.default_rng(0)
+    words = {word: i for i, word in read_symbols("lang/words.txt").items()}
     random = (f"random{i} {' '.join(map(str, rng.integers(1, 35, 100)))}\n" for i in range(3800))
     (folder / "phones").write_text(Path("exp/chain/phone_seqs.int").read_text() + "".join(random))
     text = read_keyed_lines("data/train/text").items()
@@ -62,7 +64,8 @@ def row(work, peer, name, set_up, utterances):
         f"chain-make-num-fst-e2e {set_up}/0.trans_mdl {set_up}/normalization.fst "
         f"'ark:gunzip -c {set_up}/fsts.1.gz |' ark:{work}/numerators"
     )
-    pdfs, rng = read_transition_model(f"{set_up}/0.trans_mdl").num_pdfs, np.random.default_rng(0)
+    pdfs = read_transition_model(f"{set_up}/0.trans_mdl").num_pdfs
+    rng = np.random.default_rng(0)
     lengths = {key: int(frames) // 3 for key, frames in read_keyed_lines("data/train/utt2num_frames").items()}
     keys = sorted(list(lengths)[:: len(lengths) // utterances][:utterances], key=lengths.get)
     batches = [keys[first : first + BATCH] for first in range(0, len(keys), BATCH)]

@@ -6,11 +6,16 @@ import numpy as np
 
 from benchmarks.harness import Row, agreement, in_turn, library, timed
 from seqtrain import Derivative
-from seqtrain.engines.optimisers import Optimiser, OptimiserSettings
+from seqtrain.engines.numba_optimiser import NumbaOptimiser
+from seqtrain.engines.settings import OptimiserSettings
 from seqtrain.engines.window import Utterance, Window
-from seqtrain.scorers.network import Network, ScorerSettings
+from seqtrain.scorers.network import Network
+from seqtrain.scorers.settings import ScorerSettings
 
-UTTERANCES, FRAMES, INPUTS, OUTPUTS = 32, 150, 120, 208
+UTTERANCES = 32
+FRAMES = 150
+INPUTS = 120
+OUTPUTS = 208
 NETWORKS = {
     "TDNN 5 x 512": (ScorerSettings("tdnn", 5, 512, dropout=0.0), 1.7),
     "LSTM 3 x 256": (ScorerSettings("lstm", 3, 256, dropout=0.0), 1.1),
@@ -20,17 +25,20 @@ NETWORKS = {
 
 def torch_layers(scorer):
     """The same network in PyTorch's own layers: (module, bias after it) for each, on [S, T, D]."""
-    torch, settings = library("torch"), scorer.settings
+    torch = library("torch")
+    settings = scorer.settings
     weights = {name: torch.tensor(parameter.value) for name, parameter in scorer.parameters.items()}
     write, keep, show, candidate = np.split(np.arange(4 * settings.width), 4)
-    order, layers = np.r_[write, keep, candidate, show], torch.nn.ModuleList()
+    order = np.r_[write, keep, candidate, show]
+    layers = torch.nn.ModuleList()
     for depth in range(settings.layers):
         if settings.name == "tdnn":
             taps = weights[f"{depth}.weights"]
             layer = torch.nn.Linear(3 * taps.shape[1], settings.width)
             layer.load_state_dict({"weight": taps.flatten(0, 1).T, "bias": weights[f"{depth}.bias"]})
         else:
-            both, state = settings.name == "blstm", {}
+            both = settings.name == "blstm"
+            state = {}
             layer = torch.nn.LSTM(len(weights[f"{depth}.input"]), settings.width, bidirectional=both)
             for prefix, suffix in [(f"{depth}.", ""), (f"{depth}.reverse_", "_reverse")][: 1 + both]:
                 state["weight_ih_l0" + suffix] = weights[prefix + "input"].T[order]
@@ -49,19 +57,23 @@ def torch_layers(scorer):
 def torch_step(scorer, inputs, gradients):
     """On a padded batch, PyTorch's fastest way. A BLSTM then reads the padding, which only helps its time."""
     torch = library("torch")
-    functional, layers, delay = torch.nn.functional, torch_layers(scorer), scorer.delay
+    functional = torch.nn.functional
+    layers = torch_layers(scorer)
+    delay = scorer.delay
     optimiser = torch.optim.AdamW(layers.parameters(), 1e-6, fused=True)
     padded = torch.tensor(np.stack([np.pad(x, ((0, FRAMES + delay - len(x)), (0, 0)), "edge") for x in inputs], 1))
     d_scores = torch.nn.utils.rnn.pad_sequence([torch.tensor(each) for each in gradients])
 
     def step():
         x = padded
-        for depth, (layer, d) in enumerate(zip(layers, scorer.settings.by_layer("dilation"), strict=False)):
+        for depth, (layer, (_, _, d)) in enumerate(zip(layers, scorer.settings.hidden_layers(), strict=False)):
             if scorer.settings.name == "tdnn":  # faster than Conv1d, which would need transposes around LayerNorm
                 wide = functional.pad(x, (0, 0, 0, 0, 2 * d, 0))
-                y, bypass = layer(torch.cat([wide[: -2 * d], wide[d:-d], x], 2)).relu(), wide[d:-d]
+                y = layer(torch.cat([wide[: -2 * d], wide[d:-d], x], 2)).relu()
+                bypass = wide[d:-d]
             else:
-                y, bypass = layer(x)[0] + layer.shift, x
+                y = layer(x)[0] + layer.shift
+                bypass = x
             x = functional.layer_norm(y, y.shape[2:])
             x = x + bypass if depth else x
         scores = layers[-1](x)[delay:]
@@ -74,7 +86,7 @@ def torch_step(scorer, inputs, gradients):
 
 
 def our_step(scorer, inputs, gradients):
-    optimiser = Optimiser(OptimiserSettings(learning_rate=1e-6), scorer.weights)
+    optimiser = NumbaOptimiser(OptimiserSettings(learning_rate=1e-6), scorer.weights)
     utterances = [Utterance(str(i), x) for i, x in enumerate(inputs)]
 
     def step():
@@ -91,7 +103,8 @@ def our_step(scorer, inputs, gradients):
 
 def sgemm_peak():
     """In floating-point operations a second: the best of several large products."""
-    a, out = np.ones((2048, 2048), np.float32), np.empty((2048, 2048), np.float32)
+    a = np.ones((2048, 2048), np.float32)
+    out = np.empty((2048, 2048), np.float32)
     return 2 * 2048**3 / min(timed(lambda: np.matmul(a, a, out=out))() for _ in range(5))
 
 
@@ -110,7 +123,8 @@ def beside_torch(work):
     for name, (settings, target) in NETWORKS.items():
         scorer = Network(settings, INPUTS, OUTPUTS)
         scorer.randomise(0)
-        theirs, ours = torch_step(scorer, inputs, gradients), our_step(scorer, inputs, gradients)
+        theirs = torch_step(scorer, inputs, gradients)
+        ours = our_step(scorer, inputs, gradients)
         agreed = agreement("scores", [ours()], [theirs()], 1e-4)
         seconds = in_turn(timed(ours), timed(theirs), 9)
         peak = sgemm_peak()

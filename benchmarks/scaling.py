@@ -27,7 +27,8 @@ def megabytes(log):
 
 def generated(data, lengths, words):
     """Random features of 13 columns, with 2.5 random words a second."""
-    rng, text = np.random.default_rng(0), {}
+    rng = np.random.default_rng(0)
+    text = {}
     with write_table(f"ark,scp:{data}/feats.ark,{data}/feats.scp", MATRIX) as write:
         for number, frames in enumerate(lengths):
             write(key := f"speaker{number // 100:05}-{number:07}", rng.random((frames, 13), np.float32))
@@ -38,7 +39,8 @@ def generated(data, lengths, words):
 
 def large_corpora(work):
     """The short run comes twice before the long one and twice after it, and its figures are the medians."""
-    rng, words = np.random.default_rng(0), np.array([f"w{i}" for i in range(1000)])
+    rng = np.random.default_rng(0)
+    words = np.array([f"w{i}" for i in range(1000)])
     for hours in (1, 10, 100):
         generated(work / f"{hours}h", rng.integers(200, 1400, hours * 450), words)
     figures = {1: [], 10: [], 100: []}

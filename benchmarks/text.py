@@ -27,11 +27,14 @@ def corpus():
 
 
 def word_vectors(work):
-    models, pairs = library("gensim.models"), library("gensim.test.utils").datapath("wordsim353.tsv")
+    models = library("gensim.models")
+    pairs = library("gensim.test.utils").datapath("wordsim353.tsv")
     for name, launcher in ("One thread", MEASURED), ("Two ranks", "mpiexec -n 2"):
-        cpu, wall = cpu_clock(), time.monotonic()
+        cpu = cpu_clock()
+        wall = time.monotonic()
         log = shell(f"{launcher} seqtrain embed {corpus()} {work}/vectors.txt --threads 1")
-        cpu, wall = cpu_clock() - cpu, time.monotonic() - wall
+        cpu = cpu_clock() - cpu
+        wall = time.monotonic() - wall
         spearman = models.KeyedVectors.load_word2vec_format(work / "vectors.txt").evaluate_word_pairs(pairs)[1][0]
         cost = f"{cpu:.0f} CPU seconds, {megabytes(log):.0f} MB" if launcher == MEASURED else f"{wall:.0f} s"
         yield f"{name}: {re.search('[0-9,]+ pairs', log)[0]}, WordSim-353 Spearman {spearman:.3f}, {cost}"
@@ -41,9 +44,11 @@ def time_to_reach(goal, sweep, likelihood):
     """The seconds and sweeps, and the likelihood at the end. Computing the likelihood is not timed."""
     seconds = sweeps = 0
     while (reached := likelihood()) < goal and sweeps < MOST_SWEEPS:
-        start, more = time.process_time(), 1 if goal - reached < 0.05 else 3
+        start = time.process_time()
+        more = 1 if goal - reached < 0.05 else 3
         sweep(more)
-        seconds, sweeps = seconds + time.process_time() - start, sweeps + more
+        seconds = seconds + time.process_time() - start
+        sweeps = sweeps + more
     return seconds, sweeps, reached
 
 
@@ -58,12 +63,15 @@ def perplexity_cut(model, held_out):
 
 
 def topics_beside_tomotopy(work):
-    tomotopy, text = library("tomotopy"), Text.read(str(corpus()), False, min_count=5, drop_commonest=100)
+    tomotopy = library("tomotopy")
+    text = Text.read(str(corpus()), False, min_count=5, drop_commonest=100)
     documents = split_documents(text, 30)
-    held_out, training = documents[::10], [each for number, each in enumerate(documents) if number % 10]
+    held_out = documents[::10]
+    training = [each for number, each in enumerate(documents) if number % 10]
     # tomotopy's vocabulary is the words that it has seen, and the two likelihoods must be of the same one.
     seen, numbers = np.unique(np.concatenate(training), return_inverse=True)
-    training, words = np.split(numbers, np.cumsum([len(each) for each in training])[:-1]), [text.words[i] for i in seen]
+    training = np.split(numbers, np.cumsum([len(each) for each in training])[:-1])
+    words = [text.words[i] for i in seen]
     held_out = [np.searchsorted(seen, each[np.isin(each, seen)]) for each in held_out]
     yield f"{len(training):,} documents, {len(numbers):,} tokens, {len(words):,} words; {len(held_out):,} are held out"
 

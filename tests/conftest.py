@@ -3,6 +3,7 @@ import io
 import os
 import shutil
 import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,15 +11,8 @@ import pytest
 
 from seqtrain.cli import main
 from seqtrain.kaldi.filenames import allow_pipes
-
-ROOT = Path(__file__).resolve().parents[1]
-SHARED = ROOT.parent / "shared"
-
-
-def pytest_configure():
-    """Two processes that compile one kernel for different types at once can mix up numba's cache."""
-    if worker := os.environ.get("PYTEST_XDIST_WORKER"):
-        os.environ["NUMBA_CACHE_DIR"] = str(ROOT / ".kernel_cache" / worker)
+from tests.helpers.paths import ROOT, SHARED
+from tests.helpers.synthetic import write_corpus
 
 
 @dataclass
@@ -30,7 +24,8 @@ class Result:
 
 def invoke(*arguments):
     """The command line, in this process. An exception that would be a traceback fails the test."""
-    out, err = io.TextIOWrapper(io.BytesIO(), write_through=True), io.StringIO()
+    out = io.TextIOWrapper(io.BytesIO(), write_through=True)
+    err = io.StringIO()
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err), pytest.raises(SystemExit) as stop:
         main([str(argument) for argument in arguments])
     allow_pipes(True)
@@ -109,8 +104,6 @@ def here(tmp_path, monkeypatch):
 
 @pytest.fixture
 def corpus(here):
-    from synthetic import write_corpus  # after pytest_configure, since it loads kernels
-
     write_corpus(here)
     return here
 
@@ -125,3 +118,11 @@ def imported(run, an4, tmp_path):
     )
     run("import-nnet1", "exp/dnn/final.nnet", tmp_path / "model", *files, "--cmvn", "mean-var", "--deltas", 2)
     return tmp_path / "model"
+
+
+@pytest.fixture
+def mpiexec():
+    program = shutil.which("mpiexec", path=Path(sys.executable).parent) or shutil.which("mpiexec")
+    if not program:
+        pytest.skip("there is no mpiexec")
+    return lambda ranks: {"launcher": [program, "-n", str(ranks)]}

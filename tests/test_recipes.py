@@ -5,8 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from conftest import ROOT
-from synthetic import SUPERVISION
+from tests.helpers.paths import ROOT
+from tests.helpers.synthetic import SUPERVISION
 
 STEPS = ROOT / "recipes"
 

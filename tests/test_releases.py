@@ -10,14 +10,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import typer
-from stored.store_release import flags_by_command
-from synthetic import assert_same, matrices
 
 import seqtrain
 from seqtrain.cli.app import app
 from seqtrain.model.model_file import load_model
-from seqtrain.training.config import Request
 from seqtrain.training.metrics import read_metrics
+from seqtrain.training.request import Request
+from tests.helpers.synthetic import assert_same, matrices
+from tests.stored.store_release import flags_by_command
 
 RELEASES = sorted((Path(__file__).parent / "stored").glob("release-*"))
 RUNS = [(folder, name) for folder in RELEASES for name in json.loads((folder / "runs.json").read_text())]

@@ -12,7 +12,8 @@ class Block(nn.Module):
         self.attention = nn.MultiheadAttention(width, heads, batch_first=True)
         self.convolution = nn.Conv1d(width, width, 9, padding=4, groups=width)
         self.mix = nn.Sequential(nn.Linear(width, 2 * width), nn.ReLU(), nn.Linear(2 * width, width))
-        self.before_attention, self.before_convolution = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.before_attention = nn.LayerNorm(width)
+        self.before_convolution = nn.LayerNorm(width)
         self.dropout = nn.Dropout(dropout)
 
     def forward(self, x, is_padding):
@@ -25,7 +26,8 @@ class Block(nn.Module):
 class Attention(nn.Module):
     def __init__(self, inputs, outputs, width, layers, heads, dropout):
         super().__init__()
-        self.first, self.last = nn.Linear(inputs, width), nn.Sequential(nn.LayerNorm(width), nn.Linear(width, outputs))
+        self.first = nn.Linear(inputs, width)
+        self.last = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, outputs))
         self.blocks = nn.ModuleList(Block(width, heads, dropout) for _ in range(layers))
 
     def forward(self, features, lengths):

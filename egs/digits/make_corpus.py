@@ -27,7 +27,9 @@ UTTERANCES_PER_VOICE = 18
 
 
 def speak(words, voice, rng):
-    speed, pitch, gap = rng.integers(140, 200), rng.integers(30, 70), rng.integers(0, 4)
+    speed = rng.integers(140, 200)
+    pitch = rng.integers(30, 70)
+    gap = rng.integers(0, 4)
     command = [
         "espeak-ng",
         "--stdout",
@@ -49,8 +51,10 @@ def speak(words, voice, rng):
 
 def mfcc(samples, rate):
     options = fbank.MfccOptions()
-    options.frame_opts.samp_freq, options.frame_opts.dither = rate, 0
-    options.mel_opts.high_freq, options.use_energy = 7600, False
+    options.frame_opts.samp_freq = rate
+    options.frame_opts.dither = 0
+    options.mel_opts.high_freq = 7600
+    options.use_energy = False
     computer = fbank.OnlineMfcc(options)
     computer.accept_waveform(rate, samples.tolist())
     computer.input_finished()
@@ -59,11 +63,13 @@ def mfcc(samples, rate):
 
 def write_part(folder, voices, spread, rng):
     """Playing speech faster or slower, by up to `spread`, makes more voices: it moves the formants."""
-    text, speakers = [], []
+    text = []
+    speakers = []
     with write_table(f"ark:{folder / 'feats.ark'}", COMPRESSED_MATRIX) as write:
         for voice in sorted(voices, key=str.lower):
             for number in range(UTTERANCES_PER_VOICE):
-                key, words = f"{voice.lower()}-{number:02}", rng.choice(DIGITS, rng.integers(1, 8))
+                key = f"{voice.lower()}-{number:02}"
+                words = rng.choice(DIGITS, rng.integers(1, 8))
                 samples, rate = speak(words, f"{rng.choice(ACCENTS)}+{voice}", rng)
                 write(key, mfcc(soxr.resample(samples, rate * rng.uniform(1 - spread, 1 + spread), rate), rate))
                 text.append(f"{key} {' '.join(words)}\n")
@@ -73,6 +79,7 @@ def write_part(folder, voices, spread, rng):
 
 
 if __name__ == "__main__":
-    rng, test_voices = np.random.default_rng(0), VOICES[2::7]
+    rng = np.random.default_rng(0)
+    test_voices = VOICES[2::7]
     write_part(Path(sys.argv[1], "train"), [voice for voice in VOICES if voice not in test_voices], 0.15, rng)
     write_part(Path(sys.argv[1], "test"), test_voices, 0, rng)

@@ -11,6 +11,6 @@ from seqtrain.cli import (  # noqa: F401
     preparation_commands,
     text_commands,
 )
-from seqtrain.cli.app import main
+from seqtrain.cli.process import main
 
 __all__ = ["main"]

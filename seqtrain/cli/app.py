@@ -1,28 +1,46 @@
-"""The application, and what all its commands share: option groups, logging, and errors without tracebacks."""
+"""The application, and how a function becomes one of its commands."""
 
 import dataclasses
 import functools
 import inspect
-import logging
-import os
-import signal
-import sys
-import time
-import traceback
 from collections.abc import Callable
-from typing import Annotated, Any
+from inspect import Parameter
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+from typer.core import TyperGroup
 
 from seqtrain.runtime.allocator import collect_rarely, keep_freed_memory
-from seqtrain.runtime.launcher import joined_world
-from seqtrain.util.errors import InputError
 
-log = logging.getLogger("seqtrain")
+if TYPE_CHECKING:
+    from typer._click import Context, HelpFormatter
 
-_SECONDS_TO_PASS_ON_OUTPUT = 0.3  # a launcher drops what it has not read when the job is aborted
+Command = Callable[..., None]
+
+_SECTIONS = {
+    "Try it": ("demo",),
+    "Prepare the data": ("features", "lang", "lm", "graph", "validate"),
+    "Train": ("train", "import-nnet1", "evaluate", "report"),
+    "Recognise and score": ("decode", "align", "rescore", "score", "forward"),
+    "Use a criterion with another toolkit": ("derivs", "gradcheck"),
+    "Look at files": ("info", "copy"),
+    "Learn from text": ("embed", "neighbours", "topics"),
+}
+
+
+class _InSections(TyperGroup):
+    """Lists the commands in the order of the work, each with its whole summary."""
+
+    def format_commands(self, ctx: "Context", formatter: "HelpFormatter") -> None:
+        is_root = ctx.parent is None
+        width = max(map(len, self.commands))
+        for title, names in _SECTIONS.items() if is_root else [("Commands", tuple(self.commands))]:
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), self.commands[name].help or "") for name in names])
+
 
 app = typer.Typer(
+    cls=_InSections,
     help="Train speech recognisers with CTC, MMI, sMBR and LF-MMI, from Kaldi archives and lattices.",
     no_args_is_help=True,
     add_completion=False,
@@ -31,8 +49,17 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 
-_NO_PIPES = typer.Option("--no-pipes", envvar="SEQTRAIN_NO_PIPES", help="Refuse commands in specifiers and scp files.")
-NoPipes = Annotated[bool, _NO_PIPES]
+NoPipes = Annotated[
+    bool, typer.Option("--no-pipes", envvar="SEQTRAIN_NO_PIPES", help="Refuse commands in specifiers and scp files.")
+]
+Traceback = Annotated[bool, typer.Option("--traceback", help="Show where an error came from, as in a plug-in.")]
+
+
+@dataclasses.dataclass
+class Invocation:
+    """What a command tells the code around it."""
+
+    shows_traceback: bool = False
 
 
 def _show_version(wanted: bool) -> None:
@@ -47,85 +74,53 @@ def _show_version(wanted: bool) -> None:
 def _before_any_command(
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
     no_pipes: NoPipes = False,
+    traceback: Traceback = False,
 ) -> None:
-    """Options that stand before the command."""
+    """Take the options that stand before the command."""
 
 
-def command_group(name: str, help: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Gives a decorator like `command`, for `seqtrain NAME COMMAND`."""
-    app.add_typer(group := typer.Typer(help=help, no_args_is_help=True, rich_markup_mode=None), name=name)
+def command_group(name: str, help: str) -> Callable[[Command], Command]:
+    """Give a decorator like `command`, for `seqtrain NAME COMMAND`."""
+    group = typer.Typer(cls=_InSections, help=help, no_args_is_help=True, rich_markup_mode=None)
+    app.add_typer(group, name=name)
     return functools.partial(command, parent=group)
 
 
-def command(function: Callable[..., None], parent: typer.Typer = app) -> Callable[..., None]:
+def command(function: Command, parent: typer.Typer = app) -> Command:
     """Register a command. A parameter that is a dataclass stands for all its fields, so commands can share options."""
     own = inspect.signature(function).parameters
-    keyword = inspect.Parameter.KEYWORD_ONLY
-    groups: dict[str, Any] = {
-        name: each.annotation for name, each in own.items() if dataclasses.is_dataclass(each.annotation)
-    }
+    groups = {name: each.annotation for name, each in own.items() if _is_group(each)}
     members = {name: inspect.signature(group).parameters for name, group in groups.items()}
 
     @functools.wraps(function)
-    def run(invocation: typer.Context, no_pipes: bool, **options: Any) -> None:
-        keep_freed_memory()
-        collect_rarely()
-        from seqtrain.kaldi.filenames import allow_pipes
+    def run(invocation: typer.Context, no_pipes: bool, traceback: bool, **options: object) -> None:
+        before_command = invocation.find_root().params
+        invocation.ensure_object(Invocation).shows_traceback = traceback or before_command["traceback"]
+        _set_up_process(allows_pipes=not (no_pipes or before_command["no_pipes"]))
+        for name, group in groups.items():
+            options[name] = group(**{member: options.pop(member) for member in members[name]})
+        function(**options)
 
-        allow_pipes(not (no_pipes or invocation.find_root().params["no_pipes"]))
-        grouped = {name: group(**{each: options.pop(each) for each in members[name]}) for name, group in groups.items()}
-        function(**options, **grouped)
-
-    parameters = [inspect.Parameter("invocation", keyword, annotation=typer.Context)]
-    parameters += [each for name, each in own.items() if name not in groups]
-    parameters += [each for group in members.values() for each in group.values()]
-    parameters.append(inspect.Parameter("no_pipes", keyword, default=False, annotation=NoPipes))
-    run.__dict__["__signature__"] = inspect.Signature([each.replace(kind=keyword) for each in parameters])
+    parameters = [
+        Parameter("invocation", Parameter.KEYWORD_ONLY, annotation=typer.Context),
+        *(each for name, each in own.items() if name not in groups),
+        *(each for group in members.values() for each in group.values()),
+        Parameter("no_pipes", Parameter.KEYWORD_ONLY, default=False, annotation=NoPipes),
+        Parameter("traceback", Parameter.KEYWORD_ONLY, default=False, annotation=Traceback),
+    ]
+    signature = inspect.Signature([each.replace(kind=Parameter.KEYWORD_ONLY) for each in parameters])
+    run.__dict__["__signature__"] = signature
     run.__annotations__ = {each.name: each.annotation for each in parameters}
     return parent.command()(run)
 
 
-class _ToStderr(logging.Handler):
-    """It looks up sys.stderr for each line, since a progress bar replaces that while it runs."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._warnings: set[str] = set()
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if record.levelno == logging.WARNING:  # what is read in every epoch warns only once
-            if record.getMessage() in self._warnings:
-                return
-            self._warnings.add(record.getMessage())
-        label = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
-        text = "".join(char if char.isprintable() else repr(char)[1:-1] for char in record.getMessage())
-        print(label + text, file=sys.stderr, flush=True)
+def _is_group(parameter: Parameter) -> bool:
+    return dataclasses.is_dataclass(parameter.annotation)
 
 
-def main(arguments: list[str] | None = None) -> None:
-    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # idle BLAS threads must not spin on the cores that we need
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # unwind, to remove unfinished files
-    log.handlers = [_ToStderr()]
-    log.setLevel(logging.INFO)
-    try:
-        _run(arguments)
-    except BaseException as error:
-        status = error.code if isinstance(error, SystemExit) else 1
-        if status and (world := joined_world()):  # or the other ranks would wait for this one for ever
-            if not isinstance(error, SystemExit):
-                traceback.print_exc()
-            time.sleep(_SECONDS_TO_PASS_ON_OUTPUT)
-            world.Abort(status)
-        raise
+def _set_up_process(allows_pipes: bool) -> None:
+    keep_freed_memory()
+    collect_rarely()
+    from seqtrain.kaldi.filenames import allow_pipes
 
-
-def _run(arguments: list[str] | None) -> None:
-    try:
-        app(arguments, prog_name="seqtrain")
-    except InputError as error:
-        log.error("%s", error)
-    except OSError as error:
-        log.error("%s", f"{error.filename}: {error.strerror}" if error.filename else error.strerror or error)
-    except MemoryError:
-        log.error("out of memory")
-    sys.exit(1)
+    allow_pipes(allows_pipes)

@@ -37,7 +37,9 @@ def gradcheck(
 
     failed = []
     for key, error in gradient_errors(scores_rspec, supervision.request(), utterances):
-        print(f"{key} {error:.2g} {'ok' if error <= tolerance else 'WRONG'}")
-        failed += [] if error <= tolerance else [key]
+        passes = error <= tolerance
+        print(f"{key} {error:.2g} {'ok' if passes else 'WRONG'}")
+        if not passes:
+            failed.append(key)
     if failed:
         raise InputError(f"the gradient is not that of the loss for {', '.join(failed)}")

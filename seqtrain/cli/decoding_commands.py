@@ -1,7 +1,7 @@
 """Commands that find words, and count their errors."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -13,9 +13,7 @@ from seqtrain.cli.options import (
     Json,
     ModelPath,
     Running,
-    Threads,
     TransitionModel,
-    blas_threads,
     text,
 )
 from seqtrain.runtime.job import Job
@@ -29,7 +27,6 @@ def decode(
     model: ModelPath,
     data_dir: DataDir,
     out_dir: OutDir,
-    threads: Threads,
     running: Running,
     graph: Annotated[
         str | None, text("A graph, or its folder. Without one, CTC is decoded greedily.", "HCLG.fst")
@@ -49,17 +46,15 @@ def decode(
     """Write each utterance's best words to OUT_DIR/text, or to text.J with --job."""
     from seqtrain.tasks.decode import GraphOptions, decode
 
-    search = {"acoustic_scale": acoustic_scale, "beam": beam, "max_active": max_active}
-    search |= {"insertion_penalty": insertion_penalty, "lattice_beam": lattice_beam}
-    with blas_threads(threads):
-        decode(
-            running.model(model),
-            data_dir,
-            out_dir,
-            GraphOptions(graph, words, transition_model, search, lattices),
-            threads,
-            Job.parse(job),
-        )
+    search = {
+        "acoustic_scale": acoustic_scale,
+        "beam": beam,
+        "max_active": max_active,
+        "insertion_penalty": insertion_penalty,
+        "lattice_beam": lattice_beam,
+    }
+    options = GraphOptions(graph, words, transition_model, search, lattices)
+    decode(running.model(model), data_dir, out_dir, options, Job.parse(job))
 
 
 @command
@@ -68,7 +63,6 @@ def align(
     data_dir: DataDir,
     lang_dir: Annotated[Path, Argument(help="From `seqtrain lang` or `seqtrain graph`.")],
     out_dir: OutDir,
-    threads: Threads,
     running: Running,
     frame_shift: Annotated[float, Option(min=1e-6, max=10, help="Seconds between stored frames.")] = 0.01,
     job: JobOption = None,
@@ -76,16 +70,7 @@ def align(
     """Write alignments to OUT_DIR/ali.gz, and word times to OUT_DIR/ctm; with --job, to ali.J.gz and ctm.J."""
     from seqtrain.tasks.align import align_data
 
-    with blas_threads(threads):
-        align_data(
-            running.model(model),
-            data_dir,
-            lang_dir,
-            out_dir,
-            frame_shift=frame_shift,
-            threads=threads,
-            job=Job.parse(job),
-        )
+    align_data(running.model(model), data_dir, lang_dir, out_dir, frame_shift=frame_shift, job=Job.parse(job))
 
 
 @command
@@ -118,12 +103,10 @@ def rescore(
         raise InputError("--segments and --topic-weight need --topics")
     weight = 0.5 if topic_weight is None else convert(topic_weight, NonNegative)
     adapting = TopicOptions(topics, segments, weight) if topics else None
-    weights = convert(
-        {"acoustic_scale": acoustic_scale, "lm_scale": lm_scale, "insertion_penalty": insertion_penalty}, Weights
-    )
-    if found := rescore(
-        lattices, out_dir, words, weights, (old_lm, lm) if old_lm and lm else None, nbest, oracle, adapting
-    ):
+    scales = {"acoustic_scale": acoustic_scale, "lm_scale": lm_scale, "insertion_penalty": insertion_penalty}
+    lms = (old_lm, lm) if old_lm and lm else None
+    found = rescore(lattices, out_dir, words, convert(scales, Weights), lms, nbest, oracle, adapting)
+    if found:
         errors, total = found
         print(f"%WER {100 * errors / max(total, 1):.2f} [ {errors} / {total} ] oracle")
 
@@ -141,30 +124,16 @@ def score(
     as_json: Json = False,
 ) -> None:
     """Print the word error rate, in Kaldi's form."""
-    from seqtrain.tasks.score import Scoring, commonest_confusions, figures
+    from seqtrain.tasks.score import Scoring, comparison, details_of, summary_of
 
     scoring = Scoring(reference, ignore or (), lexicon, cer)
     rate = scoring.rate(hypothesis)
-    facts: dict[str, Any] = {**figures(rate), "missing_sentences": rate.missing}
-    lines = [str(rate)]
+    sections = [summary_of(rate)]
     if details or utt2spk or as_json:
-        speakers = scoring.by_speaker(rate, utt2spk)
-        facts |= {"interval": rate.interval(), "speakers": {name: figures(each) for name, each in speakers.items()}}
-        facts["confusions"] = commonest_confusions(rate)
-        lines.append("95% interval: {:.2f} to {:.2f}".format(*facts["interval"]))
-        lines += [f"speaker {name}: {each}" for name, each in speakers.items()]
-        lines += [
-            f"{each['count']} x {each['reference'] or '*'} -> {each['hypothesis'] or '*'}"
-            for each in facts["confusions"]
-        ]
+        sections.append(details_of(rate, scoring.by_speaker(rate, utt2spk)))
     if against:
-        other = scoring.rate(against)
-        difference, (low, high), p_value = rate.compared_with(other)
-        facts["against"] = {**figures(other), "difference": difference, "interval": (low, high), "p_value": p_value}
-        lines.append(
-            f"against {other.percent:.2f}: {difference:+.2f}, 95% interval {low:+.2f} to {high:+.2f}, p = {p_value:.4f}"
-        )
+        sections.append(comparison(rate, scoring.rate(against)))
     if as_json:
-        show(facts, as_json)
+        show({name: value for section in sections for name, value in section.facts.items()}, as_json)
     else:
-        print("\n".join(lines))
+        print("\n".join(line for section in sections for line in section.lines))

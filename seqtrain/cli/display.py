@@ -8,7 +8,6 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any
 
 from seqtrain.util.watcher import Watcher
 
@@ -17,7 +16,7 @@ log = logging.getLogger(__name__)
 _SECONDS_BETWEEN_LINES = 30
 
 
-def show(facts: Mapping[str, Any], as_json: bool) -> None:
+def show(facts: Mapping[str, object], as_json: bool) -> None:
     if as_json:
         print(json.dumps(facts, indent=2))
         return
@@ -25,17 +24,19 @@ def show(facts: Mapping[str, Any], as_json: bool) -> None:
         print(f"{name.replace('_', ' ')}: {_plain(value)}")
 
 
-def _plain(value: Any) -> str:
+def _plain(value: object) -> str:
     if isinstance(value, dict):
         return ", ".join(f"{name} {each}" for name, each in value.items() if each is not None)
     if isinstance(value, list):
         return ", ".join(map(str, value))
-    return f"{value:.6g}" if isinstance(value, float) else "none" if value is None else str(value)
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    return "none" if value is None else str(value)
 
 
 @contextmanager
 def progress() -> Iterator[Watcher]:
-    """Gives a function of the share done and a status, which draws a bar on a terminal and logs lines elsewhere."""
+    """Give a function of the share done and a status, which draws a bar on a terminal and logs lines elsewhere."""
     start = 0.0
     last_line = 0.0
     last_done = math.inf

@@ -63,11 +63,7 @@ def validate(
         show(asdict(report), as_json)
     else:
         for problem in report.problems:
-            print(
-                problem.message
-                if not problem.key or problem.key in problem.message
-                else f"{problem.key}: {problem.message}"
-            )
+            print(problem)
         print(f"{report.utterances} utterances, {report.usable} with no problem of their own")
     if report.problems:
         raise InputError(f"{data_dir}: problems found: {len(report.problems)}")

@@ -23,7 +23,6 @@ from seqtrain.cli.options import (
     Supervision,
     Threads,
     TransitionModel,
-    blas_threads,
     join_ranks,
     plain,
     text,
@@ -81,10 +80,15 @@ def train(
     bmuf: Annotated[
         int | None, text("Under MPI, merge by block momentum after so many windows on each rank.", "WINDOWS")
     ] = None,
-    device: Device = Device.cpu,
+    device: Annotated[Device, Option(help="Where the scorer, the criterion and the optimiser run.")] = Device.cpu,
+    restart: Annotated[
+        bool, Option("--restart", help="Set aside the run that EXP_DIR holds, and start afresh.")
+    ] = False,
+    tensorboard: Annotated[bool, Option("--tensorboard", help="Also write events to EXP_DIR/tensorboard.")] = False,
 ) -> None:
     """Train a model, alone or under mpiexec or srun."""
     from seqtrain.tasks.train import train
+    from seqtrain.training.preparation import RunOptions
 
     request = supervision.request(
         features={"subsampling": subsampling},
@@ -100,20 +104,18 @@ def train(
         },
         bmuf={"windows": bmuf},
     )
+    options = RunOptions(
+        init=init,
+        init_output=init_output,
+        valid_dir=valid,
+        threads=threads,
+        cuda=device == Device.cuda,
+        restart=restart,
+        tensorboard=tensorboard,
+    )
     ranks = join_ranks()
     with progress() as watch:
-        train(
-            data_dir,
-            exp_dir,
-            request,
-            init=init,
-            valid_dir=valid,
-            threads=threads,
-            watch=watch,
-            ranks=ranks,
-            init_output=init_output,
-            cuda=device == Device.cuda,
-        )
+        train(data_dir, exp_dir, request, options, ranks, watch)
 
 
 @command
@@ -138,15 +140,13 @@ def forward(
     model: ModelPath,
     data_dir: DataDir,
     wspec: Annotated[str, Argument(help="Where the matrices go.")],
-    threads: Threads,
     running: Running,
     job: JobOption = None,
 ) -> None:
     """Write a model's log-likelihoods, as Kaldi's decoders take them."""
     from seqtrain.tasks.forward import write_log_likelihoods
 
-    with blas_threads(threads):
-        write_log_likelihoods(running.model(model), data_dir, wspec, Job.parse(job))
+    write_log_likelihoods(running.model(model), data_dir, wspec, Job.parse(job))
 
 
 @command
@@ -154,7 +154,6 @@ def evaluate(
     model: ModelPath,
     data_dir: DataDir,
     supervision: Supervision,
-    threads: Threads,
     running: Running,
     top: Annotated[int, Option(min=1, help="How many of each frame's best outputs count, or are printed.")] = 1,
     predictions: Annotated[bool, Option("--predictions", help="Print predictions even if there are labels.")] = False,
@@ -163,14 +162,19 @@ def evaluate(
     """Print the loss and the mistakes on labelled data, or the predictions on unlabelled data."""
     from seqtrain.tasks.evaluate import Evaluation
 
-    evaluation = Evaluation(running.model(model), data_dir, supervision.request())
-    with blas_threads(threads):
+    with running.model(model).open() as opened:
+        evaluation = Evaluation(opened, model, data_dir, supervision.request())
         if evaluation.is_labelled and not predictions:
             show(evaluation.figures(top), as_json)
             return
         for key, frames in evaluation.predictions(top):
-            brackets = ("[ " + "".join(f"{name} {p:.6g} " for name, p in frame) + "]" for frame in frames)
-            print(json.dumps({"key": key, "frames": frames}) if as_json else " ".join([key, *brackets]))
+            print(json.dumps({"key": key, "frames": frames}) if as_json else _as_posterior(key, frames))
+
+
+def _as_posterior(key: str, frames: list[list[tuple[str, float]]]) -> str:
+    """Spell predictions as a line of Kaldi's text posteriors."""
+    brackets = ("[ " + "".join(f"{name} {probability:.6g} " for name, probability in frame) + "]" for frame in frames)
+    return " ".join([key, *brackets])
 
 
 @command

@@ -4,16 +4,17 @@ import logging
 from dataclasses import asdict, dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
+from typer.models import OptionInfo
 
 from seqtrain.runtime.launcher import cores_of_this_rank
 
 if TYPE_CHECKING:
-    from seqtrain.engines.running import ModelToRun
+    from seqtrain.engines.loading import ModelToRun
     from seqtrain.runtime.ranks import Ranks
-    from seqtrain.training.config import Request
+    from seqtrain.training.request import Request
 
 _MAX_DEFAULT_THREADS = 8
 
@@ -22,14 +23,8 @@ def default_threads() -> int:
     return min(cores_of_this_rank(), _MAX_DEFAULT_THREADS)
 
 
-def blas_threads(threads: int) -> Any:
-    from seqtrain.scorers.products import product_threads
-
-    return product_threads(threads)
-
-
 def join_ranks() -> "Ranks":
-    """Of an MPI job, if this is one. Only its first rank logs anything but errors."""
+    """Join the MPI job, if this is one. Only its first rank logs anything but errors."""
     from seqtrain.runtime.ranks import Ranks
 
     if not (ranks := Ranks.of_this_job()).is_first:
@@ -37,7 +32,7 @@ def join_ranks() -> "Ranks":
     return ranks
 
 
-def text(help: str, metavar: str) -> Any:
+def text(help: str, metavar: str) -> OptionInfo:
     return Option(help=help, metavar=metavar)
 
 
@@ -68,15 +63,16 @@ class Device(StrEnum):
 
 @dataclass(frozen=True)
 class Running:
+    threads: Threads
     scorer: Annotated[
         str | None, text("The code of a PyTorch model, which is never imported unasked.", "module:factory")
     ] = None
     device: Annotated[Device, Option(help="Where the scorer runs.")] = Device.cpu
 
     def model(self, path: Path) -> "ModelToRun":
-        from seqtrain.engines.running import ModelToRun
+        from seqtrain.engines.loading import ModelToRun
 
-        return ModelToRun(path, self.scorer, self.device == Device.cuda)
+        return ModelToRun(path, self.scorer, self.device == Device.cuda, self.threads)
 
 
 @dataclass(frozen=True)
@@ -115,15 +111,19 @@ class Supervision:
     max_skipped: Annotated[float | None, Option(help="Stop past this share of utterances. [default: 0.5]")] = None
     max_dropped: Annotated[float | None, Option(help="Stop past this share of frames. [default: 0.5]")] = None
 
-    def request(self, **sections: dict[str, Any]) -> "Request":
-        """`sections` are the command's other flags, by the TOML table that each overrides."""
-        from seqtrain.data.sources import SupervisionSettings
-        from seqtrain.training.config import Request
+    def request(self, **sections: dict[str, object]) -> "Request":
+        """Gather what the user asked for.
 
-        given = {name: value for name, value in asdict(self).items() if value is not None and name != "config"}
-        given |= {"criterion": ",".join(self.criterion or []) or None, "units": plain(self.units)}
-        files = {name: given.pop(name, None) for name in SupervisionSettings.__struct_fields__}
-        return Request(self.config, {**sections, "supervision": files}, given)
+        `sections` are the command's other flags, by the TOML table that each overrides.
+        """
+        from seqtrain.data.supervision import SupervisionSettings
+        from seqtrain.training.request import Request
+
+        values = asdict(self) | {"criterion": ",".join(self.criterion or []) or None, "units": plain(self.units)}
+        given = {name: value for name, value in values.items() if value is not None and name != "config"}
+        supervision = {name: value for name, value in given.items() if name in SupervisionSettings.__struct_fields__}
+        criterion_flags = {name: value for name, value in given.items() if name not in supervision}
+        return Request(self.config, {**sections, "supervision": supervision}, criterion_flags)
 
 
 def plain(choice: StrEnum | None) -> str | None:

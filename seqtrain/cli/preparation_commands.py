@@ -36,8 +36,13 @@ def features(
         factors = [float(speed) for speed in speeds.split(",")]
     except ValueError:
         raise BadParameter("expected numbers such as 0.9,1,1.1", param_hint="--speeds") from None
-    options = {"kind": kind.value, "num_mel_bins": num_mel_bins, "num_ceps": num_ceps}
-    options |= {"use_energy": use_energy, "sample_rate": sample_rate}
+    options = {
+        "kind": kind.value,
+        "num_mel_bins": num_mel_bins,
+        "num_ceps": num_ceps,
+        "use_energy": use_energy,
+        "sample_rate": sample_rate,
+    }
     with progress() as watch:
         compute_features(
             data_dir,

@@ -43,8 +43,16 @@ def embed(
     from seqtrain.text.glove import GloveSettings
     from seqtrain.util.settings import convert
 
-    given = {"dim": dim, "window": window, "min_count": min_count, "x_max": x_max, "epochs": epochs}
-    given |= {"learning_rate": learning_rate, "megabytes": megabytes, "seed": seed}
+    given = {
+        "dim": dim,
+        "window": window,
+        "min_count": min_count,
+        "x_max": x_max,
+        "epochs": epochs,
+        "learning_rate": learning_rate,
+        "megabytes": megabytes,
+        "seed": seed,
+    }
     ranks = join_ranks()
     with progress() as watch:
         embed(corpus, vectors, keys, convert(given, GloveSettings), threads, ranks, watch)
@@ -85,8 +93,13 @@ def train(
     from seqtrain.text.lda import LdaSettings
     from seqtrain.util.settings import convert
 
-    given = {"topics": topics, "alpha": alpha, "beta": beta, "sweeps": sweeps, "sampler": sampler.value, "seed": seed}
-    given |= {
+    given = {
+        "topics": topics,
+        "alpha": alpha,
+        "beta": beta,
+        "sweeps": sweeps,
+        "sampler": sampler.value,
+        "seed": seed,
         "min_count": min_count,
         "drop_commonest": drop_commonest,
         "min_length": min_length,

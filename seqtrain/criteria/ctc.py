@@ -6,15 +6,22 @@ from collections.abc import Sequence
 import numpy as np
 
 from seqtrain.criteria.ctc_loss import frames_needed, utterance_loss
-from seqtrain.criteria.protocol import Derivative
+from seqtrain.criteria.protocol import Criterion, Derivative, ErrorCount
 from seqtrain.criteria.softmax import log_softmax
 from seqtrain.data.sources import Sources
+from seqtrain.decoding.error_rate import edit_distance
+from seqtrain.decoding.greedy import greedy_labels
 from seqtrain.fsa.graph_sum import check_trellis
+from seqtrain.runtime.device import Array, Tensor
 from seqtrain.util.arrays import Floats, Ints
 from seqtrain.util.errors import Skip, located
 
+BLANK = 0
 
-class Ctc:
+
+class Ctc(Criterion[Ints]):
+    """An utterance's supervision is its labels."""
+
     takes_logits = True
     is_stateless = True
     reads = ("labels", "units", "lexicon")
@@ -25,9 +32,11 @@ class Ctc:
         self._sources = sources
 
     def prepare(self, key: str, num_frames: int) -> Ints | Skip:
-        if isinstance(labels := self._sources.labels(key), Skip):
+        labels = self._sources.labels(key)
+        if isinstance(labels, Skip):
             return labels
-        if (needed := frames_needed(labels)) > num_frames:
+        needed = frames_needed(labels)
+        if needed > num_frames:
             detail = f"{len(labels)} labels need {needed} frames, and there are {num_frames} after subsampling"
             return Skip("more labels than frames", detail)
         with located(key):
@@ -35,9 +44,28 @@ class Ctc:
         return labels
 
     def compute(self, scores: Sequence[Floats], supervisions: Sequence[Ints]) -> list[Derivative | Skip]:
-        pairs = zip(scores, supervisions, strict=True)
-        results = (utterance_loss(np.ascontiguousarray(x, np.float32), labels, 0) for x, labels in pairs)
-        return [Derivative(loss, grad) if loss < math.inf else Skip("no path") for loss, grad in results]
+        return [
+            _result(*utterance_loss(np.ascontiguousarray(logits, np.float32), labels, BLANK))
+            for logits, labels in zip(scores, supervisions, strict=True)
+        ]
 
-    def occupancies_by_name(self, logits: Floats, labels: Ints) -> dict[str, Floats]:
-        return {"occupancies": np.exp(log_softmax(logits)) - utterance_loss(logits, labels, 0)[1]}
+    def compute_on_gpu(self, scores: Sequence[Tensor], supervisions: Sequence[Ints]) -> list[Derivative | Skip]:
+        from seqtrain.cuda.batch import Batch
+        from seqtrain.cuda.ctc import ctc
+
+        batch = Batch.of(scores)
+        losses, grad = ctc(batch.scores, batch.first_rows, 1, batch.frames, supervisions, BLANK)
+        return list(map(_result, losses.tolist(), batch.split(grad)))
+
+    def occupancies_by_name(self, scores: Floats, supervision: Ints) -> dict[str, Floats]:
+        _, grad = utterance_loss(scores, supervision, BLANK)
+        return {"occupancies": np.exp(log_softmax(scores)) - grad}
+
+    def count_errors(self, scores: Floats, supervision: Ints) -> ErrorCount:
+        units = self._sources.units
+        unit = "label" if units is None else units.kind.replace("char", "character")
+        return ErrorCount(unit, edit_distance(supervision, greedy_labels(scores)), len(supervision))
+
+
+def _result(loss: float, grad: Array) -> Derivative | Skip:
+    return Skip("no path") if loss == math.inf else Derivative(loss, grad)

@@ -16,11 +16,12 @@ If the alphas of all frames would not fit in memory, the states are kept at inte
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from seqtrain.kernels.jit import inline, kernel
+from seqtrain.kernels.scalar import Integer, Real
 from seqtrain.kernels.vector import (
     LANES,
     Vector,
@@ -84,7 +85,10 @@ class _States(NamedTuple):
 
 @inline
 def _get(numbers: Ints, i: int) -> Wide:
-    """Wide numbers are stored a vector at a time: its mantissas' bits, then its exponents."""
+    """Load the numbers from position i on.
+
+    Wide numbers are stored a vector at a time: its mantissas' bits, then its exponents.
+    """
     return from_bits(load(numbers, 2 * i)), load(numbers, 2 * i + LANES)
 
 
@@ -108,7 +112,7 @@ def _start_in_blank(states: _States, position: int) -> None:
 
 
 @inline
-def _emission(logits: Vector, shift: Any, power: Any) -> Wide:
+def _emission(logits: Vector, shift: Real, power: Integer) -> Wide:
     mantissa, exponent = wide_exp(logits - shift)
     return mantissa, exponent - power
 
@@ -128,7 +132,7 @@ def _label_emissions(x: Floats, grad: Floats, t: int, scale: _Scale, column: Int
 
 
 @inline
-def _multiply_row(out: Floats, t: int, factor: Any) -> None:
+def _multiply_row(out: Floats, t: int, factor: Real) -> None:
     row = t * out.shape[1]
     rest = (out.shape[1] - 1) % LANES + 1
     last = row + out.shape[1] - rest
@@ -139,13 +143,13 @@ def _multiply_row(out: Floats, t: int, factor: Any) -> None:
 
 @inline
 def _band(t: int, frames: int, labels: int) -> tuple[int, int]:
-    """The first positions of the lowest and the highest vector that frame t needs."""
+    """Find the first positions of the lowest and the highest vector that frame t needs."""
     return max(0, labels - frames + t) & -LANES, min(labels, t + 1) & -LANES
 
 
 @inline
 def _plain_emissions(x: Floats, out: Floats) -> bool:
-    """Of all frames, as one long row. It gives up at a logit that is not moderate."""
+    """Write the emissions of all frames, as one long row, or give up at a logit that is not moderate."""
     for i in range(0, x.size, LANES):
         logits = load_first(x, i, x.size - i, 0.0)
         if lane_bits(maximum(logits, 0.0 - logits) < _MODERATE) != (1 << LANES) - 1:
@@ -234,7 +238,7 @@ def _backward(
     z: Wide,
     occupancy: Floats,
 ) -> float:
-    """The states hold beta times the emission of frame t + 1, and then of t. Returns the labels' whole occupancy."""
+    """Take the states, beta times the emission, from frame t + 1 back to t. Return the labels' whole occupancy."""
     p_blank = _blank_emission(x, grad, t, scale, blank)
     low, high = _band(t, len(x), labels)
     above = wide_zero()
@@ -288,7 +292,7 @@ def ctc_kernel(x: Floats, y: Ints, blank: int, grad: Floats, held: int) -> float
     for t in range(frames):
         product *= _sum_of_plain(grad, t, scale) if is_plain else _softmax(x, t, scale, grad)
         if t % 16 == 15 or t == frames - 1:  # one logarithm serves many frames
-            log_norm = log_norm + math.log(product)
+            log_norm += math.log(product)
             product = 1.0
     if math.isnan(log_norm):
         return BAD_LOGITS

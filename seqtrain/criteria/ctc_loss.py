@@ -16,6 +16,7 @@ from seqtrain.util.arrays import Floats, Ints
 from seqtrain.util.errors import InputError
 
 _MANY_FRAMES = 3000
+_FEW_LABELS = 3
 
 
 class BadLogits(InputError):
@@ -24,7 +25,7 @@ class BadLogits(InputError):
 
 
 def ctc_loss(logits: Sequence[ArrayLike], labels: Sequence[ArrayLike], blank: int = 0) -> tuple[Floats, list[Floats]]:
-    """The CTC loss of each utterance, and its gradient with respect to the logits.
+    """Compute the CTC loss of each utterance, and its gradient with respect to the logits.
 
     `logits` holds unnormalised float32 `[T, V]` arrays and `labels` holds integer arrays, of any lengths.
     Returns -log p(labels) as a float64 array, and a list of float32 `[T, V]` gradients.
@@ -34,9 +35,9 @@ def ctc_loss(logits: Sequence[ArrayLike], labels: Sequence[ArrayLike], blank: in
     """
     if len(logits) != len(labels):
         raise InputError(f"{len(logits)} arrays of logits, but {len(labels)} of labels")
+    blank = operator.index(blank)
     losses = np.empty(len(logits))
     grads = []
-    blank = operator.index(blank)
     for index, (x, y) in enumerate(zip(logits, labels, strict=True)):
         try:
             losses[index], grad = utterance_loss(np.ascontiguousarray(x, np.float32), np.asarray(y), blank)
@@ -46,66 +47,89 @@ def ctc_loss(logits: Sequence[ArrayLike], labels: Sequence[ArrayLike], blank: in
     return losses, grads
 
 
-def utterance_loss(x: Floats, y: Ints, blank: int) -> tuple[float, Floats]:
-    """`x` is float32 in C order."""
-    if x.ndim != 2 or y.ndim != 1 or (y.dtype.kind not in "iu" and len(y)):
-        raise InputError(f"expected [T, V] logits and [L] integer labels, got {x.shape} and {y.dtype} {y.shape}")
-    if not 0 <= blank < x.shape[1]:
-        check_labels([], x.shape[1], blank)
-    y = np.ascontiguousarray(y, np.int64)
-    grad = np.empty(x.shape, np.float32)
-    held = len(x) or 1
-    if 8 * held * len(y) > ONE_STRETCH_BYTES and len(y) <= held:
-        check_trellis(held, len(y))
-        held = stretches(held, 8 * len(y), 16 * len(y))[0][1]
-    loss = ctc_kernel(x, y, blank, grad, held)
-    if 0 <= loss <= EXACT_SPREAD and len(x) <= _MANY_FRAMES:
+def utterance_loss(logits: Floats, labels: Ints, blank: int) -> tuple[float, Floats]:
+    """Compute one utterance's loss and gradient from float32 `[T, V]` logits in C order."""
+    if logits.ndim != 2 or not _are_integers(labels):
+        found = f"{logits.shape} and {labels.dtype} {labels.shape}"
+        raise InputError(f"expected [T, V] logits and [L] integer labels, got {found}")
+    frames, columns = logits.shape
+    if not 0 <= blank < columns:
+        check_labels([], columns, blank)
+    labels = np.ascontiguousarray(labels, np.int64)
+    grad = np.empty(logits.shape, np.float32)
+    loss = ctc_kernel(logits, labels, blank, grad, _frames_held(frames, len(labels)))
+    if 0 <= loss <= EXACT_SPREAD and frames <= _MANY_FRAMES:
         return loss, grad
+
     if loss == BAD_LOGITS:
         raise BadLogits
     if loss == BAD_LABELS:
-        check_labels([y], x.shape[1], blank)
-    if loss == math.inf and frames_needed(y) > len(x):
+        check_labels([labels], columns, blank)
+    if loss == math.inf and frames_needed(labels) > frames:
         return loss, np.zeros_like(grad)
     # The kernel takes a logit far below its frame's highest for -inf, which is wrong only if the paths need it.
-    too_spread = loss > EXACT_SPREAD and float(x.max()) - float(x.min()) > EXACT_SPREAD
+    is_too_spread = loss > EXACT_SPREAD and float(logits.max()) - float(logits.min()) > EXACT_SPREAD
     # A state that gathers thousands of like terms drifts in float32. That takes few labels, so logs cost little.
-    too_sparse = len(x) > _MANY_FRAMES and 0 < len(y) < 4
-    return _in_logs(x, y, blank) if loss == math.inf or too_spread or too_sparse else (loss, grad)
+    is_too_sparse = frames > _MANY_FRAMES and 0 < len(labels) <= _FEW_LABELS
+    if loss == math.inf or is_too_spread or is_too_sparse:
+        return _in_logs(logits, labels, blank)
+    return loss, grad
 
 
-def exact_loss(x: Floats, y: Ints, blank: int) -> tuple[float, Floats]:
-    """For float64 logits: slower, with a loss that is exact enough for finite differences."""
-    loss, grad = utterance_loss(np.ascontiguousarray(x, np.float32), y, blank)
-    loss, grad = _in_logs(x, y.astype(np.int64), blank) if loss < math.inf else (loss, grad)
+def exact_loss(logits: Floats, labels: Ints, blank: int) -> tuple[float, Floats]:
+    """Do the same for float64 logits: slower, with a loss that is exact enough for finite differences."""
+    loss, grad = utterance_loss(np.ascontiguousarray(logits, np.float32), labels, blank)
+    if loss < math.inf:
+        loss, grad = _in_logs(logits, labels.astype(np.int64), blank)
     return loss, grad.astype(np.float64)
 
 
 def check_labels(labels: Sequence[Ints], columns: int, blank: int) -> None:
     if not 0 <= blank < columns:
         raise InputError(f"blank is {blank}, but the logits have {columns} columns")
-    if any(y.ndim != 1 or (y.dtype.kind not in "iu" and len(y)) for y in labels):
+    if not all(map(_are_integers, labels)):
         raise InputError("expected [L] integer labels")
-    y = np.concatenate([*labels, np.zeros(0, int)])
-    if len(wrong := y[(y == blank) | (y < 0) | (y >= columns)]):
+    joined = np.concatenate([*labels, np.zeros(0, int)])
+    wrong = joined[(joined == blank) | (joined < 0) | (joined >= columns)]
+    if len(wrong):
         raise InputError(f"label {int(wrong[0])} is not allowed: labels lie in 0..{columns - 1}, and {blank} is blank")
 
 
 def frames_needed(labels: Ints) -> int:
-    """One for each label, and one for the blank between two that are the same."""
+    """Count one frame for each label, and one for the blank between two that are the same."""
     return len(labels) + int(np.count_nonzero(labels[1:] == labels[:-1]))
 
 
-def _in_logs(x: Floats, y: Ints, blank: int) -> tuple[float, Floats]:
-    """The slow way, in float64."""
-    column = np.full(2 * len(y) + 1, blank)
-    column[1::2] = y
+def _are_integers(labels: Ints) -> bool:
+    return labels.ndim == 1 and (labels.dtype.kind in "iu" or len(labels) == 0)
+
+
+def _frames_held(frames: int, labels: int) -> int:
+    """Say for how many frames the kernel may keep its alphas at once."""
+    if 8 * frames * labels <= ONE_STRETCH_BYTES or labels > frames:
+        return frames or 1
+    check_trellis(frames, labels)
+    _, length = stretches(frames, 8 * labels, 16 * labels)[0]
+    return length
+
+
+def _in_logs(logits: Floats, labels: Ints, blank: int) -> tuple[float, Floats]:
+    """Take the slow way: a sum over CTC's graph in float64 logs."""
+    log_probs = log_softmax(logits.astype(np.float64))
+    total, occupancy = graph_occupancy(_ctc_graph(labels, blank), log_probs)
+    if total == -math.inf:
+        return math.inf, occupancy
+    return -total, np.exp(log_probs).astype(np.float32) - occupancy
+
+
+def _ctc_graph(labels: Ints, blank: int) -> Graph:
+    """Build a state for each label, with a blank state before it and one after the last."""
+    column = np.full(2 * len(labels) + 1, blank)
+    column[1::2] = labels
     states = np.arange(len(column))
-    jumps = states[1:-2:2][y[1:] != y[:-1]]
+    jumps = states[1:-2:2][labels[1:] != labels[:-1]]  # over the blank between two different labels
     source = np.r_[states, states[:-1], jumps]
     target = np.r_[states, states[1:], jumps + 2]
     final = np.where(states >= len(states) - 2, 0.0, -np.inf)
-    graph = Graph.of(0, source, target, column[target] + 1, 0 * source, 0 * source, final)
-    log_probs = log_softmax(x.astype(np.float64))
-    total, occupancy = graph_occupancy(graph, log_probs)
-    return -total, occupancy if total == -math.inf else np.exp(log_probs).astype(np.float32) - occupancy
+    zeros = np.zeros_like(source)
+    return Graph.of(0, source, target, column[target] + 1, zeros, zeros, final)

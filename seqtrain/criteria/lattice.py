@@ -4,19 +4,20 @@ With x the scores and k the acoustic scale, a path scores k * sum of x[t, pdf(t)
 The acoustic costs stored in the lattice are never used. Kaldi's gradients are ours divided by -k.
 """
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
 
-from seqtrain.criteria.protocol import Derivative
+from seqtrain.criteria.protocol import Criterion, Derivative
 from seqtrain.data.aligned_lattice import AlignedLattice
 from seqtrain.data.sources import Sources
 from seqtrain.fsa.lattice_sum import sum_paths
 from seqtrain.kernels.elements import add_elements, lookup
 from seqtrain.kernels.jit import kernel
-from seqtrain.util.arrays import Flags, Floats, Ints, one_hot
+from seqtrain.runtime.device import Tensor, beside, on_host
+from seqtrain.util.arrays import Flags, Floats, Ints, offsets_of, one_hot
 from seqtrain.util.errors import InputError, Skip
 from seqtrain.util.settings import NonNegative, Positive, Share
 
@@ -25,22 +26,26 @@ ACOUSTIC_SCALE = 0.1
 Phones = str | int | list[int]
 
 
-class _LatticeCriterion(ABC):
+class _LatticeCriterion(Criterion[AlignedLattice]):
+    """A subclass computes its loss from the few scores that the lattice and the reference touch."""
+
     reads = ("alignments", "lattices", "transition_model")
     is_stateless = True
     ignores_frame_offsets = True
+    acoustic_scale: float
 
     def __init__(self, sources: Sources, acoustic_scale: float, lm_scale: float, silence_phones: Phones) -> None:
         for option in self.reads:
             sources.require(option)
         assert sources.transitions is not None
+        self.acoustic_scale = acoustic_scale
         self._sources = sources
         self._transitions = sources.transitions
-        self.acoustic_scale = acoustic_scale
         self._lm_scale = lm_scale
         self._is_silence = self._ids_of(silence_phones)
 
     def _ids_of(self, phones: Phones) -> Flags:
+        """Mark the transition-ids of these phones."""
         listed = phones if isinstance(phones, list) else str(phones).replace(",", ":").split(":")
         known = {str(phone): phone for phone in self._transitions.phone[1:].tolist()}
         names = [name for phone in listed if (name := str(phone).strip())]
@@ -56,21 +61,42 @@ class _LatticeCriterion(ABC):
         results: list[Derivative | Skip] = []
         for x, aligned in zip(scores, supervisions, strict=True):
             sparse = self.on_pairs(_looked_up(x, aligned.pairs), aligned)
-            results.append(
-                Derivative(sparse.loss, _spread(x, aligned.pairs, sparse.grad, self.acoustic_scale), sparse.stats)
-            )
+            grad = _spread(x, aligned.pairs, sparse.grad, self.acoustic_scale)
+            results.append(Derivative(sparse.loss, grad, sparse.stats))
         return results
 
-    def occupancies_by_name(self, x: Floats, aligned: AlignedLattice) -> dict[str, Floats]:
-        lattice = aligned.lattice
-        labels = len(aligned.lattice.label)
-        posterior = sum_paths(lattice, self._arc_scores(_looked_up(x, aligned.pairs), aligned)).posterior
-        occupancy = _spread(x, aligned.pairs[:labels], lattice.spread_to_labels(posterior), 1.0)
-        return {"alignment": one_hot(aligned.pairs[labels:, 1], x.shape[1]), "lattice occupancies": occupancy}
+    def compute_on_gpu(
+        self, scores: Sequence[Tensor], supervisions: Sequence[AlignedLattice]
+    ) -> list[Derivative | Skip]:
+        """Bring only the scores that the lattices touch to the host, and send only their derivatives back."""
+        from seqtrain.cuda.batch import Batch
+        from seqtrain.cuda.elements import Elements
+
+        batch = Batch.of(scores)
+        pairs = [each.pairs + np.array([row, 0]) for each, row in zip(supervisions, batch.first_rows, strict=True)]
+        elements = Elements(np.concatenate(pairs), batch.scores)
+        values = on_host(elements.lookup(batch.scores)).astype(float)
+        boundaries = offsets_of(np.array([len(each) for each in pairs]))[1:-1]
+        sparse = list(map(self.on_pairs, np.split(values, boundaries), supervisions))
+
+        grad = batch.scores.new_zeros(batch.scores.shape)
+        by_pair = beside(grad, np.concatenate([each.grad for each in sparse]), np.float32)
+        elements.add(grad, by_pair, self.acoustic_scale)
+        return [Derivative(each.loss, rows, each.stats) for each, rows in zip(sparse, batch.split(grad), strict=True)]
+
+    def occupancies_by_name(self, scores: Floats, supervision: AlignedLattice) -> dict[str, Floats]:
+        lattice = supervision.lattice
+        arc_scores = self._arc_scores(_looked_up(scores, supervision.pairs), supervision)
+        by_label = lattice.spread_to_labels(sum_paths(lattice, arc_scores).posterior)
+        lattice_pairs, reference_pairs = np.split(supervision.pairs, [len(lattice.label)])
+        return {
+            "alignment": one_hot(reference_pairs[:, 1], scores.shape[1]),
+            "lattice occupancies": _spread(scores, lattice_pairs, by_label, 1.0),
+        }
 
     @abstractmethod
     def on_pairs(self, values: Floats, aligned: AlignedLattice) -> Derivative:
-        """From the scores at `aligned.pairs` alone. `grad` has a value for each of those, and leaves out k."""
+        """Compute from the scores at `aligned.pairs` alone. `grad` has a value for each of those, and leaves out k."""
 
     def _arc_scores(self, values: Floats, aligned: AlignedLattice) -> Floats:
         return self.acoustic_scale * aligned.lattice.sum_by_arc(values) + self._lm_scale * aligned.lattice.graph_score
@@ -90,7 +116,10 @@ def _spread(x: Floats, pairs: Ints, values: Floats, scale: float) -> Floats:
 
 @kernel
 def _by_pair(first_label: Ints, pairs: Ints, by_arc: Floats, of_reference: float, left_out: Flags) -> Floats:
-    """Among the frames left out are those with no rival: they get an exact zero, which a scorer may pass over."""
+    """Give each label its arc's value, and each frame of the reference the same one.
+
+    Among the frames left out are those with no rival: they get an exact zero, which a scorer may pass over.
+    """
     values = np.empty(len(pairs))
     for a in range(len(by_arc)):
         for i in range(first_label[a], first_label[a + 1]):
@@ -125,19 +154,27 @@ class Mmi(_LatticeCriterion):
             is_error = ~aligned.agrees(self._transitions.phone)
             scores += lattice.sum_by_arc(self._boost_of_error[lattice.label] * is_error)
         paths = sum_paths(lattice, scores)
+        reference_score = self.acoustic_scale * float(values[len(lattice.label) :].sum())
+
         left_out = aligned.unrivalled
         stats = {}
-        loss = paths.log_total - self.acoustic_scale * float(values[len(lattice.label) :].sum())
-        # Where the lattice lacks the reference, the gradient is large and says more about pruning than about the model.
         if self._drop_by:
-            dropped = aligned.unmatched
-            if self._drop_by == "transition-id":
-                dropped = (
-                    np.bincount(lattice.frame, lattice.label == aligned.reference[lattice.frame], len(dropped)) == 0
-                )
+            dropped = self._dropped_frames(aligned)
             left_out = left_out | dropped
-            stats = {"dropped frames": float(dropped.sum())}
-        return Derivative(loss, _by_pair(lattice.first_label, aligned.pairs, paths.posterior, -1.0, left_out), stats)
+            stats["dropped frames"] = float(dropped.sum())
+        grad = _by_pair(lattice.first_label, aligned.pairs, paths.posterior, -1.0, left_out)
+        return Derivative(paths.log_total - reference_score, grad, stats)
+
+    def _dropped_frames(self, aligned: AlignedLattice) -> Flags:
+        """Mark where the lattice lacks the reference.
+
+        The gradient there says more about pruning than about the model.
+        """
+        if self._drop_by == "pdf":
+            return aligned.unmatched
+        lattice = aligned.lattice
+        is_reference = lattice.label == aligned.reference[lattice.frame]
+        return np.bincount(lattice.frame, is_reference, lattice.num_frames) == 0
 
 
 class Smbr(_LatticeCriterion):
@@ -162,9 +199,8 @@ class Smbr(_LatticeCriterion):
         correct = aligned.correct_by_arc(self._compared(), self._is_silence, self._one_silence_class)
         paths = sum_paths(lattice, self._arc_scores(values, aligned), correct)
         grad = _by_pair(lattice.first_label, aligned.pairs, -paths.reward_gradient, 0.0, aligned.unrivalled)
-        return Derivative(
-            lattice.num_frames - paths.expected_reward, grad, {"expected accuracy": paths.expected_reward}
-        )
+        expected_errors = lattice.num_frames - paths.expected_reward
+        return Derivative(expected_errors, grad, {"expected accuracy": paths.expected_reward})
 
 
 class Mpfe(Smbr):

@@ -3,10 +3,11 @@
 import logging
 import math
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from seqtrain.criteria.protocol import Derivative
+from seqtrain.criteria.protocol import Criterion, Derivative
 from seqtrain.data.sources import Sources
 from seqtrain.fsa.graph import Graph
 from seqtrain.fsa.graph_sum import check_trellis, graph_occupancy, has_path
@@ -14,95 +15,136 @@ from seqtrain.fsa.leaky_sum import LeakyGraph
 from seqtrain.fsa.operations import remove_epsilons
 from seqtrain.graphs.chain import initial_distribution, normalization_graph, numerator_graph
 from seqtrain.kernels.vector import LANES
+from seqtrain.runtime.device import Array, Device, Tensor
 from seqtrain.util.arrays import Floats
 from seqtrain.util.errors import InputError, Skip, located
 from seqtrain.util.settings import NonNegative, Share
 
+if TYPE_CHECKING:
+    from seqtrain.cuda.leaky_sum import LeakyGraph as GpuLeakyGraph
+
 log = logging.getLogger(__name__)
 
-UNDERFLOW = Skip("underflow", "the occupancies do not sum to one; raise --leaky-hmm")
-_SAMPLE = 50
+_UNDERFLOW = Skip("underflow", "the occupancies do not sum to one; raise --leaky-hmm")
+_SAMPLED_NUMERATORS = 50
 
 
-class LatticeFreeMmi:
+class LatticeFreeMmi(Criterion[Graph]):
+    """An utterance's supervision is its numerator graph."""
+
     reads = ("den_graph", "num_graphs", "transition_model", "normalization_graph")
     batch_size = LANES
     is_stateless = True
+    acoustic_scale = 1.0
 
     def __init__(self, sources: Sources, leaky_hmm: Share = 0.1, output_l2: NonNegative = 0.0) -> None:
         sources.require("num_graphs")
-        self._sources = sources
         self.output_l2 = output_l2
-        settings = sources.settings
-        denominator = sources.denominator
-        columns = sources.num_outputs
-        with located(settings.den_graph):
-            _check_labels(denominator, columns)
-            if not denominator.label.all():
-                raise InputError("a denominator graph cannot have epsilon arcs")
-            self._initial = initial_distribution(denominator)
-        if denominator.max_label < columns:
-            log.warning("%s uses only %d of %d columns", settings.den_graph, denominator.max_label, columns)
-        self.leaky_graph = denominator, self._initial, leaky_hmm
-        self._denominator = LeakyGraph(*self.leaky_graph)
-        self._normalization = None
-        if sources.normalization:
-            self._normalization = remove_epsilons(sources.normalization)
-            with located(settings.normalization_graph):
-                _check_labels(self._normalization, columns)
-                if not np.isin(self._normalization.label, denominator.label).all():
-                    raise InputError(f"it has pdfs that {settings.den_graph} lacks. Are the two from different trees?")
-        elif settings.transition_model:
-            self._normalization = normalization_graph(denominator, self._initial)
+        self._sources = sources
+        self._leak = leaky_hmm
+        self._initial = _checked_initial_distribution(sources)
+        self._denominator = LeakyGraph(sources.denominator, self._initial, leaky_hmm)
+        self._denominators_on_gpus: dict[Device, GpuLeakyGraph] = {}
+        self._normalization = _normalization(sources, self._initial)
 
     def prepare(self, key: str, num_frames: int) -> Graph | Skip:
-        if isinstance(graph := self._sources.training_graph(key), Skip):
+        graph = self._sources.training_graph(key)
+        if isinstance(graph, Skip):
             return graph
-        with located(self._sources.table("num_graphs").name, key):
-            graph = numerator_graph(graph, self._sources.transitions, self._normalization)
-            check_trellis(num_frames, graph.num_states)
-        if not np.isfinite(graph.final).any():
+        with located(self._sources.num_graphs_table.name, key):
+            numerator = numerator_graph(graph, self._sources.transitions, self._normalization)
+            check_trellis(num_frames, numerator.num_states)
+        if _is_empty(numerator):
             return Skip("empty numerator", self._mismatch("has no path"))
-        if not has_path(graph, num_frames):
+        if not has_path(numerator, num_frames):
             return Skip("too few frames", f"the numerator has no path of {num_frames} frames")
-        return graph
+        return numerator
 
     def check_set_up(self, keys: Sequence[str]) -> None:
-        """Numerators that are taken as they are may be of another tree, and then the loss has no lower bound."""
+        """Refuse numerators of another tree, with which the loss has no lower bound. `prepare` finds weighted ones."""
         if self._normalization is not None:
             return
         allowed = normalization_graph(self._sources.denominator, self._initial)
-        graphs = [graph for key in keys[:_SAMPLE] if not isinstance(graph := self._sources.training_graph(key), Skip)]
-        strays = sum(not np.isfinite(numerator_graph(graph, None, allowed).final).any() for graph in graphs)
+        sample = map(self._sources.training_graph, keys[:_SAMPLED_NUMERATORS])
+        graphs = [graph for graph in sample if not isinstance(graph, Skip)]
+        strays = sum(_is_empty(numerator_graph(graph, None, allowed)) for graph in graphs)
         if strays > len(graphs) / 2:
             found = self._mismatch(f"has no path, in {strays} of its first {len(graphs)} graphs,")
             raise InputError(f"{found}. Transition-ids need --transition-model")
 
     def _mismatch(self, finding: str) -> str:
-        table = self._sources.table("num_graphs").name
-        graph = self._sources.settings.den_graph
-        return f"{table} {finding} that {graph} allows; they may be of different trees"
+        numerators = self._sources.num_graphs_table.name
+        return f"{numerators} {finding} that {self._sources.settings.den_graph} allows; they may be of different trees"
 
     def compute(self, scores: Sequence[Floats], supervisions: Sequence[Graph]) -> list[Derivative | Skip]:
+        results = []
         denominators = self._denominator.occupancies(scores)
-        return [
-            self._derivative(x, graph, *den) for x, graph, den in zip(scores, supervisions, denominators, strict=True)
-        ]
+        for x, numerator, (log_den, den_occupancy) in zip(scores, supervisions, denominators, strict=True):
+            log_num, num_occupancy = graph_occupancy(numerator, x)
+            grad = np.subtract(den_occupancy, num_occupancy, out=den_occupancy)
+            squares = 0.0
+            if self.output_l2:
+                squares = float(np.einsum("ij,ij", x, x, dtype=np.float64))
+                grad += np.multiply(x, self.output_l2, out=num_occupancy)
+            results.append(self._result(log_den, log_num, squares, grad))
+        return results
 
-    def occupancies_by_name(self, x: Floats, numerator: Graph) -> dict[str, Floats]:
-        ((_, denominator),) = self._denominator.occupancies([x])
-        return {"numerator occupancies": graph_occupancy(numerator, x)[1], "denominator occupancies": denominator}
+    def compute_on_gpu(self, scores: Sequence[Tensor], supervisions: Sequence[Graph]) -> list[Derivative | Skip]:
+        from seqtrain.cuda import graph_sum, leaky_sum
+        from seqtrain.cuda.batch import Batch
 
-    def _derivative(self, x: Floats, numerator: Graph, log_den: float, den_occupancy: Floats) -> Derivative | Skip:
-        log_num, num_occupancy = graph_occupancy(numerator, x)
+        batch = Batch.of(scores)
+        x = batch.scores
+        if x.device not in self._denominators_on_gpus:
+            graph = leaky_sum.LeakyGraph(x, self._sources.denominator, self._initial, self._leak)
+            self._denominators_on_gpus[x.device] = graph
+        log_den, grad = self._denominators_on_gpus[x.device].occupancies(x, batch.frames)
+        log_num, num_occupancy = graph_sum.graph_occupancies(x, batch.frames, supervisions)
+        grad.sub_(num_occupancy).add_(x, alpha=self.output_l2)
+        squares = batch.sums(x.square().sum(1))
+        return list(map(self._result, log_den.tolist(), log_num.tolist(), squares, batch.split(grad)))
+
+    def _result(self, log_den: float, log_num: float, squares: float, grad: Array) -> Derivative | Skip:
         if not math.isfinite(log_den - log_num):
-            return UNDERFLOW
-        loss = log_den - log_num
-        grad = np.subtract(den_occupancy, num_occupancy, out=den_occupancy)
-        if self.output_l2:
-            loss += self.output_l2 / 2 * float(np.einsum("ij,ij", x, x, dtype=np.float64))
-            grad += np.multiply(x, self.output_l2, out=num_occupancy)
+            return _UNDERFLOW
+        loss = log_den - log_num + self.output_l2 / 2 * squares
         return Derivative(loss, grad, {"numerator": log_num, "denominator": log_den})
+
+    def occupancies_by_name(self, scores: Floats, supervision: Graph) -> dict[str, Floats]:
+        _, numerator = graph_occupancy(supervision, scores)
+        ((_, denominator),) = self._denominator.occupancies([scores])
+        return {"numerator occupancies": numerator, "denominator occupancies": denominator}
+
+
+def _checked_initial_distribution(sources: Sources) -> Floats:
+    name = sources.settings.den_graph
+    denominator = sources.denominator
+    columns = sources.num_outputs
+    with located(name):
+        _check_labels(denominator, columns)
+        if not denominator.label.all():
+            raise InputError("a denominator graph cannot have epsilon arcs")
+        initial = initial_distribution(denominator)
+    if denominator.max_label < columns:
+        log.warning("%s uses only %d of %d columns", name, denominator.max_label, columns)
+    return initial
+
+
+def _normalization(sources: Sources, initial: Floats) -> Graph | None:
+    """Choose what weights the numerators: the given graph, or for training graphs one made from the denominator."""
+    settings = sources.settings
+    if sources.normalization is None:
+        return normalization_graph(sources.denominator, initial) if settings.transition_model else None
+    graph = remove_epsilons(sources.normalization)
+    with located(settings.normalization_graph):
+        _check_labels(graph, sources.num_outputs)
+        if not np.isin(graph.label, sources.denominator.label).all():
+            raise InputError(f"it has pdfs that {settings.den_graph} lacks. Are the two from different trees?")
+    return graph
+
+
+def _is_empty(graph: Graph) -> bool:
+    return not np.isfinite(graph.final).any()
 
 
 def _check_labels(graph: Graph, columns: int) -> None:

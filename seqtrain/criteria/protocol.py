@@ -1,13 +1,16 @@
 """What a criterion is."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol, TypeVar
+from typing import Generic, TypeVar
 
+from seqtrain.data.options import FILE_OPTIONS
+from seqtrain.runtime.device import Array, Tensor, on_host
 from seqtrain.util.arrays import Floats
 from seqtrain.util.errors import Skip
 
-Supervision = TypeVar("Supervision")
+Supervision = TypeVar("Supervision")  # one utterance's: whatever `prepare` hands to `compute`
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,18 +22,72 @@ class Derivative:
     """
 
     loss: float
-    grad: Floats
+    grad: Array
     stats: Mapping[str, float] = field(default_factory=dict)
 
 
-class Criterion(Protocol[Supervision]):
-    """Scores are log-likelihoods, unless the class sets `takes_logits = True` and normalises them itself.
+@dataclass(frozen=True)
+class ErrorCount:
+    """How many of so many words, characters, phones, labels or frames the best guess has wrong."""
 
-    Built-in criteria also set `is_stateless`, so that supervisions may be kept and threads may compute at once, and
-    `ignores_frame_offsets`, if adding a constant to a frame's scores changes nothing and log-softmax can be left out.
-    Their `occupancies_by_name(scores, supervision)` gives the pictures of the report.
-    """
+    unit: str
+    errors: int
+    total: int
 
-    def prepare(self, key: str, num_frames: int) -> Supervision | Skip: ...
+    def __add__(self, other: "ErrorCount") -> "ErrorCount":
+        return ErrorCount(self.unit, self.errors + other.errors, self.total + other.total)
 
-    def compute(self, scores: Sequence[Floats], supervisions: Sequence[Supervision]) -> Sequence[Derivative | Skip]: ...
+    @property
+    def percent(self) -> float:
+        return 100 * self.errors / max(self.total, 1)
+
+
+class Criterion(ABC, Generic[Supervision]):
+    """A loss over whole utterances. docs/plugins.md shows how to write one."""
+
+    takes_logits: bool = False  # it normalises the scores itself; otherwise it gets log-likelihoods
+    ignores_frame_offsets: bool = False  # a constant added to a frame changes nothing, so log-softmax may be left out
+    is_stateless: bool = False  # supervisions may be kept, and calls may overlap; otherwise one lock guards them all
+    batch_size: int = 1  # how many utterances a call of `compute` needs to be efficient
+    reads: tuple[str, ...] = FILE_OPTIONS  # the options of supervision that apply to it
+    acoustic_scale: float | None = None  # that a model should be decoded with, after training with it
+
+    @abstractmethod
+    def prepare(self, key: str, num_frames: int) -> Supervision | Skip:
+        """Read and check one utterance's supervision."""
+
+    @abstractmethod
+    def compute(self, scores: Sequence[Floats], supervisions: Sequence[Supervision]) -> Sequence[Derivative | Skip]:
+        """Compute each utterance's loss and gradient from its read-only float32 `[T, V]` scores."""
+
+    def compute_on_gpu(
+        self, scores: Sequence[Tensor], supervisions: Sequence[Supervision]
+    ) -> Sequence[Derivative | Skip]:
+        """Do the same on PyTorch's tensors. By default the scores are copied to the host, for `compute`."""
+        return self.compute([read_only(on_host(x)) for x in scores], supervisions)
+
+    def check_set_up(self, keys: Sequence[str]) -> None:
+        """Raise ValueError for a fault that shows only across utterances. `keys` are those that can be used."""
+
+    def occupancies_by_name(self, scores: Floats, supervision: Supervision) -> dict[str, Floats]:
+        """Return `[T, V]` pictures of what the criterion compares, for the report."""
+        return {}
+
+    def count_errors(self, scores: Floats, supervision: Supervision) -> ErrorCount | None:
+        """Count the errors of the best guess, if that needs no search. Validation reports their rate."""
+        return None
+
+    def __init_subclass__(cls) -> None:
+        """Drop what a parent offers in place of a method, or builds on it, where a subclass has changed that method."""
+        super().__init_subclass__()
+        for changed, dependent in ("compute", "compute_on_gpu"), ("prepare", "count_errors"):
+            nearest = next(vars(each) for each in cls.__mro__ if {changed, dependent} & vars(each).keys())
+            if dependent not in nearest:
+                setattr(cls, dependent, getattr(Criterion, dependent))
+
+
+def read_only(scores: Floats) -> Floats:
+    """Guard scores that the next criterion of a sum will get too."""
+    view = scores.view()
+    view.flags.writeable = False
+    return view

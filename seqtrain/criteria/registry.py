@@ -4,24 +4,30 @@ import inspect
 import math
 from collections.abc import Callable, Mapping
 from importlib.metadata import entry_points
-from typing import Any
+from inspect import Parameter
 
-from seqtrain.criteria.objective import Term
-from seqtrain.data.sources import FILE_OPTIONS, Sources, flag
-from seqtrain.util.errors import InputError, located
+from seqtrain.criteria.adapter import as_criterion, is_criterion
+from seqtrain.criteria.term import Term
+from seqtrain.data.options import FILE_OPTIONS
+from seqtrain.data.sources import Sources
+from seqtrain.util.errors import InputError, flag, located
 from seqtrain.util.plugins import blamed_on, named_object
 from seqtrain.util.settings import convert
 
 GROUP = "seqtrain.criteria"
 
-Options = Mapping[str, Any]
+Options = Mapping[str, object]
+
+
+def registered() -> list[str]:
+    return sorted(entry_points(group=GROUP).names)
 
 
 def parse_mixture(text: str | None) -> dict[str, float]:
-    """`mmi,ce=0.1` gives each criterion's weight. The first is the main one."""
+    """Read `mmi,ce=0.1` as each criterion's weight. The first is the main one."""
     if not text:
         raise InputError(f"give --criterion: one of {', '.join(registered())}, or module:attr")
-    weights = {}
+    weights: dict[str, float] = {}
     for item in text.split(","):
         name, equals, number = (part.strip() for part in item.partition("="))
         try:
@@ -36,72 +42,81 @@ def parse_mixture(text: str | None) -> dict[str, float]:
     return {name: weight for name, weight in weights.items() if weight}
 
 
-def registered() -> list[str]:
-    return sorted(entry_points(group=GROUP).names)
-
-
-def _factory(name: str) -> Any:
-    with blamed_on(f"criterion {name}"):
-        if ":" in name:
-            return named_object(name)
-        if name not in registered():
-            raise InputError(f"unknown criterion `{name}`: use one of {', '.join(registered())}, or module:attr")
-        return entry_points(group=GROUP)[name].load()
-
-
 def build_terms(sources: Sources, options: Mapping[str, Options], flags: Options, defaults: Options) -> list[Term]:
-    """`options` are by criterion. `flags` override them and `defaults` yield to them, wherever they apply."""
+    """Build the criteria that `sources` names.
+
+    `options` are by criterion. `flags` override them and `defaults` yield to them, wherever they apply.
+    """
     weights = parse_mixture(sources.settings.criterion)
     if strays := options.keys() - weights.keys() - set(registered()):
         raise InputError(f"[criteria.{min(strays)}] has options for a criterion that is not in use")
-    factories = {name: _factory(name) for name in weights}
-    parameters = {name: _parameters(name, factory) for name, factory in factories.items()}
-
-    unused = [option for option in flags if not any(option in each for each in parameters.values())]
-    read = {option for factory in factories.values() for option in getattr(factory, "reads", FILE_OPTIONS)}
-    unused += [option for option in FILE_OPTIONS if getattr(sources.settings, option) and option not in read]
-    if unused:
-        raise InputError(f"{flag(unused[0])} does not apply to --criterion {sources.settings.criterion}")
+    factories = [_Factory(name) for name in weights]
+    _refuse_unused(sources, factories, flags)
 
     terms = []
-    for name, weight in weights.items():
-        fallback, forced = ({k: v for k, v in each.items() if k in parameters[name]} for each in (defaults, flags))
-        arguments = _arguments(name, parameters[name], {**fallback, **options.get(name, {}), **forced})
-        terms.append(Term(name, weight, _build(name, factories[name], sources, parameters[name], arguments), arguments))
+    for factory in factories:
+        given = {**factory.those_it_takes(defaults), **options.get(factory.name, {}), **factory.those_it_takes(flags)}
+        terms.append(factory.build(sources, weights[factory.name], given))
     return terms
 
 
-def is_criterion(candidate: object) -> bool:
-    return not isinstance(candidate, type) and hasattr(candidate, "prepare") and hasattr(candidate, "compute")
+class _Factory:
+    """What a criterion's name stands for: a class or a function that makes it, or else the criterion itself."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        with blamed_on(f"criterion {name}"):
+            self._target = named_object(name) if ":" in name else _entry_point(name)
+            is_built = is_criterion(self._target)
+            self._parameters = {} if is_built else dict(inspect.signature(self._target, eval_str=True).parameters)
+        self.reads: tuple[str, ...] = getattr(self._target, "reads", FILE_OPTIONS)
+
+    def those_it_takes(self, options: Options) -> dict[str, object]:
+        return {name: value for name, value in options.items() if name in self._parameters}
+
+    def build(self, sources: Sources, weight: float, given: Options) -> Term:
+        defaults = {name: parameter.default for name, parameter in self._options().items()}
+        arguments = defaults | {name: self._checked(name, value) for name, value in given.items()}
+        for name, value in arguments.items():
+            if value is Parameter.empty:
+                raise InputError(
+                    f'criterion {self.name}: {name}: it has no default; set it under [criteria."{self.name}"]'
+                )
+
+        with blamed_on(f"criterion {self.name}"):
+            extra = self.those_it_takes({"sources": sources})
+            built = self._target if is_criterion(self._target) else self._target(**extra, **arguments)
+        if not is_criterion(built):
+            raise InputError(f"criterion {self.name}: it needs the methods `prepare` and `compute`")
+        return Term(self.name, weight, as_criterion(built), arguments, defaults)
+
+    def _options(self) -> dict[str, Parameter]:
+        variadic = Parameter.VAR_KEYWORD, Parameter.VAR_POSITIONAL
+        return {
+            name: each for name, each in self._parameters.items() if name != "sources" and each.kind not in variadic
+        }
+
+    def _checked(self, name: str, value: object) -> object:
+        """Convert an option to the type of its parameter's annotation."""
+        options = self._options()
+        with located(f"criterion {self.name}", name):
+            if name in options:
+                annotation = options[name].annotation
+                return value if annotation is Parameter.empty else convert(value, annotation)
+            if any(each.kind == Parameter.VAR_KEYWORD for each in self._parameters.values()):
+                return value
+            raise InputError(f"unknown key; the options are: {', '.join(options) or 'none'}")
 
 
-def _parameters(name: str, factory: Any) -> Mapping[str, inspect.Parameter]:
-    with blamed_on(f"criterion {name}"):
-        return {} if is_criterion(factory) else inspect.signature(factory, eval_str=True).parameters
+def _entry_point(name: str) -> Callable[..., object]:
+    if name not in registered():
+        raise InputError(f"unknown criterion `{name}`: use one of {', '.join(registered())}, or module:attr")
+    return entry_points(group=GROUP)[name].load()
 
 
-def _arguments(name: str, parameters: Mapping[str, inspect.Parameter], given: Options) -> dict[str, Any]:
-    """Each option is checked against its parameter's annotation."""
-    named = {k: v for k, v in parameters.items() if k != "sources" and v.kind not in (v.VAR_KEYWORD, v.VAR_POSITIONAL)}
-    takes_any = any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters.values())
-    arguments = {option: parameter.default for option, parameter in named.items()} | dict(given)
-    for option, value in arguments.items():
-        with located(f"criterion {name}", option):
-            if value is inspect.Parameter.empty:
-                raise InputError(f'it has no default; set it under [criteria."{name}"]')
-            if option not in named and not takes_any:
-                raise InputError(f"unknown key; the options are: {', '.join(named) or 'none'}")
-            if option in given and option in named and named[option].annotation is not inspect.Parameter.empty:
-                arguments[option] = convert(value, named[option].annotation)
-    return arguments
-
-
-def _build(
-    name: str, factory: Callable[..., Any], sources: Sources, parameters: Mapping[str, Any], arguments: Options
-) -> Any:
-    with blamed_on(f"criterion {name}"):
-        extra = {"sources": sources} if "sources" in parameters else {}
-        criterion = factory if is_criterion(factory) else factory(**extra, **arguments)
-    if not is_criterion(criterion):
-        raise InputError(f"criterion {name}: it needs the methods `prepare` and `compute`")
-    return criterion
+def _refuse_unused(sources: Sources, factories: list[_Factory], flags: Options) -> None:
+    taken = {option for factory in factories for option in (*factory.those_it_takes(flags), *factory.reads)}
+    given_files = [option for option in FILE_OPTIONS if getattr(sources.settings, option)]
+    for option in (*flags, *given_files):
+        if option not in taken:
+            raise InputError(f"{flag(option)} does not apply to --criterion {sources.settings.criterion}")

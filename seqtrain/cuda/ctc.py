@@ -13,8 +13,9 @@ import torch
 from torch import Tensor
 
 from seqtrain.cuda.block import block_sum
-from seqtrain.cuda.launch import beside, cuda, device_function, kernel
+from seqtrain.cuda.launch import cuda, device_function, kernel
 from seqtrain.cuda.wide import ZERO_EXPONENT, narrow, wide_add, wide_at, wide_exp, wide_log, wide_multiply
+from seqtrain.runtime.device import beside
 from seqtrain.util.arrays import Floats, Ints, offsets_of
 
 # The columns of the table that has a row for each utterance.
@@ -24,9 +25,11 @@ _ROW, _STEP, _FRAMES, _LABEL, _STATES, _CELL = range(6)
 def ctc(
     x: Tensor, first_rows: Ints, step: int, frames: Ints, labels: Sequence[Ints], blank: int
 ) -> tuple[Tensor, Tensor]:
-    """Frame t of utterance i is row `first_rows[i] + t * step` of `x`. The labels have been checked.
+    """Compute CTC for a batch.
 
-    Returns float64 losses and the gradient. A loss is inf with no path, and NaN if a frame has no softmax.
+    Frame t of utterance i is row `first_rows[i] + t * step` of `x`. The labels have been checked.
+
+    Return float64 losses and the gradient. A loss is inf with no path, and NaN if a frame has no softmax.
     """
     counts = np.array([len(each) for each in labels])
     states = 2 * counts + 1

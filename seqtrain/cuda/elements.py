@@ -3,7 +3,8 @@
 import numpy as np
 from torch import Tensor
 
-from seqtrain.cuda.launch import beside, cuda, kernel
+from seqtrain.cuda.launch import cuda, kernel
+from seqtrain.runtime.device import beside
 from seqtrain.util.arrays import Floats, Ints
 
 _A_BLOCK = 1024  # elements
@@ -20,12 +21,13 @@ class Elements:
         self._blocks = (-(-len(pairs) // _A_BLOCK),)
 
     def lookup(self, matrix: Tensor) -> Tensor:
-        self._check(matrix, out := matrix.new_empty(len(self._pairs)))
+        out = matrix.new_empty(len(self._pairs))
+        self._check(matrix, out)
         _lookup.launch(self._blocks, matrix, self._pairs, out)
         return out
 
     def add(self, matrix: Tensor, values: Tensor, alpha: float) -> None:
-        """A repeated pair receives all its values."""
+        """Add `alpha * values` to the elements. A repeated pair receives all its values."""
         self._check(matrix, values)
         _add_elements.launch(self._blocks, matrix, self._pairs, values, alpha)
 

@@ -10,9 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from seqtrain.cuda.launch import beside, cuda, kernel
+from seqtrain.cuda.launch import cuda, kernel
 from seqtrain.cuda.wide import ZERO_EXPONENT, narrow, wide_add, wide_at, wide_exp, wide_log, wide_multiply
 from seqtrain.fsa.graph import Graph
+from seqtrain.runtime.device import beside
 from seqtrain.util.arrays import Floats, Ints, offsets_of
 from seqtrain.util.errors import InputError
 
@@ -21,7 +22,7 @@ _ROW, _FRAMES, _STATE, _STATES, _START, _CELL = range(6)
 
 
 def graph_occupancies(x: Tensor, frames: Ints, graphs: Sequence[Graph]) -> tuple[Tensor, Tensor]:
-    """`x` holds the utterances end to end. Returns log Z in float64, and the occupancies."""
+    """Compute log Z in float64, and the occupancies. `x` is `[rows, V]`, with the utterances end to end."""
     states = np.array([each.num_states for each in graphs])
     first_state = offsets_of(states)
     cells = offsets_of((frames + 1) * states)
@@ -55,13 +56,14 @@ def graph_occupancies(x: Tensor, frames: Ints, graphs: Sequence[Graph]) -> tuple
 def _recursion(
     x: Floats, table: Ints, first_arc: Ints, arcs: Ints, scores: Floats, final: Floats, sums: Floats
 ) -> None:
-    """arcs[side, a] is (the state at its other end, its column, its own state among those of all utterances)."""
+    """Fill `sums`. arcs[side, a] is (the state at its other end, its column, its own state in the batch)."""
     own = table[cuda.blockIdx.x]
     side = cuda.blockIdx.y
     frames = own[_FRAMES]
     states = own[_STATES]
     for s in range(cuda.threadIdx.x, states, cuda.blockDim.x):
-        first = wide_exp(final[own[_STATE] + s] if side else 0.0 if s == own[_START] else ZERO_EXPONENT)
+        initial = 0.0 if s == own[_START] else ZERO_EXPONENT
+        first = wide_exp(final[own[_STATE] + s] if side else initial)
         sums[side, own[_CELL] + s, 0], sums[side, own[_CELL] + s, 1] = first
     for t in range(frames):
         cuda.syncthreads()

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
-from typing import Any
 
 import numpy as np
 import torch
@@ -34,9 +33,13 @@ class Kernel:
         # The bound keeps the compiler from taking more registers than a block of that size can have.
         self._compiled = cuda.jit(function) if IS_SIMULATED else cuda.jit(function, launch_bounds=threads)
 
-    def launch(self, blocks: tuple[int, ...], *arguments: Any) -> None:
-        """The first argument is a tensor. Indices are not checked: callers validate first."""
-        device = arguments[0].device
+    def launch(self, blocks: tuple[int, ...], first: Tensor, *others: Tensor | float) -> None:
+        """Start the kernel on PyTorch's stream.
+
+        Indices are not checked: callers validate first.
+        """
+        arguments = first, *others
+        device = first.device
         if 0 not in blocks:
             with nullcontext() if IS_SIMULATED else cuda.gpus[device.index]:
                 stream = 0 if IS_SIMULATED else cuda.external_stream(torch.cuda.current_stream(device).cuda_stream)
@@ -44,7 +47,7 @@ class Kernel:
                 self._compiled[blocks, self.threads, stream](*given)
 
 
-def _shared(value: Any, dtype: str, ndim: int, device: torch.device) -> Any:
+def _shared(value: Tensor, dtype: str, ndim: int, device: torch.device) -> object:
     if ndim == 0:
         return np.dtype(dtype).type(value)
     if (value.dtype, value.ndim, value.device, value.is_contiguous()) != (getattr(torch, dtype), ndim, device, True):
@@ -56,8 +59,3 @@ def _shared(value: Any, dtype: str, ndim: int, device: torch.device) -> Any:
 
 def kernel(signature: str, threads: int) -> Callable[[Callable[..., None]], Kernel]:
     return lambda function: Kernel(function, signature, threads)
-
-
-def beside(tensor: Tensor, values: Any, dtype: Any) -> Tensor:
-    """Host values on that tensor's device."""
-    return torch.from_numpy(np.array(values, dtype, order="C")).to(tensor.device, non_blocking=True)

@@ -11,9 +11,10 @@ import torch
 from torch import Tensor
 
 from seqtrain.cuda.block import block_sum
-from seqtrain.cuda.launch import beside, cuda, device_function, kernel
+from seqtrain.cuda.launch import cuda, device_function, kernel
 from seqtrain.fsa.graph import Graph
 from seqtrain.fsa.leaky_sum import CLAMP
+from seqtrain.runtime.device import beside
 from seqtrain.util.arrays import Floats, Ints, offsets_of
 from seqtrain.util.errors import InputError
 
@@ -21,7 +22,10 @@ _RUNS = 1024
 
 
 def _runs(like: Tensor, row: Ints, item: Ints, weight: Floats) -> tuple[Tensor, Tensor, Tensor]:
-    """Each is [length of a run, runs]. Only a run's last arc into a row names that row; the others have -1."""
+    """Cut the arcs into runs, and return their rows, items and weights.
+
+    Each is [length of a run, runs]. Only a run's last arc into a row names that row; the others have -1.
+    """
     order = np.lexsort((item, row))
     length = -(-len(row) // _RUNS)
     spare = 0, -len(row) % length
@@ -44,7 +48,10 @@ class LeakyGraph:
         self._arcs = *_runs(like, group, graph.source, weight), *_runs(like, graph.source, group, weight)
 
     def occupancies(self, x: Tensor, frames: Ints) -> tuple[Tensor, Tensor]:
-        """`x` holds the utterances end to end. log Z is NaN where the occupancies do not add up to one."""
+        """Compute log Z and the occupancies.
+
+        `x` holds the utterances end to end. log Z is NaN where the occupancies do not add up to one.
+        """
         if x.shape[1] < self._columns:
             raise InputError(f"the denominator graph needs {self._columns} columns of scores")
         states = len(self._initial)

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from seqtrain.cuda.block import block_sum
-from seqtrain.cuda.launch import beside, cuda, kernel
+from seqtrain.cuda.launch import cuda, kernel
+from seqtrain.runtime.device import beside
 from seqtrain.util.arrays import Floats, Ints
 from seqtrain.util.errors import InputError
 

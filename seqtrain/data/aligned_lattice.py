@@ -19,15 +19,15 @@ class AlignedLattice:
 
     @classmethod
     def of(cls, lattice: Lattice, reference: Ints, pdf_of_id: Ints) -> "AlignedLattice":
-        """The two have the same length, and all their ids are in range."""
+        """Join a lattice and its reference. The two have the same length, and all their ids are in range."""
         return cls(lattice, reference, *_joined(lattice.frame, lattice.label, reference, pdf_of_id))
 
     def agrees(self, property_of_id: Ints) -> Flags:
-        """For each label of the lattice, whether the reference at its frame has the same pdf, or phone."""
+        """Say for each label of the lattice whether the reference at its frame has the same pdf, or phone."""
         return property_of_id.take(self.lattice.label) == property_of_id.take(self.reference).take(self.lattice.frame)
 
     def correct_by_arc(self, property_of_id: Ints, is_silence: Flags, one_silence_class: bool) -> Floats:
-        """How many of each arc's frames agree. Any silence agrees with any other, or else with nothing."""
+        """Count how many of each arc's frames agree. Any silence agrees with any other, or else with nothing."""
         labels = self.lattice.first_label, self.lattice.frame, self.lattice.label
         return _count_correct(*labels, self.reference, property_of_id, is_silence, one_silence_class)
 

@@ -1,5 +1,6 @@
 """A data directory's features, checked and with their CMVN applied."""
 
+from collections.abc import Mapping
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -15,6 +16,7 @@ _CACHED_SPEAKERS = 1024
 
 
 def unusable(matrix: Floats, noun: str, largest: float = _LARGEST) -> Skip | None:
+    """Say why a [frames, columns] matrix cannot be used, if it is empty or not finite."""
     if matrix.size == 0:
         return Skip("no frames", f"the {noun} are {matrix.shape[0]} x {matrix.shape[1]}")
     if not -largest < matrix.min() <= matrix.max() < largest:
@@ -32,74 +34,75 @@ class FeatureReader:
         self.data = data
         self.settings = settings
         self.dim = dim
-        self._given_stats = global_stats
         self._dim_origin = "the model takes"
+        self._given_stats = global_stats
         self._stored_stats = lru_cache(_CACHED_SPEAKERS)(lambda speaker: data.cmvn.get(speaker) if data.cmvn else None)
 
+    def read(self, key: str) -> Floats | Skip:
+        """Read an utterance's [frames, dim] features, and apply their CMVN."""
+        features = self.stored(key)
+        return features if isinstance(features, Skip) else self.with_cmvn(key, features)
+
     def stored(self, key: str) -> Floats | Skip:
+        """Read an utterance's [frames, dim] features as they are on disk."""
         features = self.data.features.get(key)
         assert features is not None
         if skip := unusable(features, "features"):
             return skip
+        columns = features.shape[1]
         if self.dim is None:
-            self.dim = features.shape[1]
+            self.dim = columns
             self._dim_origin = f"{key} has"
-        if features.shape[1] != self.dim:
-            raise InputError(
-                f"{self.data.features.name}: {key}: {features.shape[1]} columns, but {self._dim_origin} {self.dim}"
-            )
+        if columns != self.dim:
+            raise InputError(f"{self.data.features.name}: {key}: {columns} columns, but {self._dim_origin} {self.dim}")
         return features.astype(np.float32, copy=False)
 
-    def normalised(self, key: str) -> Floats | Skip:
-        features = self.stored(key)
-        return features if isinstance(features, Skip) else self.with_cmvn(key, features)
-
-    def cmvn_source(self, key: str) -> object:
-        """What `with_cmvn` depends on, apart from the features."""
-        if self.settings.cmvn == "none" or self.settings.cmvn_scope != "speaker":
-            return None
-        return self.data.speakers.get(key) if self.data.cmvn is None else self._of_speaker(key)
+    def find_dim(self) -> None:
+        """Take `dim` from the first usable utterance, so that every rank expects the same."""
+        for key in self.data.keys:
+            if not isinstance(self.stored(key), Skip):
+                return
 
     def with_cmvn(self, key: str, features: Floats) -> Floats | Skip:
         if self.settings.cmvn == "none":
             return features
-        scope = self.settings.cmvn_scope
-        stats = (
-            statistics(features)
-            if scope == "utterance"
-            else self._of_speaker(key)
-            if scope == "speaker"
-            else self.global_stats
-        )
+        stats = self._statistics_for(key, features)
         if isinstance(stats, Skip):
             return stats
-        features = normalise(features, stats, variance=self.settings.cmvn == "mean-var")
-        return unusable(features, "features") or features
+        normalised = normalise(features, stats, variance=self.settings.cmvn == "mean-var")
+        return unusable(normalised, "features") or normalised
+
+    def cmvn_source(self, key: str) -> object:
+        """Return what `with_cmvn` depends on apart from the features, for a checksum."""
+        if self.settings.cmvn == "none" or self.settings.cmvn_scope != "speaker":
+            return None
+        return self.data.speakers.get(key) if self.data.cmvn is None else self._of_speaker(key)
 
     @cached_property
     def global_stats(self) -> Floats:
         if self._given_stats is not None:
             return self._given_stats
-        return self._accumulate(dict.fromkeys(self.data.keys, ""))[""]
+        return self._accumulate(dict.fromkeys(self.data.keys, "all"))["all"]
 
-    @cached_property
-    def _computed_by_speaker(self) -> dict[str, Floats]:
-        return self._accumulate({key: self.data.speakers[key] for key in self.data.keys if key in self.data.speakers})
-
-    def _accumulate(self, group_of: dict[str, str]) -> dict[str, Floats]:
-        totals: dict[str, Floats] = {}
-        for key, group in group_of.items():
-            if not isinstance(features := self.stored(key), Skip):
-                totals[group] = totals.get(group, 0) + statistics(features)
-        return totals
+    def _statistics_for(self, key: str, features: Floats) -> Floats | Skip:
+        match self.settings.cmvn_scope:
+            case "utterance":
+                return statistics(features)
+            case "speaker":
+                return self._of_speaker(key)
+            case "global":
+                return self.global_stats
 
     def _of_speaker(self, key: str) -> Floats | Skip:
-        """From `cmvn.scp` if the directory has one."""
-        if (speaker := self.data.speakers.get(key)) is None:
+        """Take the statistics from `cmvn.scp` if the directory has one, and else compute them."""
+        speaker = self.data.speakers.get(key)
+        if speaker is None:
             return Skip("no speaker", f"utt2spk has {examples(self.data.speakers)}")
-        if (table := self.data.cmvn) is None:
+        table = self.data.cmvn
+        if table is None:
             return self._computed_by_speaker[speaker]
-        if (stats := self._stored_stats(speaker)) is None:
+        stats = self._stored_stats(speaker)
+        if stats is None:
             return Skip("no CMVN statistics", f"the speaker is {speaker}, and cmvn.scp has {examples(table.keys())}")
         if stats.shape != (2, (self.dim or 0) + 1):
             size = " x ".join(map(str, stats.shape))
@@ -107,3 +110,16 @@ class FeatureReader:
         if not (np.isfinite(stats).all() and stats[0, -1] >= 1):
             return Skip("no CMVN statistics", f"those of {speaker} are empty or not finite")
         return stats
+
+    @cached_property
+    def _computed_by_speaker(self) -> dict[str, Floats]:
+        speakers = self.data.speakers
+        return self._accumulate({key: speakers[key] for key in self.data.keys if key in speakers})
+
+    def _accumulate(self, group_of: Mapping[str, str]) -> dict[str, Floats]:
+        totals: dict[str, Floats] = {}
+        for key, group in group_of.items():
+            features = self.stored(key)
+            if not isinstance(features, Skip):
+                totals[group] = totals.get(group, 0) + statistics(features)
+        return totals

@@ -1,20 +1,24 @@
-"""The supervision on disk, joined by key and checked against the scores and against itself.
+"""One utterance's supervision, looked up by key and checked against the scores.
 
 What makes one utterance unusable is a Skip. What shows that the set-up is wrong is an error.
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from seqtrain.data.aligned_lattice import AlignedLattice
+from seqtrain.data.options import TABLE_OPTIONS
+from seqtrain.data.supervision import Outputs, SupervisionSettings
+from seqtrain.data.tables import KeyedTable, MemoryTable, as_arcs, as_ids
+from seqtrain.data.transcripts import Transcripts
 from seqtrain.fsa.graph import Graph
-from seqtrain.graphs.lexicon import Lexicon, read_lexicon
-from seqtrain.graphs.units import UnitKind, Units
+from seqtrain.graphs.units import Units
+from seqtrain.kaldi.arc_list import ArcList
 from seqtrain.kaldi.codec import Codec
 from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.kaldi.fsts import FST, read_graph, to_graph
@@ -22,270 +26,269 @@ from seqtrain.kaldi.lattices import LATTICE, to_lattice
 from seqtrain.kaldi.sequences import INT_VECTOR
 from seqtrain.kaldi.tables import Table
 from seqtrain.kaldi.transitions import MAX_PDFS, TransitionModel, read_transition_model
-from seqtrain.util.arrays import Ints, checksum
-from seqtrain.util.errors import InputError, Skip, check_shared_key, examples, located
-from seqtrain.util.settings import Count, Settings, Share
-from seqtrain.util.tally import MAX_SKIPPED
+from seqtrain.util.arrays import Ints
+from seqtrain.util.checksums import checksum
+from seqtrain.util.errors import InputError, Skip, examples, flag, located
+from seqtrain.util.settings import convert
 
 T = TypeVar("T")
 
-_TABLES: dict[str, Codec[Any]] = {
-    "labels": INT_VECTOR,
-    "alignments": INT_VECTOR,
-    "lattices": LATTICE,
-    "num_graphs": FST,
-}
-PATH_OPTIONS = (*_TABLES, "lexicon", "transition_model", "den_graph", "normalization_graph")
-FILE_OPTIONS = (*PATH_OPTIONS, "units")
-_MAX_IMPOSSIBLE_STAYS = 0.02
+_SUBSAMPLING_FACTORS = range(2, 7)
 
 
-class SupervisionSettings(Settings, frozen=True):
-    criterion: str | None = None
-    labels: str | None = None
-    units: UnitKind | None = None
-    lexicon: str | None = None
-    alignments: str | None = None
-    transition_model: str | None = None
-    lattices: str | None = None
-    den_graph: str | None = None
-    num_graphs: str | None = None
-    normalization_graph: str | None = None
-    num_outputs: Count | None = None
-    max_skipped: Share = MAX_SKIPPED
-    max_dropped: Share = 0.5
+@dataclass
+class Evidence:
+    """Counts over all that has been read, from which `checks.py` tells a wrong set-up."""
 
-
-@dataclass(frozen=True)
-class Outputs:
-    """The columns of scores or of a model that exist already."""
-
-    count: int
-    origin: str
-    units: Units | None = None
-    pdf_of_id: Ints | None = None
-
-
-def flag(option: str) -> str:
-    return "--" + option.replace("_", "-")
+    stays: int = 0  # in one state of an alignment
+    impossible_stays: int = 0
+    lattice_frames: int = 0
+    unmatched_frames: int = 0  # where no arc of the lattice has the aligned pdf
 
 
 class Sources:
-    """Plug-ins may use `num_outputs`, `alignment` and `labels`."""
+    """Plug-ins may use `num_outputs`, `alignment` and `labels`.
 
-    def __init__(self, settings: SupervisionSettings, outputs: Outputs | None = None, data: Iterable[DataDir] = ()):
+    `in_memory` holds, by option, what stands in for the files that `settings` would name.
+    """
+
+    def __init__(
+        self,
+        settings: SupervisionSettings,
+        outputs: Outputs | None = None,
+        data: Iterable[DataDir] = (),
+        in_memory: Mapping[str, object] | None = None,
+    ) -> None:
         self.settings = settings
-        self._outputs = outputs
-        self._data = list(data)
-        self._tables: dict[str, Table[Any]] = {}
-        self.evidence = np.zeros((2, 2), np.int64)  # for the last two checks; ranks add theirs up
-        self._stays, self._matches = self.evidence  # each is faulty, and all
+        self.evidence = Evidence()
         self.checksums: Counter[str] | None = None  # where set, each entry that is read adds to its table's
+        self._outputs = outputs
+        self._transcripts = Transcripts(settings, outputs, data)
+        self._in_memory = in_memory or {}
+
+    @classmethod
+    def of(cls, num_outputs: int, **options: object) -> "Sources":
+        """Build from the fields of `SupervisionSettings`, each a file's name or else its contents in memory.
+
+        A table is then a mapping by key, a graph a `Graph`, and a transition model a `TransitionModel`.
+        """
+        in_memory = {
+            name: value for name, value in options.items() if isinstance(value, Mapping | Graph | TransitionModel)
+        }
+        names = {name: f"the given {name}" for name in in_memory}
+        settings = convert({**options, **names, "num_outputs": num_outputs}, SupervisionSettings)
+        return cls(settings, Outputs(num_outputs, "num_outputs"), in_memory=in_memory)
 
     def require(self, option: str) -> str:
-        if (value := getattr(self.settings, option)) is None:
+        """Return an option's value, which the criterion cannot do without."""
+        value = getattr(self.settings, option)
+        if value is None:
             raise InputError(f"--criterion {self.settings.criterion} needs {flag(option)}")
         return value
 
-    def table(self, option: str) -> Table[Any]:
-        if option not in self._tables:
-            self._tables[option] = Table(self.require(option), _TABLES[option])
-        return self._tables[option]
+    # The tables and files, each opened when it is first needed.
+
+    @cached_property
+    def labels_table(self) -> KeyedTable[Ints]:
+        return self._open_table("labels", INT_VECTOR, as_ids)
+
+    @cached_property
+    def alignments_table(self) -> KeyedTable[Ints]:
+        return self._open_table("alignments", INT_VECTOR, as_ids)
+
+    @cached_property
+    def lattices_table(self) -> KeyedTable[ArcList]:
+        return self._open_table("lattices", LATTICE, as_arcs)
+
+    @cached_property
+    def num_graphs_table(self) -> KeyedTable[ArcList]:
+        return self._open_table("num_graphs", FST, as_arcs)
+
+    def given_tables(self) -> list[KeyedTable[object]]:
+        return [getattr(self, f"{option}_table") for option in TABLE_OPTIONS if getattr(self.settings, option)]
 
     @cached_property
     def transitions(self) -> TransitionModel | None:
         name = self.settings.transition_model
-        outputs = self._outputs
         if name is None:
             return None
-        model = read_transition_model(name)
-        if outputs and outputs.count != model.num_pdfs:
-            raise InputError(f"{name} has {model.num_pdfs} pdfs, but {outputs.origin} has {outputs.count} columns")
-        if outputs and outputs.pdf_of_id is not None and not np.array_equal(outputs.pdf_of_id, model.pdf):
-            raise InputError(f"{name} is not the transition model that {outputs.origin} was trained with")
+        model = self._open_file("transition_model", TransitionModel, read_transition_model)
+        if self._outputs:
+            check_transition_model(model, name, self._outputs)
         return model
 
     @cached_property
     def denominator(self) -> Graph:
-        return read_graph(self.require("den_graph"))
+        return self._open_file("den_graph", Graph, read_graph)
 
     @cached_property
     def normalization(self) -> Graph | None:
-        return read_graph(name) if (name := self.settings.normalization_graph) else None
+        return self._open_file("normalization_graph", Graph, read_graph) if self.settings.normalization_graph else None
+
+    @property
+    def units(self) -> Units | None:
+        return self._transcripts.units
+
+    def _open_table(self, option: str, codec: Codec[T], convert_value: Callable[[object], T]) -> KeyedTable[T]:
+        name = self.require(option)
+        values = self._in_memory.get(option)
+        if isinstance(values, Mapping):
+            return MemoryTable(name, values, convert_value)
+        on_disk: Table[T] = Table(name, codec)
+        return on_disk
+
+    def _open_file(self, option: str, kind: type[T], read: Callable[[str], T]) -> T:
+        contents = self._in_memory.get(option)
+        return contents if isinstance(contents, kind) else read(self.require(option))
 
     def file_checksums(self) -> dict[str, int]:
-        files: dict[str, object] = {
+        """Checksum what is not in a table, by option."""
+        files = {
             "transition_model": self.transitions,
             "normalization_graph": self.normalization,
             "units": self.units,
+            "den_graph": self.denominator if self.settings.den_graph else None,
         }
-        files["den_graph"] = self.denominator if self.settings.den_graph else None
-        return {option: checksum(value) for option, value in files.items() if value}
+        return {option: checksum(contents) for option, contents in files.items() if contents}
 
-    def _noted(self, name: str, key: str, value: T) -> T:
-        if self.checksums is not None:
-            self.checksums[name] += checksum([key, value])
-        return value
+    # The number of columns.
 
     @cached_property
     def num_outputs(self) -> int:
         """The number of columns of the scores."""
-        settings = self.settings
-        outputs = self._outputs
-        found = outputs.count if outputs else self.transitions.num_pdfs if self.transitions else None
-        if self.units and outputs is None:
-            found = len(self.units.symbols) + 1
-        if found and settings.num_outputs not in (None, found):
-            raise InputError(f"--num-outputs is {settings.num_outputs}, but there are {found}")
-        count = found or settings.num_outputs or self._highest_id() + 1
+        stated = self.settings.num_outputs
+        known = self._known_outputs()
+        if known and stated not in (None, known):
+            raise InputError(f"--num-outputs is {stated}, but there are {known}")
+        count = known or stated or self._highest_id() + 1
         if not 1 < count <= MAX_PDFS:
             raise InputError(f"the supervision asks for {count:,} outputs; 2 to {MAX_PDFS:,} are possible")
         return count
+
+    def _known_outputs(self) -> int | None:
+        units = self.units  # which also refuses options that contradict each other
+        if self._outputs:
+            return self._outputs.count
+        if units:
+            return len(units.symbols) + 1
+        return self.transitions.num_pdfs if self.transitions else None
 
     def _highest_id(self) -> int:
         if self.settings.den_graph:
             return self.denominator.max_label - 1
         if not (self.settings.alignments or self.settings.labels):
             raise InputError("the supervision does not say how many outputs there are; give --num-outputs")
-        table = self.table("alignments" if self.settings.alignments else "labels")
-        return max((int(ids.max(initial=0)) for ids in map(table.get, table.keys()) if ids is not None), default=0)
+        table = self.alignments_table if self.settings.alignments else self.labels_table
+        entries = map(table.get, table.keys())
+        return max((int(ids.max(initial=0)) for ids in entries if ids is not None), default=0)
 
-    @cached_property
-    def _lexicon(self) -> Lexicon | None:
-        return read_lexicon(self.settings.lexicon) if self.settings.lexicon else None
+    # One utterance's supervision.
 
-    @cached_property
-    def _text(self) -> Mapping[str, list[str]]:
-        text: dict[str, list[str]] = {}
-        for data in self._data:
-            for key, words in data.text.items():
-                if text.setdefault(key, words) != words:
-                    raise InputError(f"{data}: {key} has another transcript in {self._data[0]}")
-        return text
+    def labels(self, key: str) -> Ints | Skip:
+        """Look up the labels in `--labels`, or spell the directory's text. They lie in 1..V - 1, since 0 is blank."""
+        if self.units and not self.settings.labels:
+            words = self._transcripts.words
+            if key not in words:
+                return Skip("no transcript", f"text has {examples(words)}")
+            return self._noted("text", key, self.units.encode(words[key], self._transcripts.lexicon))
 
-    @cached_property
-    def units(self) -> Units | None:
-        """What the outputs stand for, if they come from transcripts."""
-        settings = self.settings
-        outputs = self._outputs
-        kind = settings.units or ("phone" if settings.lexicon else None)
-        if settings.labels and kind:
-            raise InputError("give either --labels, or --units and --lexicon for the directory's text")
-        if settings.lexicon and kind != "phone":
-            raise InputError(f"--lexicon goes with --units phone, not {kind}")
-        if outputs is not None:
-            if kind and (outputs.units is None or outputs.units.kind != kind):
-                has = f"{outputs.units.kind} units" if outputs.units else "no units; give --labels"
-                raise InputError(f"--units is {kind}, but {outputs.origin} has {has}")
-            return outputs.units
-        numbered = settings.labels or settings.alignments or settings.den_graph or settings.num_outputs
-        if not self._data or (numbered and not kind):
-            return None
-        return Units.collect(kind or "char", self._text.values(), self._lexicon)
+        labels = self._entry("labels", self.labels_table, "labels", key)
+        if not isinstance(labels, Skip):
+            why = f"there are {self.num_outputs} columns, and 0 is blank"
+            _check_range(self.labels_table, key, "label", labels, range(1, self.num_outputs), why)
+        return labels
 
-    def _entry(self, option: str, noun: str, key: str) -> Any:
-        table = self.table(option)
+    def alignment(self, key: str, num_frames: int) -> Ints | Skip:
+        """Look up each frame's column in `--alignments`, through `--transition-model` if that is given."""
+        ids = self._aligned_ids(key, num_frames)
+        if isinstance(ids, Skip) or self.transitions is None:
+            return ids
+        return self.transitions.pdf[ids]
+
+    def aligned_lattice(self, key: str, num_frames: int) -> AlignedLattice | Skip:
+        reference = self._aligned_ids(key, num_frames)
+        if isinstance(reference, Skip):
+            return reference
+        arcs = self._entry("lattices", self.lattices_table, "lattice", key)
+        if isinstance(arcs, Skip):
+            return arcs
+        transitions = self._check_transition_ids(self.lattices_table, key, arcs.strings)
+        lattice = to_lattice(arcs)
+        if isinstance(lattice, Skip):
+            return lattice
+        if skip := _wrong_length("lattice", lattice.num_frames, num_frames):
+            return skip
+
+        aligned = AlignedLattice.of(lattice, reference, transitions.pdf)
+        self.evidence.lattice_frames += num_frames
+        self.evidence.unmatched_frames += int(np.count_nonzero(aligned.unmatched))
+        return aligned
+
+    def training_graph(self, key: str) -> Graph | Skip:
+        table = self.num_graphs_table
+        arcs = self._entry("num_graphs", table, "numerator graph", key)
+        if isinstance(arcs, Skip):
+            return arcs
+        if self.transitions is None:
+            _check_range(table, key, "label", arcs.input, range(self.num_outputs + 1), self._why_not_pdfs())
+        else:
+            self._check_transition_ids(table, key, arcs.input, lowest=0)
+        with located(table.name, key):
+            return to_graph(arcs)
+
+    def _aligned_ids(self, key: str, num_frames: int) -> Ints | Skip:
+        table = self.alignments_table
+        ids = self._entry("alignments", table, "alignment", key)
+        if isinstance(ids, Skip):
+            return ids
+        if self.transitions is None:
+            _check_range(table, key, "pdf", ids, range(self.num_outputs), self._why_not_pdfs())
+        else:
+            impossible, stays = self._check_transition_ids(table, key, ids).count_impossible_stays(ids)
+            self.evidence.impossible_stays += impossible
+            self.evidence.stays += stays
+        return _wrong_length("alignment", len(ids), num_frames) or ids
+
+    def _entry(self, option: str, table: KeyedTable[T], noun: str, key: str) -> T | Skip:
         value = self._noted(option, key, table.get(key))
         return Skip(f"no {noun}", f"{table.name} has {examples(table.keys())}") if value is None else value
 
-    def _check_ids(self, option: str, key: str, noun: str, ids: Ints, low: int, high: int, why: str) -> None:
-        if len(ids) and not low <= ids.min() <= ids.max() <= high:
-            wrong = ids.max() if ids.max() > high else ids.min()
-            raise InputError(f"{self.table(option).name}: {key}: {noun} {wrong} is outside {low}..{high}: {why}")
+    def _noted(self, name: str, key: str, value: T) -> T:
+        if self.checksums is not None:
+            self.checksums[name] += checksum([key, value])
+        return value
 
-    def _check_transition_ids(self, option: str, key: str, ids: Ints, low: int = 1) -> TransitionModel:
+    def _why_not_pdfs(self) -> str:
+        return f"there are {self.num_outputs} columns. Transition-ids need --transition-model"
+
+    def _check_transition_ids(self, table: KeyedTable[object], key: str, ids: Ints, lowest: int = 1) -> TransitionModel:
         name = self.require("transition_model")
         model = self.transitions
         assert model is not None
         why = f"{name} has {model.num_ids} transition-ids. Were these made with another model, or are they pdf-ids?"
-        self._check_ids(option, key, "transition-id", ids, low, model.num_ids, why)
+        _check_range(table, key, "transition-id", ids, range(lowest, model.num_ids + 1), why)
         return model
 
-    def labels(self, key: str) -> Ints | Skip:
-        """From `--labels`, or from the directory's text. They lie in 1..num_outputs - 1, since 0 is blank."""
-        if self.settings.labels or self.units is None:
-            labels = self._entry("labels", "labels", key)
-            if not isinstance(labels, Skip):
-                why = f"there are {self.num_outputs} columns, and 0 is blank"
-                self._check_ids("labels", key, "label", labels, 1, self.num_outputs - 1, why)
-            return labels
-        if key not in self._text:
-            return Skip("no transcript", f"text has {examples(self._text)}")
-        return self._noted("text", key, self.units.encode(self._text[key], self._lexicon))
 
-    def alignment(self, key: str, num_frames: int) -> Ints | Skip:
-        """The column of each frame, from `--alignments`, through `--transition-model` if that is given."""
-        ids = self._aligned_ids(key, num_frames)
-        return ids if isinstance(ids, Skip) or self.transitions is None else self.transitions.pdf[ids]
+def check_transition_model(model: TransitionModel, name: str, outputs: Outputs) -> None:
+    """Refuse a transition model that is not the one behind these outputs."""
+    if outputs.count != model.num_pdfs:
+        raise InputError(f"{name} has {model.num_pdfs} pdfs, but {outputs.origin} has {outputs.count} columns")
+    if outputs.pdf_of_id is not None and not np.array_equal(outputs.pdf_of_id, model.pdf):
+        raise InputError(f"{name} is not the transition model that {outputs.origin} was trained with")
 
-    def _aligned_ids(self, key: str, num_frames: int) -> Ints | Skip:
-        ids = self._entry("alignments", "alignment", key)
-        if isinstance(ids, Skip):
-            return ids
-        if self.transitions is None:
-            why = f"there are {self.num_outputs} columns. Transition-ids need --transition-model"
-            self._check_ids("alignments", key, "pdf", ids, 0, self.num_outputs - 1, why)
-        else:
-            self._stays += self._check_transition_ids("alignments", key, ids).count_impossible_stays(ids)
-        return _wrong_length("alignment", len(ids), num_frames) or ids
 
-    def aligned_lattice(self, key: str, num_frames: int) -> AlignedLattice | Skip:
-        if isinstance(reference := self._aligned_ids(key, num_frames), Skip):
-            return reference
-        if isinstance(arcs := self._entry("lattices", "lattice", key), Skip):
-            return arcs
-        pdf = self._check_transition_ids("lattices", key, arcs.strings).pdf
-        if isinstance(lattice := to_lattice(arcs), Skip):
-            return lattice
-        if skip := _wrong_length("lattice", lattice.num_frames, num_frames):
-            return skip
-        aligned = AlignedLattice.of(lattice, reference, pdf)
-        self._matches += int(np.count_nonzero(aligned.unmatched)), num_frames
-        return aligned
-
-    def training_graph(self, key: str) -> Graph | Skip:
-        if isinstance(arcs := self._entry("num_graphs", "numerator graph", key), Skip):
-            return arcs
-        if self.transitions is None:
-            why = f"there are {self.num_outputs} columns. Transition-ids need --transition-model"
-            self._check_ids("num_graphs", key, "label", arcs.input, 0, self.num_outputs, why)
-        else:
-            self._check_transition_ids("num_graphs", key, arcs.input, low=0)
-        with located(self.table("num_graphs").name, key):
-            return to_graph(arcs)
-
-    def check_keys(self, keys: Collection[str], origin: object) -> None:
-        """Refuse at once when a table is of another corpus."""
-        tables = [self.table(option) for option in _TABLES if getattr(self.settings, option)]
-        for table in tables:
-            if keys:
-                check_shared_key(origin, keys, table.name, table.keys())
-
-    def check_lattices_match(self) -> None:
-        """Of all that has been read so far."""
-        unmatched, frames = self._matches
-        limit = self.settings.max_dropped
-        if unmatched > limit * frames:
-            raise InputError(
-                f"at {unmatched} of {frames} frames ({unmatched / frames:.0%}), the pdf of "
-                f"{self.table('alignments').name} is on no arc of {self.table('lattices').name}, so MMI would drop "
-                f"them. Are the two from different trees? The limit is {limit:.0%} (--max-dropped)"
-            )
-
-    def check_alignments_are_paths(self) -> None:
-        """Of all that has been read so far. It catches a wrong transition model that has enough ids."""
-        impossible, stays = self._stays
-        if impossible > _MAX_IMPOSSIBLE_STAYS * stays:
-            raise InputError(
-                f"{self.table('alignments').name} does not follow the HMMs of {self.settings.transition_model}: "
-                f"{impossible} of {stays} states end with no transition. Was it made with another model?"
-            )
+def _check_range(table: KeyedTable[object], key: str, noun: str, ids: Ints, allowed: range, why: str) -> None:
+    if len(ids) and not allowed.start <= ids.min() <= ids.max() < allowed.stop:
+        wrong = ids.max() if ids.max() >= allowed.stop else ids.min()
+        raise InputError(f"{table.name}: {key}: {noun} {wrong} is outside {allowed.start}..{allowed.stop - 1}: {why}")
 
 
 def _wrong_length(noun: str, length: int, num_frames: int) -> Skip | None:
     if length == num_frames:
         return None
+    detail = f"the {noun} has {length} frames and the scores have {num_frames}"
     short, long = sorted((length, num_frames))
-    factor = next((factor for factor in range(2, 7) if abs(long / factor - short) < 1), None)
-    hint = f"; they differ by a frame subsampling factor of {factor}, see --subsampling" if factor else ""
-    return Skip("wrong length", f"the {noun} has {length} frames and the scores have {num_frames}{hint}")
+    if factor := next((each for each in _SUBSAMPLING_FACTORS if abs(long / each - short) < 1), None):
+        detail += f"; they differ by a frame subsampling factor of {factor}, see --subsampling"
+    return Skip("wrong length", detail)

@@ -1,5 +1,6 @@
 """Forced alignment, and the times of the words."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -18,28 +19,32 @@ class TimedWord(NamedTuple):
     end: int
 
 
-def align(
-    graph: Graph, pdf_of_id: Ints, is_pause: Flags, scores: Floats, acoustic_scale: float
-) -> tuple[Ints, list[TimedWord]] | Skip:
-    """The transition-id of each frame, and the words. `graph` has each word's label on its first frame.
+class Alignment(NamedTuple):
+    ids: Ints  # the transition-id of each frame
+    words: list[TimedWord]
+
+
+def align(graph: Graph, pdf_of_id: Ints, is_pause: Flags, scores: Floats, acoustic_scale: float) -> Alignment | Skip:
+    """Find the best path of `[T, V]` scores through a graph that has each word's label on its first frame.
 
     A word ends at its last frame that is not silence or blank, which `is_pause` tells by transition-id.
     """
     for beam in _BEAMS:
-        found = BeamSearch(graph, pdf_of_id, SearchSettings(acoustic_scale, beam, 1 << 30)).decode(scores)
-        if isinstance(found, Skip) or found.is_final:
-            break
-    if isinstance(found, Skip):
-        return found
-    if not found.is_final:
-        return Skip("too few frames", f"the words do not fit in {len(scores)}")
-    arcs = found.arcs[graph.label[found.arcs] != 0]
-    ids = graph.label[arcs]
-    starts = np.flatnonzero(graph.word[arcs]).tolist()
+        found = BeamSearch(graph, pdf_of_id, SearchSettings(acoustic_scale, beam, max_active=1 << 30)).decode(scores)
+        if isinstance(found, Skip):
+            return found
+        if found.is_final:
+            arcs = found.arcs[graph.label[found.arcs] != 0]
+            ids = graph.label[arcs]
+            return Alignment(ids, _timed_words(graph.word[arcs], is_pause[ids]))
+    return Skip("too few frames", f"the words do not fit in {len(scores)}")
+
+
+def _timed_words(word_starting: Ints, is_pause: Flags) -> list[TimedWord]:
+    """Find where each word starts and ends. Both arrays are by frame."""
     words = []
-    for start, limit in zip(starts, [*starts[1:], len(ids)], strict=False):
-        spoken = np.flatnonzero(~is_pause[ids[start:limit]])
-        words.append(
-            TimedWord(int(graph.word[arcs[start]]), start, start + int(spoken[-1]) + 1 if len(spoken) else limit)
-        )
-    return ids, words
+    for start, limit in pairwise([*np.flatnonzero(word_starting).tolist(), len(is_pause)]):
+        spoken = np.flatnonzero(~is_pause[start:limit])
+        end = start + int(spoken[-1]) + 1 if len(spoken) else limit
+        words.append(TimedWord(int(word_starting[start]), start, end))
+    return words

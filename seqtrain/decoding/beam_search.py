@@ -83,7 +83,10 @@ class BeamSearch:
         )
 
     def _lattice(self, trellis: Trellis, scores: Floats, x: Floats, ending: Floats, best: float) -> Lattice | Skip:
-        """Acoustic scores are stored unscaled, as in Kaldi. Graph scores include the insertion penalty."""
+        """Build the lattice around the best path.
+
+        Acoustic scores are stored unscaled, as in Kaldi. Graph scores include the insertion penalty.
+        """
         graph = self._graph
         settings = self._settings
         end = int(trellis.first[-1])

@@ -62,7 +62,7 @@ class ErrorRate:
         return np.array([len(self.edits[key]) for key in sorted(self.lengths)])
 
     def _bootstrap(self, counts: Ints) -> tuple[float, float]:
-        """A 95% interval of `counts` as a percentage of the words, from drawing utterances with replacement."""
+        """Estimate a 95% interval of `counts` as a percentage of the words, by resampling utterances."""
         rng = np.random.default_rng(0)
         lengths = np.array([self.lengths[key] for key in sorted(self.lengths)])
         draws = (rng.integers(len(counts), size=len(counts)) for _ in range(_REPLICATES))
@@ -73,7 +73,7 @@ class ErrorRate:
         return self._bootstrap(self._counts())
 
     def compared_with(self, other: "ErrorRate") -> tuple[float, tuple[float, float], float]:
-        """This rate minus the other's, its interval, and a two-sided p-value from swapping the systems by utterance."""
+        """Return this rate minus the other's, its interval, and a two-sided p-value from a permutation test."""
         differences = self._counts() - other._counts()
         rng = np.random.default_rng(0)
         differing = differences[differences != 0]
@@ -83,7 +83,10 @@ class ErrorRate:
 
 
 def error_rate(references: Transcripts, hypotheses: Transcripts, name: str = "WER") -> ErrorRate:
-    """A missing hypothesis counts as an empty one, so skipping an utterance never helps."""
+    """Align each hypothesis with its reference.
+
+    A missing hypothesis counts as an empty one, so skipping an utterance never helps.
+    """
     if not references.keys() & hypotheses.keys():
         raise InputError(
             f"no key matches: the references have {examples(references)}; the hypotheses, {examples(hypotheses)}"
@@ -102,7 +105,7 @@ def error_rate(references: Transcripts, hypotheses: Transcripts, name: str = "WE
 
 
 def _edits(reference: Sequence[str], hypothesis: Sequence[str]) -> Iterator[Edit]:
-    """Of a cheapest alignment, last first."""
+    """Yield the edits of a cheapest alignment, last first."""
     r = len(reference)
     h = len(hypothesis)
     ids = dict[str, int]()
@@ -121,9 +124,23 @@ def _edits(reference: Sequence[str], hypothesis: Sequence[str]) -> Iterator[Edit
             yield edit
 
 
+def edit_distance(reference: Ints, hypothesis: Ints) -> int:
+    """Count the fewest insertions, deletions and substitutions between two sequences, in linear memory."""
+    steps = np.arange(len(reference) + 1)
+    errors = steps  # between each prefix of the reference and the hypothesis so far
+    for length, label in enumerate(hypothesis.tolist(), 1):
+        inserted_or_paired = np.minimum(errors[1:] + 1, errors[:-1] + (reference != label))
+        without_deletions = np.concatenate([[length], inserted_or_paired])
+        errors = np.minimum.accumulate(without_deletions - steps) + steps
+    return int(errors[-1])
+
+
 @kernel
 def _moves(ref: Ints, hyp: Ints) -> Ints:
-    """The last move of the cheapest way to each pair of prefixes. Ties go to insertion, then deletion, as in Kaldi."""
+    """Find the last move of the cheapest way to each pair of prefixes.
+
+    Ties go to insertion, then deletion, as in Kaldi.
+    """
     moves = np.full((len(hyp) + 1, len(ref) + 1), _DELETE, np.uint8)
     errors = np.arange(len(ref) + 1)
     for h in range(1, len(hyp) + 1):
@@ -136,5 +153,6 @@ def _moves(ref: Ints, hyp: Ints) -> Ints:
             paired = diagonal + (hyp[h - 1] != ref[r - 1])
             diagonal = errors[r]
             errors[r] = min(inserted, deleted, paired)
-            moves[h, r] = _INSERT if errors[r] == inserted else _DELETE if errors[r] == deleted else _PAIR
+            other_move = _DELETE if errors[r] == deleted else _PAIR
+            moves[h, r] = _INSERT if errors[r] == inserted else other_move
     return moves

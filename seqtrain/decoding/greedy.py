@@ -6,6 +6,6 @@ from seqtrain.util.arrays import Floats, Ints
 
 
 def greedy_labels(scores: Floats) -> Ints:
-    """The best output of each frame, with repeats merged and blanks (0) dropped."""
+    """Take the best output of each frame, with repeats merged and blanks (0) dropped."""
     best = scores.argmax(axis=1)
     return best[(np.diff(best, prepend=0) != 0) & (best != 0)]

@@ -10,9 +10,8 @@ import numpy as np
 
 from seqtrain.fsa.determinise import best_completions
 from seqtrain.fsa.lattice import Lattice, build_lattice
-from seqtrain.graphs.lang import END
 from seqtrain.kernels.jit import kernel
-from seqtrain.lm.ngram import NgramModel, Words
+from seqtrain.lm.ngram import END, NgramModel, Words
 from seqtrain.util.arrays import Floats, Ints, offsets_of, ranges
 from seqtrain.util.errors import InputError, Skip
 
@@ -21,7 +20,7 @@ _UNKNOWN = "<unk>", "<UNK>"
 
 
 def best_sequences(lattice: Lattice, score: Floats) -> Iterator[tuple[tuple[int, ...], float]]:
-    """Different word sequences and their scores, best first. It is A* with an exact estimate."""
+    """Yield different word sequences and their scores, best first. It is A* with an exact estimate."""
     beta = best_completions(lattice, score).tolist()
     first = lattice.first_arc.tolist()
     target = lattice.target.tolist()
@@ -43,7 +42,7 @@ def best_sequences(lattice: Lattice, score: Floats) -> Iterator[tuple[tuple[int,
 
 
 def oracle_errors(lattice: Lattice, reference: Sequence[int]) -> int:
-    """The fewest word errors of any path."""
+    """Count the fewest word errors of any path."""
     return _oracle(lattice.first_arc, lattice.target, lattice.word, np.array(reference, np.int64))
 
 

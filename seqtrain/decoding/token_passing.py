@@ -1,11 +1,12 @@
 """The kernels of the beam search. A token is the best path into one state of the graph at one time."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from seqtrain.kernels.jit import inline, kernel
+from seqtrain.kernels.scalar import Integer
 from seqtrain.util.arrays import Floats, Ints
 
 FROM_START = -1
@@ -49,7 +50,7 @@ class _Front(NamedTuple):
 
 
 @inline
-def _place(front: _Front, state: Any, score: float, before: Any, arc: Any) -> None:
+def _place(front: _Front, state: Integer, score: float, before: Integer, arc: Integer) -> None:
     if front.score[state] == -math.inf:
         front.active[front.size[0]] = state
         front.size[0] += 1
@@ -68,7 +69,7 @@ def _count_from(front: _Front, cutoff: float) -> int:
 
 @kernel
 def _cutoff(front: _Front, pruning: Pruning) -> float:
-    """The lowest score that survives: by the beam, unless that keeps too many tokens or too few."""
+    """Find the lowest score that survives: by the beam, unless that keeps too many tokens or too few."""
     high = -math.inf
     low = math.inf
     beam = pruning.beam
@@ -90,7 +91,7 @@ def _cutoff(front: _Front, pruning: Pruning) -> float:
 
 @kernel
 def _follow_epsilons(arcs: Arcs, front: _Front) -> None:
-    """The epsilon arcs form no cycle."""
+    """Pass the tokens along epsilon arcs, which form no cycle."""
     queue = [s for s in front.active[: front.size[0]] if arcs.first[s] < arcs.first[s + 1]]
     for s in queue:  # grows as it is read
         for a in range(arcs.first[s], arcs.first[s + 1]):
@@ -100,7 +101,7 @@ def _follow_epsilons(arcs: Arcs, front: _Front) -> None:
 
 
 @kernel
-def _grown(array: Any, size: int) -> Any:
+def _grown(array: np.ndarray, size: int) -> np.ndarray:
     larger = np.empty(size, array.dtype)
     for i in range(len(array)):
         larger[i] = array[i]
@@ -133,7 +134,10 @@ def _record(front: _Front, cutoff: float, trellis: Trellis, t: int, token_of: In
 
 @kernel
 def search(start: int, emitting: Arcs, epsilon: Arcs, x: Floats, pruning: Pruning) -> Trellis:
-    """`x` holds scaled scores. Past `max_tokens` it gives up, and `first` ends in -1."""
+    """Pass tokens through all frames.
+
+    `x` holds scaled scores. Past `max_tokens` it gives up, and `first` ends in -1.
+    """
     states = len(emitting.first) - 1
     frames = len(x)
     ints = np.empty((3, states), np.int32)
@@ -167,7 +171,7 @@ def search(start: int, emitting: Arcs, epsilon: Arcs, x: Floats, pruning: Prunin
 
 @kernel
 def trace_back(trellis: Trellis, token: int) -> Ints:
-    """The graph's arcs on the way to a token, last first."""
+    """List the graph's arcs on the way to a token, last first."""
     arcs = []
     while trellis.before[token] != FROM_START:
         arcs.append(trellis.arc[token])
@@ -177,7 +181,9 @@ def trace_back(trellis: Trellis, token: int) -> Ints:
 
 @kernel
 def links_within(trellis: Trellis, emitting: Arcs, epsilon: Arcs, x: Floats, ending: Floats, floor: float) -> Ints:
-    """Every (token, token, arc, frame) on a path that scores at least `floor`. `ending` is by token of the last time.
+    """Find every (token, token, arc, frame) on a path that scores at least `floor`.
+
+    `ending` is by token of the last time.
 
     The search kept only the best way into each token. This pass, backward in time, finds the others again.
     """

@@ -1,79 +1,99 @@
-"""Running a model over a data directory."""
+"""Running a model or a criterion over many utterances, with no training."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from seqtrain.criteria.objective import Objective
+from seqtrain.criteria.objective import Objective, Supervisions
 from seqtrain.criteria.protocol import Derivative
 from seqtrain.data.feature_reader import FeatureReader, unusable
 from seqtrain.engines.window import Utterance, Window
 from seqtrain.model.model import Model
 from seqtrain.runtime.device import on_host
+from seqtrain.scorers.protocol import Scorer
 from seqtrain.util.arrays import Floats
 from seqtrain.util.errors import Skip
 from seqtrain.util.tally import Tally
 
-# Short chunks, since utterances come in key order and differ in length.
 _STREAMS = 12
-_CHUNK_FRAMES = 48
+_CHUNK_FRAMES = 48  # short, since utterances come in key order and differ in length
 _WINDOW_VALUES = 1 << 22  # frames times (inputs + outputs)
 
 
-def _windows(model: Model, reader: FeatureReader, keys: Iterable[str], tally: Tally) -> Iterator[list[Utterance]]:
-    window = []
-    values = 0
-    for key in keys:
-        if isinstance(features := reader.normalised(key), Skip):
-            tally.skip(key, features)
-            continue
-        window.append(Utterance(key, model.front_end.inputs(features)))
-        values += len(window[-1].inputs) * (model.scorer.inputs + model.scorer.outputs)
-        if values >= _WINDOW_VALUES:
-            yield window
-            window = []
-            values = 0
-    if window:
-        yield window
+def score_utterances(scorer: Scorer, utterances: Sequence[Utterance]) -> list[Floats]:
+    """Compute each utterance's `[frames, outputs]` scores, on the host. They may not be finite."""
+    with np.errstate(all="ignore"):
+        scores = Window(scorer, utterances, _STREAMS, _CHUNK_FRAMES).forward(record=False)
+    return [on_host(each) for each in scores]
 
 
 def scorer_outputs(
-    model: Model, reader: FeatureReader, keys: Iterable[str], tally: Tally
+    model: Model[Scorer], reader: FeatureReader, keys: Iterable[str], tally: Tally
 ) -> Iterator[tuple[str, Floats]]:
-    """In the order of `keys`. Skips are put in the tally; the caller counts what it finishes."""
+    """Yield each usable utterance's key and outputs, in order.
+
+    Skips are tallied; the caller counts what it finishes.
+    """
     for utterances in _windows(model, reader, keys, tally):
-        with np.errstate(all="ignore"):
-            scores = Window(model.scorer, utterances, _STREAMS, _CHUNK_FRAMES).forward(record=False)
-        for utterance, outputs in zip(utterances, map(on_host, scores), strict=True):
+        for utterance, outputs in zip(utterances, score_utterances(model.scorer, utterances), strict=True):
             if skip := unusable(outputs, "scores"):
                 tally.skip(utterance.key, skip)
             else:
                 yield utterance.key, outputs
 
 
+def _windows(
+    model: Model[Scorer], reader: FeatureReader, keys: Iterable[str], tally: Tally
+) -> Iterator[list[Utterance]]:
+    window = []
+    frames = 0
+    for key in keys:
+        features = reader.read(key)
+        if isinstance(features, Skip):
+            tally.skip(key, features)
+            continue
+        inputs = model.front_end.inputs(features)
+        window.append(Utterance(key, inputs))
+        frames += len(inputs)
+        if frames * (model.scorer.inputs + model.scorer.outputs) >= _WINDOW_VALUES:
+            yield window
+            window = []
+            frames = 0
+    if window:
+        yield window
+
+
+class _Prepared(NamedTuple):
+    key: str
+    scores: Floats
+    supervisions: Supervisions
+
+
 def derivatives(
     objective: Objective, scored: Iterable[tuple[str, Floats]], tally: Tally
 ) -> Iterator[tuple[str, Floats, Derivative]]:
-    """The key, scores and result of each utterance that the objective can use, in order."""
-    waiting: list[tuple[str, Floats, Any]] = []
-
-    def finish() -> Iterator[tuple[str, Floats, Derivative]]:
-        keys, scores, supervisions = zip(*waiting, strict=True)
-        waiting.clear()
-        for key, x, result in zip(keys, scores, objective.compute(scores, supervisions), strict=True):
+    """Yield the key, scores and result of each utterance that the objective can use, in order."""
+    for batch in _batches(objective, scored, tally):
+        results = objective.compute([each.scores for each in batch], [each.supervisions for each in batch])
+        for (key, scores, _), result in zip(batch, results, strict=True):
             if isinstance(result, Skip):
                 tally.skip(key, result)
             else:
                 tally.count(key)
-                yield key, x, result
+                yield key, scores, result
 
+
+def _batches(objective: Objective, scored: Iterable[tuple[str, Floats]], tally: Tally) -> Iterator[list[_Prepared]]:
+    batch = []
     for key, scores in scored:
-        if isinstance(supervision := objective.prepare(key, len(scores)), Skip):
-            tally.skip(key, supervision)
+        supervisions = objective.prepare(key, len(scores))
+        if isinstance(supervisions, Skip):
+            tally.skip(key, supervisions)
             continue
-        waiting.append((key, scores, supervision))
-        if len(waiting) == objective.batch_size:
-            yield from finish()
-    if waiting:
-        yield from finish()
+        batch.append(_Prepared(key, scores, supervisions))
+        if len(batch) == objective.batch_size:
+            yield batch
+            batch = []
+    if batch:
+        yield batch

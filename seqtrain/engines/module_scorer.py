@@ -1,23 +1,22 @@
-"""Any `nn.Module` as the scorer.
-
-The weights live in one flat array on the host, as a built-in scorer's do, so optimisers, checkpoints and MPI are the
-same. On the CPU the module's parameters are views of it. A GPU gets a copy before each window.
-"""
+"""Any `nn.Module` as the scorer. Its trained parameters are views of one flat tensor, as a built-in scorer's are."""
 
 import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from seqtrain.model.stored_module import StoredModule
-from seqtrain.scorers.network import Network, ScorerSettings
-from seqtrain.scorers.products import threads_of_a_product
+from seqtrain.runtime.device import Array, on_host
+from seqtrain.scorers.network import Network
+from seqtrain.scorers.settings import ScorerSettings
 from seqtrain.scorers.torch_network import TorchNetwork
 from seqtrain.streams.chunk import Chunk
-from seqtrain.util.arrays import Floats, checksum
+from seqtrain.util.arrays import Floats
+from seqtrain.util.checksums import checksum
 from seqtrain.util.errors import InputError, examples
 from seqtrain.util.plugins import blamed_on, named_object
 
@@ -25,151 +24,187 @@ from seqtrain.util.plugins import blamed_on, named_object
 @dataclass
 class _Tape:
     scores: Tensor
-    nbytes: int
+    nbytes: int  # of the activations that autograd has saved
 
 
 class ModuleScorer:
-    can_be_chunked = False
-    delay = 0
+    """With a `gpu`, the module and its scores stay there. Without one, the scores are numpy arrays."""
 
-    def __init__(self, module: torch.nn.Module, settings: ScorerSettings, inputs: int, outputs: int) -> None:
+    can_be_chunked = False
+
+    def __init__(
+        self, module: nn.Module, settings: ScorerSettings, inputs: int, outputs: int, gpu: torch.device | None
+    ) -> None:
         self.settings = settings
         self.inputs = inputs
         self.outputs = outputs
-        self._module = module.float().cpu()
-        self._blame = f"scorer {settings.name}"
+        self.delay = settings.delay
+        self._name = f"scorer {settings.name}"
+        self._gpu = gpu
+        self._module = module.float().to(gpu or "cpu")
+        self._takes_lengths = "lengths" in inspect.signature(_unwrapped(module).forward).parameters
+
         self._trained = [each for each in module.parameters() if each.requires_grad]
         if not self._trained:
-            raise InputError(f"{self._blame}: it has no parameters to train")
-        self._takes_lengths = "lengths" in inspect.signature(module.forward).parameters
-        self._gpu: torch.device | None = None
-        self._lay_out(torch.device("cpu"))
-        self.weights = self._weights.numpy()
-        self.gradient = self._gradient.numpy()
-        self.buffers = self._buffer_bytes()
+            raise InputError(f"{self._name}: it has no parameters to train")
+        self.flat_weights = torch.cat([each.detach().reshape(-1) for each in self._trained])
+        self._weight_views = self._views_of(self.flat_weights)
+        self._gradient_views: list[Tensor | None] = [None] * len(self._trained)
+        self._bind()
+
+        persistent = module.state_dict().keys()
+        self._buffer_sizes = {name: each.nbytes for name, each in module.named_buffers() if name in persistent}
 
     @classmethod
-    def built(cls, settings: ScorerSettings, inputs: int, outputs: int, seed: int) -> "ModuleScorer":
-        """This imports the module that `settings` names, so the name must come from the user."""
+    def from_factory(
+        cls, settings: ScorerSettings, inputs: int, outputs: int, seed: int, gpu: torch.device | None
+    ) -> "ModuleScorer":
+        """Import and call the factory that `settings` names, so the name must come from the user."""
         with blamed_on(f"scorer {settings.name}"):
             factory = named_object(settings.name)
-            torch.manual_seed(seed)
-            module = factory(inputs, outputs, **(settings.options or {}))
-            if not isinstance(module, torch.nn.Module):
+            with _seeded(seed, gpu):
+                module = factory(inputs, outputs, **(settings.options or {}))
+            if not isinstance(module, nn.Module):
                 raise InputError(f"scorer {settings.name}: it must return an nn.Module, not a {type(module).__name__}")
-            return cls(module, settings, inputs, outputs)
+            return cls(module, settings, inputs, outputs, gpu)
 
     @classmethod
-    def restored(cls, stored: StoredModule, settings: ScorerSettings) -> "ModuleScorer":
-        scorer = cls.built(settings, stored.inputs, stored.outputs, 0)
-        own = scorer.arrays
-        misfits = {(name, each.shape) for name, each in own.items()} ^ {(k, v.shape) for k, v in stored.arrays.items()}
-        if misfits or scorer.buffers.shape != stored.buffers.shape:
-            names = examples(sorted({name for name, _ in misfits}) or ["its buffers"])
+    def from_stored(cls, stored: StoredModule, settings: ScorerSettings, gpu: torch.device | None) -> "ModuleScorer":
+        scorer = cls.from_factory(settings, stored.inputs, stored.outputs, 0, gpu)
+        parameters = dict(scorer._module.named_parameters())
+        own_shapes = {(name, tuple(each.shape)) for name, each in parameters.items()}
+        stored_shapes = {(name, each.shape) for name, each in stored.arrays.items()}
+        misfits = sorted({name for name, _ in own_shapes ^ stored_shapes})
+        if misfits or sum(scorer._buffer_sizes.values()) != len(stored.buffers):
+            names = examples(misfits or ["its buffers"])
             raise InputError(f"scorer {settings.name} does not fit the stored weights: {names}")
-        for name, each in own.items():
-            each[...] = stored.arrays[name]
-        scorer.buffers[:] = stored.buffers
-        scorer.begin()
+        for name, parameter in parameters.items():
+            parameter.detach().copy_(torch.tensor(stored.arrays[name]))
+        scorer.load_buffers(stored.buffers)
         return scorer
 
     @classmethod
-    def on_gpu(cls, host: "Network | ModuleScorer", gpu: torch.device) -> "ModuleScorer":
-        """It shares the host's arrays, and its scores stay on the GPU."""
-        module = TorchNetwork(host) if isinstance(host, Network) else cls.restored(host.stored(), host.settings)._module
-        twin = cls(module, host.settings, host.inputs, host.outputs)
-        twin._module.zero_grad()
-        twin._module.to(gpu)
-        twin._lay_out(gpu)
-        twin.weights = host.weights
-        twin.gradient = host.gradient
-        twin.buffers = host.buffers
-        twin.delay = host.delay
-        twin._gpu = gpu
-        twin.begin()
-        return twin
+    def from_network(cls, network: Network, gpu: torch.device) -> "ModuleScorer":
+        return cls(TorchNetwork(network), network.settings, network.inputs, network.outputs, gpu)
 
-    def _lay_out(self, device: torch.device) -> None:
-        self._weights = torch.cat([each.detach().reshape(-1) for each in self._trained]).to(device)
-        self._gradient = torch.zeros_like(self._weights)
-        sizes = [each.numel() for each in self._trained]
-        self._grads = [
-            part.view(each.shape) for part, each in zip(self._gradient.split(sizes), self._trained, strict=True)
-        ]
-        self._values = [
-            part.view(each.shape) for part, each in zip(self._weights.split(sizes), self._trained, strict=True)
-        ]
-        self._bind()
+    # The weights and their gradient.
 
-    def _bind(self) -> None:
-        """Again before each window, since an RNN's `flatten_parameters` moves its weights elsewhere."""
-        for each, value, grad in zip(self._trained, self._values, self._grads, strict=True):
-            each.data = value
-            each.grad = grad
-
-    def _buffers(self) -> list[Tensor]:
-        kept = self._module.state_dict().keys()
-        return [each for name, each in self._module.named_buffers() if name in kept]
-
-    def _buffer_bytes(self) -> np.ndarray:
-        pieces = (each.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy() for each in self._buffers())
-        return np.concatenate([np.zeros(0, np.uint8), *pieces])
+    @property
+    def weights(self) -> Floats:
+        return on_host(self.flat_weights)
 
     @property
     def arrays(self) -> dict[str, Floats]:
-        return {name: each.detach().numpy() for name, each in self._module.named_parameters()}
-
-    def stored(self) -> StoredModule:
-        return StoredModule(self.settings, self.inputs, self.outputs, self.arrays, self.buffers)
-
-    def begin(self) -> None:
-        """Take the host's present weights and buffers, and clear the gradient."""
-        self._gradient.zero_()
         self._bind()
-        if self._gpu is not None:
-            self._weights.copy_(torch.from_numpy(self.weights))
-        start = 0
-        for each in self._buffers():
-            values = torch.tensor(self.buffers[start : (start := start + each.nbytes)])
-            each.detach().copy_(values.view(each.dtype).view(each.shape))
+        return {name: on_host(each) for name, each in self._module.named_parameters()}
 
-    def collect(self) -> None:
-        """Give the host the gradient and the buffers."""
-        if self._gpu is not None:
-            torch.from_numpy(self.gradient).copy_(self._gradient)
-        if (buffers := self._buffer_bytes()).shape != self.buffers.shape:
-            raise InputError(f"{self._blame}: a buffer changed its size; register it with persistent=False")
-        self.buffers[:] = buffers
+    def attach_gradient(self) -> Tensor:
+        """Make the flat tensor that `backward` adds to."""
+        gradient = torch.zeros_like(self.flat_weights)
+        self._gradient_views = list(self._views_of(gradient))
+        return gradient
+
+    def _views_of(self, flat: Tensor) -> list[Tensor]:
+        parts = flat.split([each.numel() for each in self._trained])
+        return [part.view(each.shape) for part, each in zip(parts, self._trained, strict=True)]
+
+    def _bind(self) -> None:
+        """Point the parameters at the flat tensors, again and again: an RNN's `flatten_parameters` moves them."""
+        for parameter, values, grad in zip(self._trained, self._weight_views, self._gradient_views, strict=True):
+            parameter.data = values
+            parameter.grad = grad
+
+    # The persistent buffers, such as BatchNorm's statistics.
+
+    @property
+    def buffers(self) -> np.ndarray:
+        pieces = (on_host(each.contiguous().view(-1).view(torch.uint8)) for each in self._buffer_tensors())
+        return np.concatenate([np.zeros(0, np.uint8), *pieces])
+
+    def load_buffers(self, data: np.ndarray) -> None:
+        start = 0
+        for buffer in self._buffer_tensors():
+            stop = start + buffer.nbytes
+            buffer.copy_(torch.tensor(data[start:stop]).view(buffer.dtype).view(buffer.shape))
+            start = stop
+
+    def copy_buffers(self) -> list[Tensor]:
+        return [each.clone() for each in self._buffer_tensors()]
+
+    def restore_buffers(self, copies: list[Tensor]) -> None:
+        for buffer, copy in zip(self._buffer_tensors(), copies, strict=True):
+            buffer.copy_(copy)
+
+    def _buffer_tensors(self) -> list[Tensor]:
+        tensors = [self._module.get_buffer(name).detach() for name in self._buffer_sizes]
+        if [each.nbytes for each in tensors] != list(self._buffer_sizes.values()):
+            raise InputError(f"{self._name}: a buffer changed its size; register it with persistent=False")
+        return tensors
+
+    # The two passes.
 
     def initial_state(self, streams: int) -> None:
         return None
 
-    def forward(self, chunk: Chunk, state: None, *, record: bool) -> tuple[Any, None, _Tape | None]:
-        device = self._weights.device
-        saved = []
-        x = torch.from_numpy(chunk.inputs).to(device).transpose(0, 1).contiguous()
-        streams = np.flatnonzero(chunk.lengths)  # an empty one would leave attention nothing to attend to
-        given = {"lengths": torch.from_numpy(chunk.lengths[streams]).to(device)} if self._takes_lengths else {}
-        torch.set_num_threads(threads_of_a_product())
-        if chunk.noise is not None:
-            torch.manual_seed(checksum(chunk.noise[0]))  # so that a second pass, or a resumed run, drops the same units
+    def forward(self, chunk: Chunk, state: None, *, record: bool) -> tuple[Array, None, _Tape]:
+        """Score a chunk of whole utterances.
 
-        def note(tensor: Tensor) -> Tensor:
-            saved.append(tensor.nbytes)
+        In training, the chunk's noise seeds PyTorch, so that a replay or a resumed run drops the same units.
+        """
+        saved_bytes = 0
+
+        def count(tensor: Tensor) -> Tensor:
+            nonlocal saved_bytes
+            saved_bytes += tensor.nbytes
             return tensor.detach()
 
-        hooks = torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor)
-        with blamed_on(self._blame), torch.set_grad_enabled(record), hooks:
-            y = self._module.train(chunk.noise is not None)(x[streams], **given)
-            if (shape := getattr(y, "shape", type(y).__name__)) != (
-                expected := (len(streams), x.shape[1], self.outputs)
-            ):
-                raise InputError(f"{self._blame}: expected scores of shape {expected}, got {shape}")
-            scores = x.new_zeros(len(x), *expected[1:])
-            scores[streams] = y.float()
-            scores = scores.transpose(0, 1)
-        return scores.detach() if self._gpu is not None else scores.numpy(force=True), None, _Tape(scores, sum(saved))
+        self._bind()
+        self._module.train(chunk.noise is not None)
+        seeding = nullcontext() if chunk.noise is None else _seeded(checksum(chunk.noise[0]), self._gpu)
+        counting = torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor)
+        with blamed_on(self._name), seeding, counting, torch.set_grad_enabled(record):
+            scores = self._score(chunk)
+        return on_host(scores) if self._gpu is None else scores.detach(), None, _Tape(scores, saved_bytes)
 
-    def backward(self, tape: _Tape, d_scores: Any, d_state: None) -> None:
-        with blamed_on(self._blame):
+    def backward(self, tape: _Tape, d_scores: Array, d_state: None) -> None:
+        with blamed_on(self._name):
             tape.scores.backward(torch.as_tensor(d_scores))
+
+    def _score(self, chunk: Chunk) -> Tensor:
+        """Run the module on the streams that hold an utterance. An empty one would leave attention nothing to see."""
+        device = self.flat_weights.device
+        frames, streams, _ = chunk.inputs.shape
+        filled = np.flatnonzero(chunk.lengths)
+        rows = slice(None) if len(filled) == streams else torch.from_numpy(filled).to(device)
+        x = torch.from_numpy(chunk.inputs).to(device).transpose(0, 1)[rows].contiguous()
+        keywords = {"lengths": torch.from_numpy(chunk.lengths[filled]).to(device)} if self._takes_lengths else {}
+        y = self._module(x, **keywords)
+
+        expected = len(filled), frames, self.outputs
+        shape = getattr(y, "shape", type(y).__name__)
+        if shape != expected:
+            raise InputError(f"{self._name}: expected scores of shape {expected}, got {shape}")
+        if len(filled) == streams:
+            return y.float().transpose(0, 1)
+        scores = x.new_zeros(streams, frames, self.outputs)
+        scores[rows] = y.float()
+        return scores.transpose(0, 1)
+
+
+def _unwrapped(module: nn.Module) -> nn.Module:
+    """Find the module inside `torch.compile` and `DataParallel`, whose own `forward` takes any arguments."""
+    if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return _unwrapped(module.module)
+    compiled = getattr(module, "_orig_mod", None)
+    return module if compiled is None else _unwrapped(compiled)
+
+
+@contextmanager
+def _seeded(seed: int, gpu: torch.device | None) -> Iterator[None]:
+    """Seed PyTorch's generators for a while, and then give the caller its own back."""
+    gpus = [gpu.index] if gpu is not None and gpu.type == "cuda" else []
+    with torch.random.fork_rng(gpus):
+        torch.default_generator.manual_seed(seed)
+        for index in gpus:
+            torch.cuda.default_generators[index].manual_seed(seed)
+        yield

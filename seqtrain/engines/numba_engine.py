@@ -1,116 +1,79 @@
-"""One rank's work on a window. Each thread takes a share of the utterances, and their gradients are summed."""
+"""The engine of the built-in scorers on a CPU.
 
-import zlib
-from collections.abc import Callable, Sequence
-from typing import Any
+Each thread takes a share of the window, and their gradients are summed.
+"""
+
+from collections.abc import Sequence
 
 import numpy as np
 
 from seqtrain.criteria.objective import Objective
+from seqtrain.engines.engine import Backward, Engine, EngineState
+from seqtrain.engines.numba_optimiser import NumbaOptimiser
 from seqtrain.engines.outcome import Outcome
-from seqtrain.engines.running import objective_on_gpu, on_gpu
+from seqtrain.engines.settings import EngineSettings
 from seqtrain.engines.window import Utterance, Window
-from seqtrain.features.spec_augment import mask
-from seqtrain.model.model import Model
+from seqtrain.runtime.ranks import Ranks
 from seqtrain.runtime.threads import Team, even_parts
-from seqtrain.training.config import Config
-from seqtrain.training.corpus import Corpus
-
-_LARGEST_SCORE = 1e15
+from seqtrain.scorers.network import Network
 
 
-def count_workers(config: Config, threads: int, ranks: int, gpu: Any) -> int:
-    """`ranks` share each window. With one worker the threads go to BLAS, or to PyTorch."""
-    training = config.training
-    useful = min(training.window_utterances // 2, training.streams) // ranks
-    is_single = training.update == "chunk" or config.scorer.is_module or gpu is not None
-    return 1 if is_single else max(1, min(threads, useful))
+def count_shares(settings: EngineSettings) -> int:
+    """Choose among how many threads a window is split. With one share, the threads go to BLAS instead."""
+    if settings.updates_by_chunk:
+        return 1
+    return max(1, min(settings.threads, settings.utterances // 2, settings.streams))
 
 
-class Workers:
-    """`sharing` is how many ranks share each window."""
-
-    def __init__(self, model: Model, objective: Objective, config: Config, team: Team, sharing: int, gpu: Any) -> None:
-        self._model = model
-        self._config = config
+class NumbaEngine(Engine):
+    def __init__(self, network: Network, objective: Objective, settings: EngineSettings, team: Team) -> None:
+        super().__init__(objective, settings)
+        self._network = network
         self._team = team
-        self.count = count_workers(config, team.size, sharing, gpu)
-        self.scorer = model.scorer if gpu is None else on_gpu(model.scorer, gpu)
-        self._objective = objective if gpu is None else objective_on_gpu(objective)
-        self._scorers = [self.scorer, *(model.scorer.replica() for _ in range(self.count - 1))]
-        training = config.training
-        streams = training.streams // (self.count * sharing)
-        tape_bytes = (training.activation_megabytes << 20) // self.count
-        self._limits = max(1, streams), training.chunk_frames, tape_bytes
+        self._replicas = [network, *(network.replica() for _ in range(count_shares(settings) - 1))]
+        self._optimiser = NumbaOptimiser(settings.optimiser, network.weights, team)
+        self._arrays = {"weights": network.weights, **self._optimiser.moments}
 
-    def load(self, corpus: Corpus, key: str, epoch: int | None = None) -> Utterance:
-        """Masks and dropout depend on the seed, the epoch and the key alone. With no epoch there are none."""
-        features, supervision = corpus.example(key)
-        if epoch is None:
-            return Utterance(key, self._model.front_end.inputs(features), supervision)
-        rng = np.random.default_rng([self._config.training.seed, epoch, zlib.crc32(key.encode())])
-        inputs = self._model.front_end.inputs(mask(features, self._config.masking, rng))
-        return Utterance(key, inputs, supervision, noise_key=int(rng.integers(1 << 31)))
+    def state(self) -> EngineState:
+        return EngineState({name: array.copy() for name, array in self._arrays.items()}, self._optimiser.steps)
 
-    def evaluate(self, utterances: Sequence[Utterance]) -> Outcome:
-        return self._spread(utterances, None)
+    def load_state(self, state: EngineState) -> None:
+        for name, array in self._arrays.items():
+            array[:] = state.arrays[name]
+        self._optimiser.steps = state.optimiser_steps
 
-    def take_gradient(self, utterances: Sequence[Utterance]) -> Outcome:
-        """It is left in the model's scorer."""
-        outcome = self._spread(utterances, Window.backward)
-        gradient, *others = (scorer.gradient for scorer in self._scorers)
+    def _run(self, utterances: Sequence[Utterance], backward: Backward | None) -> Outcome:
+        settings = self._settings
+        count = len(self._replicas)
+        shares = [utterances[part] for part in even_parts(len(utterances), count)]
+        streams = max(1, settings.streams // count)
 
-        def add_up(part: slice) -> None:
-            with np.errstate(all="ignore"):
-                for other in others:
-                    gradient[part] += other[part]
+        def work(number: int) -> Outcome:
+            replica = self._replicas[number]
+            if backward:
+                replica.gradient[:] = 0
+            if not shares[number]:
+                return Outcome()
+            window = Window(replica, shares[number], streams, settings.chunk_frames, settings.tape_bytes // count)
+            return self._pass_through(window, backward)
 
-        with outcome.timing("update"):
-            if others:
-                self._team.on_parts(add_up, len(gradient))
+        outcome = Outcome()
+        outcome.add(*self._team.each(work, range(count)))
+        if backward and count > 1:
+            with outcome.timing("update"):
+                self._team.on_parts(self._sum_replicas, len(self._network.gradient))
         return outcome
 
-    def update_by_chunk(self, utterances: Sequence[Utterance], update: Callable[[int], None]) -> Outcome:
-        """`update` takes the chunk's frames."""
+    def _sum_replicas(self, part: slice) -> None:
+        with np.errstate(all="ignore"):
+            for replica in self._replicas[1:]:
+                self._network.gradient[part] += replica.gradient[part]
 
-        def after_chunk(loss: float, frames: int) -> None:
-            self.scorer.collect()
-            update(frames)
-            self.scorer.begin()
+    def _sum_over(self, ranks: Ranks) -> None:
+        ranks.sum(self._network.gradient)
 
-        return self._spread(utterances, lambda window: window.backward_by_chunk(after_chunk))
+    def _update(self, frames: int, progress: float) -> bool:
+        return self._optimiser.update(self._network.gradient, frames, progress)
 
-    def _spread(self, utterances: Sequence[Utterance], backward: Callable[[Window], None] | None) -> Outcome:
-        def work(number: int) -> Outcome:
-            scorer = self._scorers[number]
-            outcome = Outcome()
-            scorer.begin()
-            if share := utterances[even_parts(len(utterances), self.count)[number]]:
-                with np.errstate(all="ignore"):  # what is not finite is caught, and counted
-                    self._run(Window(scorer, share, *self._limits), share, backward, outcome)
-            if backward and not outcome.not_finite:
-                with outcome.timing("scorer"):
-                    scorer.collect()
-            return outcome
-
-        return Outcome().add(self._team.each(work, range(self.count)))
-
-    def _run(
-        self, window: Window, share: Sequence[Utterance], backward: Callable[[Window], None] | None, outcome: Outcome
-    ) -> None:
-        outcome.frames = sum(window.layout.lengths)
-        outcome.context = window.layout.delay * len(share)
-        outcome.gaps = window.layout.positions - outcome.frames - outcome.context
-        with outcome.timing("scorer"):
-            scores = window.forward(record=backward is Window.backward)
-        with outcome.timing("criterion"):
-            if not sum(abs(each).max() for each in scores) < _LARGEST_SCORE:
-                outcome.not_finite = 1
-                return
-            results = self._objective.compute(scores, [each.supervision for each in share])
-            for utterance, result in zip(share, results, strict=True):
-                outcome.note(utterance.key, result)
-        if backward:
-            with outcome.timing("scorer"):
-                window.take_derivatives(results)
-                backward(window)
+    def _clear_gradient(self) -> None:
+        self._network.gradient[:] = 0

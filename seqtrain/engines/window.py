@@ -1,10 +1,12 @@
-"""The window step: the exact whole-utterance gradient, with the activation memory of one chunk."""
+"""A window's two passes: the exact whole-utterance gradient, in the activation memory of one chunk."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol
+from dataclasses import dataclass, field
 
+from seqtrain.criteria.objective import Supervisions
 from seqtrain.criteria.protocol import Derivative
+from seqtrain.runtime.device import Array
+from seqtrain.scorers.protocol import Scorer, State, Tape
 from seqtrain.streams.buffer import DerivativeBuffer
 from seqtrain.streams.chunk import Chunk
 from seqtrain.streams.layout import lay_out
@@ -12,22 +14,11 @@ from seqtrain.util.arrays import Floats, bytes_in
 from seqtrain.util.errors import Skip
 
 
-class Scorer(Protocol):
-    delay: int
-    can_be_chunked: bool
-
-    def initial_state(self, streams: int) -> Any: ...
-
-    def forward(self, chunk: Chunk, state: Any, *, record: bool) -> tuple[Floats, Any, Any]: ...
-
-    def backward(self, tape: Any, d_scores: Floats, d_state: Any) -> Any: ...
-
-
 @dataclass(frozen=True)
 class Utterance:
     key: str
-    inputs: Floats
-    supervision: Any = None
+    inputs: Floats  # [frames, the scorer's inputs]
+    supervisions: Supervisions = field(default_factory=list)
     noise_key: int | None = None  # seeds its dropout; None outside training
 
 
@@ -37,33 +28,30 @@ class Window:
     def __init__(
         self, scorer: Scorer, utterances: Sequence[Utterance], streams: int, chunk_frames: int, tape_bytes: int = 0
     ) -> None:
-        self._tape_bytes = tape_bytes
-        self._scorer = scorer
-        self._utterances = utterances
         lengths = [len(each.inputs) for each in utterances]
+        self.utterances = utterances
         self.layout = lay_out(lengths, streams, chunk_frames if scorer.can_be_chunked else None, scorer.delay)
         self.buffer = DerivativeBuffer(self.layout, [each.key for each in utterances])
-        self._starts: list[Any] = []
-        self._tapes: dict[int, Any] = {}
+        self._scorer = scorer
+        self._tape_bytes = tape_bytes
+        self._start_states: list[State] = []  # by chunk
+        self._tapes: dict[int, Tape] = {}  # of the latest chunks
+        self._tape_sizes: dict[int, int] = {}
 
-    def _chunk(self, index: int) -> Chunk:
-        keys = [each.noise_key for each in self._utterances if each.noise_key is not None]
-        return self.layout.chunk(index, [each.inputs for each in self._utterances], keys or None)
+    def forward(self, *, record: bool) -> list[Array]:
+        """Compute each utterance's `[frames, outputs]` scores.
 
-    def forward(self, *, record: bool) -> list[Floats]:
-        """Each utterance's scores. With `record`, a second forward pass is spared to the last chunk, and to as many
-        before it as fit in `tape_bytes`."""
+        With `record`, the last chunk keeps its tape, and so do as many before it as fit in `tape_bytes`.
+        """
         state = self._scorer.initial_state(self.layout.num_streams)
-        sizes = list[int]()
         for index in range(self.layout.num_chunks):
-            while self._tapes and sum(sizes[min(self._tapes) :]) + max(sizes) > self._tape_bytes:
-                del self._tapes[min(self._tapes)]
-            self._starts.append(state)
-            scores, state, self._tapes[index] = self._scorer.forward(self._chunk(index), state, record=record)
-            sizes.append(bytes_in(self._tapes[index]) if index + 1 < self.layout.num_chunks else 0)
+            self._make_room_for_a_tape()
+            self._start_states.append(state)
+            scores, state, tape = self._scorer.forward(self._chunk(index), state, record=record)
             self.buffer.put_scores(index, scores)
-            if not record:
-                self._tapes.clear()
+            if record:
+                self._tapes[index] = tape
+            del tape  # or it would outlive its eviction
         return self.buffer.scores()
 
     def take_derivatives(self, results: Sequence[Derivative | Skip]) -> None:
@@ -74,17 +62,36 @@ class Window:
                 self.buffer.put_derivative(index, result.loss, result.grad)
 
     def backward(self) -> None:
-        """From the last chunk to the first, handing the state's gradient back."""
+        """Go from the last chunk to the first, handing the state's gradient back. A chunk with no tape is replayed."""
         d_state = None
         for index in reversed(range(self.layout.num_chunks)):
-            if (tape := self._tapes.pop(index, None)) is None:
-                _, _, tape = self._scorer.forward(self._chunk(index), self._starts[index], record=True)
+            tape = self._tapes.pop(index, None)
+            if tape is None:
+                _, _, tape = self._scorer.forward(self._chunk(index), self._start_states[index], record=True)
             d_state = self._scorer.backward(tape, self.buffer.derivatives(index), d_state)
 
     def backward_by_chunk(self, update: Callable[[float, int], None]) -> None:
-        """CNTK's schedule: `update(loss share, frames)` after each chunk, so derivatives go stale, and none crosses."""
-        state = self._starts[0]
+        """Keep CNTK's schedule: `update(loss share, frames)` after each chunk.
+
+        Derivatives go stale, and none crosses.
+        """
+        state = self._start_states[0]
         for index in range(self.layout.num_chunks):
             _, state, tape = self._scorer.forward(self._chunk(index), state, record=True)
             self._scorer.backward(tape, self.buffer.derivatives(index), None)
             update(*self.buffer.objective(index))
+
+    def _chunk(self, index: int) -> Chunk:
+        inputs = [each.inputs for each in self.utterances]
+        noise_keys = [each.noise_key for each in self.utterances if each.noise_key is not None]
+        return self.layout.chunk(index, inputs, noise_keys or None)
+
+    def _make_room_for_a_tape(self) -> None:
+        """Drop the oldest tapes until one as large as the largest so far would fit."""
+        if not self._tapes:
+            return
+        latest = max(self._tapes)
+        self._tape_sizes[latest] = bytes_in(self._tapes[latest])
+        needed = max(self._tape_sizes.values())
+        while self._tapes and sum(map(self._tape_sizes.__getitem__, self._tapes)) + needed > self._tape_bytes:
+            del self._tapes[min(self._tapes)]

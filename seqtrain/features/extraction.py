@@ -1,6 +1,6 @@
 """Log mel filterbanks and MFCCs, as Kaldi computes them: windows of 25 ms every 10 ms, with no dither."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import msgspec
 import numpy as np
@@ -48,7 +48,7 @@ class Extractor:
         is_mfcc = settings.kind == "mfcc"
         self.settings = settings
         self._computer = library.OnlineMfcc if is_mfcc else library.OnlineFbank
-        self._options: Any = library.MfccOptions() if is_mfcc else library.FbankOptions()
+        self._options = library.MfccOptions() if is_mfcc else library.FbankOptions()
         self._options.frame_opts.samp_freq = settings.sample_rate
         self._options.frame_opts.dither = 0
         self._options.mel_opts.num_bins = settings.num_mel_bins
@@ -58,7 +58,10 @@ class Extractor:
             self._options.num_ceps = settings.num_ceps
 
     def features(self, samples: Floats, rate: float) -> Floats | Skip:
-        """Audio at another rate is resampled. To change its speed, pass a false rate."""
+        """Compute [frames, dim] features.
+
+        Audio at another rate is resampled. To change its speed, pass a false rate.
+        """
         wanted = self.settings.sample_rate
         if not np.isfinite(samples).all():
             return Skip("unreadable audio", "it holds NaN or infinity")
@@ -74,7 +77,7 @@ class Extractor:
 
 
 def _check(settings: ExtractionSettings) -> None:
-    """The library would end the process over these."""
+    """Refuse the settings over which the library would end the process."""
     rate = settings.sample_rate
     bins = settings.num_mel_bins
     if (settings.num_ceps or 0) > bins:

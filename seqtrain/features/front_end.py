@@ -29,6 +29,10 @@ class FeatureSettings(Settings, frozen=True):
     def offsets(self) -> tuple[int, ...]:
         return tuple(range(-self.splice, self.splice + 1)) if isinstance(self.splice, int) else self.splice
 
+    @property
+    def has_global_cmvn(self) -> bool:
+        return self.cmvn != "none" and self.cmvn_scope == "global"
+
     def output_frames(self, frames: int) -> int:
         return -(-frames // self.subsampling)
 
@@ -47,7 +51,7 @@ def _delta_filters(order: int) -> Floats:
 
 @kernel
 def _filtered(padded: Floats, filters: Floats, out: Floats) -> None:
-    """out[i] is filter i along time. Frames lie end to end, so that each tap is one long loop."""
+    """Set out[i] to filter i along time. Frames lie end to end, so that each tap is one long loop."""
     size = out.shape[1] * out.shape[2]
     dim = out.shape[2]
     for i in range(len(filters)):
@@ -61,7 +65,7 @@ def _filtered(padded: Floats, filters: Floats, out: Floats) -> None:
 
 
 def _rows(features: Floats, frames: Ints) -> Floats:
-    """The first and last frames repeat beyond the ends."""
+    """Take these frames. The first and last frames repeat beyond the ends."""
     return features.take(frames, axis=0, mode="clip")
 
 
@@ -69,7 +73,8 @@ def add_deltas(features: Floats, order: int) -> Floats:
     if order == 0:
         return features
     padded = _rows(features, np.arange(-2 * order, len(features) + 2 * order)).ravel()
-    _filtered(padded, _delta_filters(order), out := np.zeros((order + 1, *features.shape), features.dtype))
+    out = np.zeros((order + 1, *features.shape), features.dtype)
+    _filtered(padded, _delta_filters(order), out)
     return out.swapaxes(0, 1).reshape(len(features), -1)
 
 
@@ -90,7 +95,7 @@ class FrontEnd:
     extraction: ExtractionSettings | None = None  # of the training data, if `seqtrain features` made it
 
     def inputs(self, normalised: Floats) -> Floats:
-        """From features that have had their CMVN."""
+        """Compute the scorer's [frames, inputs] from [stored frames, dim] features that have had their CMVN."""
         inputs = expand(normalised, self.settings)
         inputs += self.shift
         inputs *= self.scale

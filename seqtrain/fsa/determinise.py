@@ -9,7 +9,7 @@
 
 import heapq
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,12 +23,12 @@ _END = -1
 
 
 def best_completions(lattice: Lattice, score: Floats) -> Floats:
-    """For each state, the score of its best way to the end."""
+    """Compute for each state the score of its best way to the end."""
     return _best_completions(lattice.num_states, lattice.source, lattice.target, score)
 
 
 def determinise(lattice: Lattice, score: Floats, beam: float) -> Lattice | Skip:
-    """`score` is by arc, and decides which path is best."""
+    """Keep each word sequence's best path. `score` is by arc, and decides which path is best."""
     beta = best_completions(lattice, score)
     old = _Arcs(lattice.first_arc, lattice.target.astype(np.int64), lattice.word.astype(np.int64), score)
     states, arcs, path = _subsets(old, beta, beta[0] - beam - 1e-6)
@@ -59,15 +59,15 @@ class _Arcs(NamedTuple):
 
 
 class _Node(NamedTuple):
-    state: Any
+    state: int
     parent: int
     arc: int
     score: float
-    hash: Any  # the sum of its arcs' hashes, so a difference of two identifies a stretch of path
+    hash: int  # the sum of its arcs' hashes, so a difference of two identifies a stretch of path
 
 
 @inline
-def _hashed(x: Any) -> Any:
+def _hashed(x: int) -> int:
     x = (x + 1) * -7046029254386353131
     x = (x ^ (x >> 31) & 0x1FFFFFFFF) * -4658895280553007687
     return x ^ (x >> 29) & 0x7FFFFFFFF
@@ -89,7 +89,9 @@ def _closure(entries: list[int], nodes: list[_Node], old: _Arcs, best: Ints) -> 
     members = []
     while frontier:
         state = heapq.heappop(frontier)  # in topological order, so its best node is known
-        node, best[state], is_member = best[state], -1, state == len(best) - 1
+        node = best[state]
+        best[state] = -1
+        is_member = state == len(best) - 1
         for a in range(old.first[state], old.first[state + 1]):
             onward = _extended(nodes, node, a, old)
             if old.word[a]:
@@ -105,8 +107,8 @@ def _closure(entries: list[int], nodes: list[_Node], old: _Arcs, best: Ints) -> 
 
 
 @inline
-def _exits(members: list[int], nodes: list[_Node], old: _Arcs) -> list[tuple[Any, Any, float, int, int]]:
-    """The word arcs out of a new state, sorted by word, then by the old state that they reach, then best first."""
+def _exits(members: list[int], nodes: list[_Node], old: _Arcs) -> list[tuple[int, int, float, int, int]]:
+    """List the word arcs out of a new state, sorted by word, then by the old state that they reach, then best first."""
     exits = [(0, 0, 0.0, 0, 0) for _ in range(0)]
     for node in members:
         for a in range(old.first[nodes[node].state], old.first[nodes[node].state + 1]):
@@ -141,7 +143,7 @@ def _stretch(nodes: list[_Node], first: int, last: int, path: list[int]) -> int:
 
 @kernel
 def _subsets(old: _Arcs, beta: Floats, floor: float) -> tuple[int, Ints, Ints]:
-    """The number of new states; their arcs as (source, target, word, count of old arcs); and those old arcs."""
+    """Return the number of new states; their arcs as (source, target, word, count of old arcs); and those old arcs."""
     nodes = [_Node(0, -1, -1, 0.0, 0)]
     best = np.full(len(beta), -1, np.int64)
     members_of = [_closure([0], nodes, old, best)]

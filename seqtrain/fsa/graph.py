@@ -21,6 +21,8 @@ class Graph:
     score: Floats
     final: Floats  # for each state; -inf where no path may end
 
+    checksummed_fields = ("start", "source", "target", "label", "word", "score", "final")
+
     @classmethod
     def of(
         cls,
@@ -32,7 +34,7 @@ class Graph:
         score: ArrayLike,
         final: ArrayLike,
     ) -> "Graph":
-        """From arcs in any order."""
+        """Build a graph from arcs in any order."""
         order = np.argsort(source, kind="stable")
         source, target, label, word = (np.asarray(each, np.int32)[order] for each in (source, target, label, word))
         return cls(int(start), source, target, label, word, np.asarray(score, float)[order], np.asarray(final, float))

@@ -24,7 +24,7 @@ def check_trellis(num_frames: int, num_states: int) -> None:
 
 
 def graph_occupancy(graph: Graph, scores: Floats) -> tuple[float, Floats]:
-    """The log of the sum over all paths of T arcs, and its gradient with respect to `scores` [T, V].
+    """Compute the log of the sum over all paths of T arcs, and its gradient with respect to `scores` [T, V].
 
     An arc with label l takes its score from column l - 1. With no path, the result is -inf and zeros.
     """
@@ -35,7 +35,8 @@ def graph_occupancy(graph: Graph, scores: Floats) -> tuple[float, Floats]:
     if graph.num_states == 0:
         return -math.inf, occupancy
     if scores.dtype == np.float32 and 8 * len(scores) * graph.num_states <= ONE_STRETCH_BYTES:
-        if not math.isnan(total := scaled_occupancy(graph, np.ascontiguousarray(scores), occupancy)):
+        total = scaled_occupancy(graph, np.ascontiguousarray(scores), occupancy)
+        if not math.isnan(total):
             return total, occupancy
         occupancy[:] = 0
     return _in_logs(graph, scores, occupancy), occupancy
@@ -110,8 +111,11 @@ def _backward(first_arc: Ints, target: Ints, label: Ints, score: Floats, x: Floa
 def _forward(
     first_arc: Ints, target: Ints, label: Ints, score: Floats, x: Floats, beta: Floats, here: Floats, occupancy: Floats
 ) -> Floats:
-    """Beta turns arc scores into the probabilities of leaving a state by each arc. So this pass carries the states'
-    posteriors, which need no logs, and may pass over states that hold next to none."""
+    """Add the arcs' posteriors to `occupancy`.
+
+    Beta turns arc scores into the probabilities of leaving a state by each arc. So this pass carries the states'
+    posteriors, which need no logs, and may pass over states that hold next to none.
+    """
     onward = np.zeros(len(here))
     for t in range(len(x)):
         for s in range(len(here)):

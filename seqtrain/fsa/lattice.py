@@ -70,7 +70,7 @@ def build_lattice(
 
 @kernel
 def _sort_by_source(states: int, source: Ints, scores: Floats) -> tuple[Ints, Ints]:
-    """Of the arcs that are possible: each state's first, and their numbers."""
+    """Sort the arcs that are possible, and return each state's first, and their numbers."""
     first = np.zeros(states + 2, np.int64)
     arcs = np.empty(len(source), np.int64)
     for a in range(len(source)):
@@ -86,7 +86,7 @@ def _sort_by_source(states: int, source: Ints, scores: Floats) -> tuple[Ints, In
 
 @kernel
 def _rank_states(start: int, end: int, first_arc: Ints, target: Ints) -> tuple[Ints, bool]:
-    """A topological rank for each state between start and end, and -1 for the others. A depth-first search."""
+    """Give each state between start and end a topological rank, and the others -1, by a depth-first search."""
     unseen = -3
     open_ = -2
     dead = -1
@@ -125,7 +125,7 @@ def _rank_states(start: int, end: int, first_arc: Ints, target: Ints) -> tuple[I
 def _in_rank_order(
     rank: Ints, first_arc: Ints, by_source: Ints, target: Ints, first_label: Ints, label: Ints
 ) -> tuple[int, Ints, Ints, Ints, Ints, Ints, Ints]:
-    """The frames, or -1 if paths differ; the arcs that stay; their sources, targets and labels; the labels' frames."""
+    """Return the frames, or -1 if paths differ; the kept arcs, their ends and labels; and the labels' frames."""
     states = rank[-1] + 1
     old_state = np.empty(states, np.int32)
     time = np.full(states, -1, np.int32)

@@ -26,7 +26,7 @@ class PathSums(NamedTuple):
 
 
 def sum_paths(lattice: Lattice, score: Floats, reward: Floats | None = None) -> PathSums:
-    """`score` and `reward` hold a finite float64 for each arc."""
+    """Run the forward-backward. `score` and `reward` hold a finite float64 for each arc."""
     reward = np.zeros_like(score) if reward is None else reward
     if not len(score) == len(reward) == len(lattice.source):
         raise ValueError("expected one score and one reward for each arc")

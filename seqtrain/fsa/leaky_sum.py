@@ -12,6 +12,7 @@ With p the initial distribution, c the leak and e[t] = exp(clamp(scores[t])):
 
 What the leak sends into a group is the same at every frame, so neither a nor b is stored, and a frame is one sweep
 over the states. Those are numbered by how many arcs they have, so the CPU can predict where each short loop ends.
+A tile is only as wide as its sequences need, so threads that split a window also split this work.
 If the flows of all frames would not fit in memory, alpha is kept at intervals, and they are computed again.
 """
 
@@ -27,20 +28,22 @@ from seqtrain.kernels.jit import inline, kernel
 from seqtrain.kernels.vector import (
     LANES,
     Vector,
-    load,
     load_first,
+    load_like,
     maximum,
     minimum,
-    splat,
+    splat_like,
     store,
     store_first,
-    transpose,
+    transpose_like,
 )
 from seqtrain.kernels.wide import narrow, wide_exp
 from seqtrain.util.arrays import Floats, Ints, aligned_empty, offsets_of
 from seqtrain.util.errors import InputError
 
 CLAMP = 30.0  # as in Kaldi; it keeps one frame's products within float32
+
+_WIDTHS = LANES // 2, LANES  # of a tile. A narrower one would leave part of a 256-bit register idle, and gain nothing
 
 
 class _Arcs(NamedTuple):
@@ -58,30 +61,35 @@ class _Tables(NamedTuple):
     incoming: _Arcs  # by group, from states
     outgoing: _Arcs  # by state, into groups
 
+    def for_width(self, lanes: int) -> "_Tables":
+        """Turn the numbers of vectors into their places in a flat array."""
+        return self._replace(
+            column=self.column * np.uint32(lanes),
+            incoming=self.incoming._replace(place=self.incoming.place * np.uint32(lanes)),
+            outgoing=self.outgoing._replace(place=self.outgoing.place * np.uint32(lanes)),
+        )
+
 
 class _Tile(NamedTuple):
-    """Up to LANES sequences."""
+    """Up to L sequences."""
 
+    lanes: tuple[int, ...]  # L of them; a tuple's length is part of its type, so each width has its own code
     x: Floats  # the sequences, end to end
     occupancy: Floats  # the same shape
     first_row: Ints  # by lane, and one more
-    norm: Floats  # [T + 1, LANES]
-    mass: Floats  # [T, LANES], the sum of each frame's occupancies
-    emission: Floats  # [frames of a stretch, columns, LANES]
-    flow: Floats  # [frames of a stretch, groups, LANES]
-    alpha: Floats  # [2, states, LANES], by t % 2
-    onward: Floats  # [2, groups, LANES], by t % 2: e * beta of the target
-    by_column: Floats  # [columns, LANES]
+    norm: Floats  # [T + 1, L]
+    mass: Floats  # [T, L], the sum of each frame's occupancies
+    emission: Floats  # [frames of a stretch, columns, L]
+    flow: Floats  # [frames of a stretch, groups, L]
+    alpha: Floats  # [2, states, L], by t % 2
+    onward: Floats  # [2, groups, L], by t % 2: e * beta of the target
+    by_column: Floats  # [columns, L]
 
 
 def _arcs(row: Ints, num_rows: int, item: Ints, weight: Floats) -> _Arcs:
     order = np.lexsort((item, row))
-    first = offsets_of(np.bincount(row, minlength=num_rows)).astype(np.uint32)
-    return _Arcs(first, _places(item[order]), weight[order].astype(np.float32))
-
-
-def _places(vectors: Ints) -> Ints:
-    return (vectors * LANES).astype(np.uint32)
+    first = offsets_of(np.bincount(row, minlength=num_rows))
+    return _Arcs(first.astype(np.uint32), item[order].astype(np.uint32), weight[order].astype(np.float32))
 
 
 class LeakyGraph:
@@ -91,26 +99,28 @@ class LeakyGraph:
         self.leak = leak
         self.num_columns = graph.max_label
         states = graph.num_states
-        pairs = graph.target.astype(np.int64) * self.num_columns + graph.label - 1
-        pairs, pair, size = np.unique(pairs, return_inverse=True, return_counts=True)
+        pair_of_arc = graph.target.astype(np.int64) * self.num_columns + graph.label - 1
+        pairs, pair, size = np.unique(pair_of_arc, return_inverse=True, return_counts=True)
         target, column = np.divmod(pairs, self.num_columns)
         old_state = np.lexsort([np.bincount(each, minlength=states) for each in (graph.source, graph.target, target)])
         new_state = np.argsort(old_state)
         old_group = np.lexsort((size, new_state[target]))
+
         source = new_state[graph.source]
         group = np.argsort(old_group)[pair]
         weight = np.exp(graph.score)
-        self._initial = initial[old_state]
-        self._tables = _Tables(
+        tables = _Tables(
             first_group=offsets_of(np.bincount(new_state[target], minlength=states)).astype(np.uint32),
-            column=_places(column[old_group]),
+            column=column[old_group].astype(np.uint32),
             leak=np.bincount(group, weight * leak * initial[graph.source]).astype(np.float32),
             incoming=_arcs(group, len(pairs), source, weight),
             outgoing=_arcs(source, states, group, weight),
         )
+        self._initial = initial[old_state]
+        self._tables = {lanes: tables.for_width(lanes) for lanes in _WIDTHS}
 
     def occupancies(self, scores: Sequence[Floats]) -> list[tuple[float, Floats]]:
-        """For each [T, V] matrix, log Z and the occupancies. The clamp does not zero them, as in Kaldi.
+        """Compute log Z and the occupancies for each [T, V] matrix. The clamp does not zero them, as in Kaldi.
 
         log Z is NaN where float32 could not hold the sums, which shows as occupancies that do not add up to one.
         """
@@ -119,131 +129,156 @@ class LeakyGraph:
         by_length = sorted(range(len(scores)), key=lambda i: -len(scores[i]))
         results: dict[int, tuple[float, Floats]] = {}
         for first in range(0, len(scores), LANES):
-            tile = by_length[first : first + LANES]
-            results.update(zip(tile, self._tile([scores[i] for i in tile]), strict=True))
+            members = by_length[first : first + LANES]
+            results.update(zip(members, self._sum_tile([scores[i] for i in members]), strict=True))
         return [results[i] for i in range(len(scores))]
 
-    def _tile(self, scores: list[Floats]) -> list[tuple[float, Floats]]:
-        graph = self._tables
+    def _sum_tile(self, scores: list[Floats]) -> list[tuple[float, Floats]]:
+        """Sum up to LANES sequences side by side. The first is the longest."""
+        lanes = next(width for width in _WIDTHS if width >= len(scores))
+        graph = self._tables[lanes]
         lengths = [len(each) for each in scores]
-        x = np.concatenate(scores, dtype=np.float32)
+        frames = lengths[0]
         states = len(self._initial)
         groups = len(graph.column)
-        columns = -(-x.shape[1] // LANES) * LANES
-        parts = stretches(lengths[0], 4 * LANES * (groups + columns), 4 * LANES * states)
-        frames = lengths[0]
-        held = parts[0][1]
-        sizes = (frames + 1,), (frames,), (held, columns), (held, groups), (2, states), (2, groups), (columns,)
-        first_row = offsets_of(np.array(lengths + [0] * (LANES - len(lengths))))
-        tile = _Tile(x, np.empty_like(x), first_row, *(aligned_empty(*size, LANES) for size in sizes))
-
+        columns = -(-scores[0].shape[1] // lanes) * lanes
+        parts = stretches(frames, 4 * lanes * (groups + columns), 4 * lanes * states)
+        _, held = parts[0]
+        x = np.concatenate(scores, dtype=np.float32)
+        tile = _Tile(
+            lanes=tuple(range(lanes)),
+            x=x,
+            occupancy=np.empty_like(x),
+            first_row=offsets_of(np.array(lengths + [0] * (lanes - len(lengths)))),
+            norm=aligned_empty(frames + 1, lanes),
+            mass=aligned_empty(frames, lanes),
+            emission=aligned_empty(held, columns, lanes),
+            flow=aligned_empty(held, groups, lanes),
+            alpha=aligned_empty(2, states, lanes),
+            onward=aligned_empty(2, groups, lanes),
+            by_column=aligned_empty(columns, lanes),
+        )
         tile.alpha[0] = self._initial[:, None]
         tile.norm[0] = 1
         tile.onward[frames % 2] = 0
-        kept = []
-        for start, stop in parts:
-            kept.append(tile.alpha[start % 2].copy() if stop < frames else None)
-            _forward(graph, tile, start, stop)
-        for start, stop in reversed(parts):
-            if (alpha := kept.pop()) is not None:
-                tile.alpha[start % 2] = alpha
-                _forward(graph, tile, start, stop)
-            _backward(graph, tile, start, stop)
+        _forward_backward(graph, tile, parts)
+
         totals = np.log(tile.norm, dtype=np.float64).cumsum(axis=0) + math.log1p(self.leak)
-        totals[1:][np.logical_or.accumulate(~(np.abs(tile.mass - 1) < 1e-2))] = math.nan
+        is_unsound = ~(np.abs(tile.mass - 1) < 1e-2)
+        totals[1:][np.logical_or.accumulate(is_unsound)] = math.nan
         return [
             (float(totals[length, lane]), tile.occupancy[row : row + length])
-            for lane, (row, length) in enumerate(zip(first_row.tolist(), lengths, strict=False))
+            for lane, (row, length) in enumerate(zip(tile.first_row.tolist(), lengths, strict=False))
         ]
 
 
+def _forward_backward(graph: _Tables, tile: _Tile, parts: list[tuple[int, int]]) -> None:
+    *earlier, last = parts
+    kept = []
+    for start, stop in earlier:
+        kept.append(tile.alpha[start % 2].copy())
+        _forward(graph, tile, start, stop)
+    _forward(graph, tile, *last)
+    _backward(graph, tile, *last)
+    for start, stop in reversed(earlier):
+        tile.alpha[start % 2] = kept.pop()
+        _forward(graph, tile, start, stop)
+        _backward(graph, tile, start, stop)
+
+
 @inline
-def _weighted_sum(arcs: _Arcs, row: int, vectors: Floats) -> Vector:
-    total = splat(0.0)
+def _weighted_sum(arcs: _Arcs, row: int, vectors: Floats, zero: Vector) -> Vector:
+    total = zero
     for a in range(arcs.first[row], arcs.first[np.uint32(row + 1)]):
-        total += load(vectors, arcs.place[a]) * arcs.weight[a]
+        total += load_like(vectors, arcs.place[a], zero) * arcs.weight[a]
     return total
 
 
 @inline
-def _emissions(tile: _Tile, t: int, emission: Floats) -> None:
-    """emission[column, lane] = e[t]. A lane past its end gets 1."""
+def _emissions(tile: _Tile, t: int, emission: Floats, zero: Vector) -> None:
+    """Set emission[column, lane] to e[t]. A lane past its end gets 1."""
+    lanes = len(tile.lanes)
     columns = tile.x.shape[1]
-    for first in range(0, columns, LANES):
-        for lane in range(LANES):
+    for first in range(0, columns, lanes):
+        for lane in range(lanes):
             row = tile.first_row[lane] + t
             count = columns - first if row < tile.first_row[lane + 1] else 0
-            x = load_first(tile.x, row * columns + first, count, 0.0)
-            store(emission, (first + lane) * LANES, narrow(wide_exp(minimum(maximum(x, -CLAMP), CLAMP))))
-        transpose(emission, first * LANES)
+            x = load_first(tile.x, row * columns + first, count, zero)
+            store(emission, (first + lane) * lanes, narrow(wide_exp(minimum(maximum(x, -CLAMP), CLAMP))))
+        transpose_like(emission, first * lanes, zero)
 
 
 @inline
-def _hand_out_occupancies(tile: _Tile, t: int) -> None:
+def _hand_out_occupancies(tile: _Tile, t: int, zero: Vector) -> None:
+    lanes = len(tile.lanes)
     columns = tile.x.shape[1]
-    mass = splat(0.0)
-    for place in range(0, columns * LANES, LANES):
-        mass += load(tile.by_column, place)
-    store(tile.mass, t * LANES, mass)
-    for first in range(0, columns, LANES):
-        transpose(tile.by_column, first * LANES)
-        for lane in range(LANES):
+    mass = zero
+    for place in range(0, columns * lanes, lanes):
+        mass += load_like(tile.by_column, place, zero)
+    store(tile.mass, t * lanes, mass)
+    for first in range(0, columns, lanes):
+        transpose_like(tile.by_column, first * lanes, zero)
+        for lane in range(lanes):
             row = tile.first_row[lane] + t
-            values = load(tile.by_column, (first + lane) * LANES)
+            values = load_like(tile.by_column, (first + lane) * lanes, zero)
             if row < tile.first_row[lane + 1]:
                 store_first(tile.occupancy, row * columns + first, columns - first, values)
 
 
 @kernel
 def _forward(graph: _Tables, tile: _Tile, start: int, stop: int) -> None:
+    lanes = len(tile.lanes)
+    zero = splat_like(0.0, tile.lanes)
     for t in range(start, stop):
         emission = tile.emission[t - start]
         flow = tile.flow[t - start]
         alpha = tile.alpha[t % 2]
         next_alpha = tile.alpha[1 - t % 2]
-        _emissions(tile, t, emission)
-        scale = 1.0 / load(tile.norm, t * LANES)
-        total = splat(0.0)
+        _emissions(tile, t, emission, zero)
+        scale = 1.0 / load_like(tile.norm, t * lanes, zero)
+        total = zero
         for s in range(len(alpha)):
-            arriving = splat(0.0)
+            arriving = zero
             for g in range(graph.first_group[s], graph.first_group[s + 1]):
-                through = _weighted_sum(graph.incoming, g, alpha) * scale + graph.leak[g]
-                through = through * load(emission, graph.column[g])
-                store(flow, g * LANES, through)
+                through = _weighted_sum(graph.incoming, g, alpha, zero) * scale + graph.leak[g]
+                through = through * load_like(emission, graph.column[g], zero)
+                store(flow, g * lanes, through)
                 arriving += through
-            store(next_alpha, s * LANES, arriving)
+            store(next_alpha, s * lanes, arriving)
             total += arriving
-        store(tile.norm, (t + 1) * LANES, maximum(total, 1e-35))  # a lane that dies must not spread NaN
+        store(tile.norm, (t + 1) * lanes, maximum(total, 1e-35))  # a lane that dies must not spread NaN
 
 
 @kernel
 def _backward(graph: _Tables, tile: _Tile, start: int, stop: int) -> None:
+    lanes = len(tile.lanes)
+    zero = splat_like(0.0, tile.lanes)
     by_column = tile.by_column
-    ending = np.empty(LANES, np.float32)
-    leaked = splat(0.0)
+    ending = np.empty(lanes, np.float32)
+    leaked = zero
     for g in range(len(graph.leak)):
-        leaked += load(tile.onward[stop % 2], g * LANES) * graph.leak[g]
+        leaked += load_like(tile.onward[stop % 2], g * lanes, zero) * graph.leak[g]
     for t in range(stop - 1, start - 1, -1):
         emission = tile.emission[t - start]
         flow = tile.flow[t - start]
         onward = tile.onward[t % 2]
         later = tile.onward[1 - t % 2]
-        for lane in range(LANES):
+        for lane in range(lanes):
             ending[lane] = tile.first_row[lane] + t + 1 == tile.first_row[lane + 1]
-        for place in range(0, by_column.size, LANES):
-            store(by_column, place, splat(0.0))
+        for place in range(0, by_column.size, lanes):
+            store(by_column, place, zero)
         # Where a sequence ends, b is 1 / (1 + c) in every state, and 1 once the leak is added.
-        shared = leaked + load(ending, 0)
-        scale = 1.0 / load(tile.norm, (t + 1) * LANES)
-        leaked = splat(0.0)
+        shared = leaked + load_like(ending, 0, zero)
+        scale = 1.0 / load_like(tile.norm, (t + 1) * lanes, zero)
+        leaked = zero
         for s in range(len(graph.first_group) - 1):
-            beta = (_weighted_sum(graph.outgoing, s, later) + shared) * scale
-            leaking = splat(0.0)
+            beta = (_weighted_sum(graph.outgoing, s, later, zero) + shared) * scale
+            leaking = zero
             for g in range(graph.first_group[s], graph.first_group[s + 1]):
                 place = graph.column[g]
-                store(by_column, place, load(by_column, place) + beta * load(flow, g * LANES))
-                weighted = beta * load(emission, place)
-                store(onward, g * LANES, weighted)
+                store(by_column, place, load_like(by_column, place, zero) + beta * load_like(flow, g * lanes, zero))
+                weighted = beta * load_like(emission, place, zero)
+                store(onward, g * lanes, weighted)
                 leaking += weighted * graph.leak[g]
             leaked += leaking
-        _hand_out_occupancies(tile, t)
+        _hand_out_occupancies(tile, t, zero)

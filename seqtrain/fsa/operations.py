@@ -1,22 +1,22 @@
 """The two operations that turn a training graph into a numerator. Both work on labels, and drop words."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from seqtrain.fsa.graph import Graph
 from seqtrain.kernels.jit import kernel
+from seqtrain.kernels.scalar import Integer
 from seqtrain.util.arrays import Floats, Ints
 from seqtrain.util.errors import InputError
 
 MAX_ARCS = 20_000_000
 
-_Arcs = list[tuple[Any, Any, Any, float]]  # source, target, label, score
+_Arcs = list[tuple[Integer, Integer, Integer, float]]  # source, target, label, score
 
 
 def remove_epsilons(graph: Graph) -> Graph:
-    """As in OpenFst's tropical semiring: of several ways between two states on one label, the best is kept."""
+    """Remove epsilons as in the tropical semiring: of several ways between two states on one label, the best stays."""
     arcs, final = _skip_epsilons(graph.first_arc, graph.target, graph.label, graph.score, graph.final)
     arcs = _checked(arcs, final)
     arcs = arcs[np.lexsort((-arcs[:, 3], arcs[:, 1], arcs[:, 2], arcs[:, 0]))]
@@ -26,7 +26,7 @@ def remove_epsilons(graph: Graph) -> Graph:
 
 
 def intersect(left: Graph, right: Graph) -> Graph:
-    """The paths that both epsilon-free graphs have. `right` has each state's arcs sorted by label."""
+    """Keep the paths that both epsilon-free graphs have. `right` has each state's arcs sorted by label."""
     sides = ((each.first_arc, each.target, each.label, each.score, each.final) for each in (left, right))
     arcs, final = _pair_states(left.start, right.start, *sides)
     return _graph(0, _checked(arcs, final), final)
@@ -66,7 +66,7 @@ def _skip_epsilons(first_arc: Ints, target: Ints, label: Ints, score: Floats, fi
     for origin in range(states):
         best[origin] = 0.0
         hops[origin] = 0
-        reached: list[Any] = [origin]
+        reached: list[Integer] = [origin]
         for s in reached:  # grows as it is read; a state comes again whenever its score improves
             for a in range(first_arc[s], first_arc[s + 1]):
                 if label[a] == 0 and best[s] + score[a] > best[target[a]] + 1e-9:

@@ -38,7 +38,7 @@ def scaled_occupancy(graph: Graph, x: Floats, occupancy: Floats) -> float:
 
 @inline
 def _arranged(source: Ints, target: Ints, label: Ints, score: Floats, columns: int) -> tuple[_Arcs, Ints, int]:
-    """The arcs, dealt out so that no sum waits for the one before it; the column of each slot; and how many slots."""
+    """Deal out the arcs so that no sum waits for the one before. Also return each slot's column, and their count."""
     ints = np.empty((3, len(source)), np.uint32)
     slot_of = np.zeros(columns + 1, np.uint32)
     arcs = _Arcs(ints[0], ints[1], ints[2], np.empty(len(source)))

@@ -9,7 +9,7 @@ MAX_BYTES = 1 << 33
 
 
 def stretches(frames: int, bytes_a_frame: int, bytes_a_state: int) -> list[tuple[int, int]]:
-    """The (start, stop) of each. The first is the longest."""
+    """Cut the frames into stretches, each a (start, stop). The first is the longest."""
     balanced = math.isqrt(frames * bytes_a_state // bytes_a_frame)  # as much in kept states as in one stretch
     length = max(1, min(frames, max(balanced, ONE_STRETCH_BYTES // bytes_a_frame)))
     if length * bytes_a_frame + frames // length * bytes_a_state > MAX_BYTES:

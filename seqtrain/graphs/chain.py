@@ -14,7 +14,7 @@ _MIXING_STEPS = 100
 
 
 def initial_distribution(denominator: Graph) -> Floats:
-    """Where a sequence may start: the mean distribution over the first steps of a walk from the start state."""
+    """Find where a sequence may start: the mean distribution over the first steps of a walk from the start state."""
     source = denominator.source
     target = denominator.target
     states = denominator.num_states
@@ -35,7 +35,7 @@ def initial_distribution(denominator: Graph) -> Floats:
 
 
 def normalization_graph(denominator: Graph, initial: Floats) -> Graph:
-    """The denominator as it is really summed: it starts in any state, by `initial`, and ends in any."""
+    """Build the denominator as it is really summed: it starts in any state, by `initial`, and ends in any."""
     start = denominator.num_states
     entered = initial[denominator.source] > 0
     source = denominator.source
@@ -50,7 +50,7 @@ def normalization_graph(denominator: Graph, initial: Floats) -> Graph:
 
 
 def numerator_graph(graph: Graph, transitions: TransitionModel | None, normalization: Graph | None) -> Graph:
-    """Epsilon-free, and weighted by the normalization graph so that no path scores above its denominator twin."""
+    """Make a graph epsilon-free, and weight it so that no path scores above its twin in the denominator."""
     if transitions is not None:
         graph = replace(graph, label=np.where(graph.label, transitions.pdf[graph.label] + 1, graph.label))
     if transitions is not None or not graph.label.all():

@@ -8,19 +8,22 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from seqtrain.fsa.graph import Graph
-from seqtrain.graphs.lang import BACKOFF, END, START, Lang
+from seqtrain.graphs.lang import BACKOFF, Lang
 from seqtrain.graphs.transducers import lexicon_transducer, phone_model
 from seqtrain.kaldi.fsts import FST, from_graph, to_graph
 from seqtrain.kaldi.tables import read_object
 from seqtrain.lm.arpa import arpa_text
-from seqtrain.lm.ngram import NgramModel
+from seqtrain.lm.ngram import END, START, NgramModel
 from seqtrain.util.errors import InputError, examples
 from seqtrain.util.extras import from_extra
+
+if TYPE_CHECKING:
+    from kaldifst import StdVectorFst
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +41,7 @@ class GraphCompiler:
         self._fst = from_extra("prep", "kaldifst")
         self._hmm = self._theirs(lang.topology.transducer(), "olabel")
 
-    def _theirs(self, graph: Graph, sorted_by: str) -> Any:
+    def _theirs(self, graph: Graph, sorted_by: str) -> "StdVectorFst":
         with tempfile.NamedTemporaryFile() as file:
             file.write(FST.to_binary(from_graph(graph)))
             file.flush()
@@ -47,28 +50,28 @@ class GraphCompiler:
         return fst
 
     @staticmethod
-    def _ours(fst: Any) -> Graph:
+    def _ours(fst: "StdVectorFst") -> Graph:
         with tempfile.NamedTemporaryFile() as file:
             if not fst.write(file.name):
                 raise InputError(f"cannot write {file.name}")
             return to_graph(read_object(file.name, FST))
 
     @cached_property
-    def _lexicon(self) -> Any:
+    def _lexicon(self) -> "StdVectorFst":
         return self._theirs(lexicon_transducer(self._lang, disambiguate=False), "olabel")
 
-    def _expanded(self, phones: Any) -> Graph:
+    def _expanded(self, phones: "StdVectorFst") -> Graph:
         return self._ours(self._fst.compose(self._hmm, phones))
 
     def training_graph(self, words: list[str]) -> Graph:
-        """Every way to say these words of the lexicon. A word's label is on its first frame."""
+        """Build every way to say these words of the lexicon. A word's label is on its first frame."""
         sentence = self._fst.make_linear_acceptor([self._lang.word_ids[word] for word in words])
         phones = self._fst.compose(self._lexicon, sentence)
         self._fst.rmepsilon(phones)
         return self._expanded(phones)
 
     def denominator(self, transcripts: Sequence[list[str]], order: int) -> Graph:
-        """On pdf + 1."""
+        """Build LF-MMI's denominator graph, whose labels are pdf + 1."""
         if not any(transcripts):
             raise InputError("the transcripts hold no words")
         draws = int(np.clip(_DRAWS // len(transcripts), 3, 50))
@@ -87,7 +90,7 @@ class GraphCompiler:
         word = graph.word * (graph.word <= known)
         return self._expanded(self._theirs(replace(graph, label=label, word=word), "ilabel"))
 
-    def _grammar(self, model: NgramModel) -> Any:
+    def _grammar(self, model: NgramModel) -> "StdVectorFst":
         from_extra("prep", "kaldilm")
         with tempfile.TemporaryDirectory() as folder:
             arpa, fst, words = (Path(folder, name) for name in ("lm.arpa", "G.fst", "words.txt"))

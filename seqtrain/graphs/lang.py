@@ -10,6 +10,7 @@ import msgspec
 from seqtrain.graphs.lexicon import Lexicon
 from seqtrain.graphs.topology import Context, Topology, TopologyName
 from seqtrain.graphs.units import Units
+from seqtrain.lm.ngram import END, START
 from seqtrain.util.errors import InputError, Skip, examples, located
 from seqtrain.util.files import read_text, write_text
 from seqtrain.util.settings import BelowOne, Settings, from_json
@@ -21,8 +22,6 @@ TRANSITION_MODEL = "trans.mdl"
 WORDS = "words.txt"
 DECODING_GRAPH = "HCLG.fst"
 EPSILON = "<eps>"
-START = "<s>"
-END = "</s>"
 BACKOFF = "#0"
 SPACE = "<space>"
 
@@ -64,7 +63,7 @@ class Lang(Settings, frozen=True, dict=True):
         return [phone for phone in (self.phone_ids.get(self.silence or ""), self.topology.blank) if phone]
 
     def known_words(self, words: list[str], key: str) -> list[str] | Skip:
-        """A word that the lexicon lacks becomes the unknown word. With none, the utterance is skipped."""
+        """Replace each word that the lexicon lacks by the unknown word. With none, the utterance is skipped."""
         missing = [word for word in words if word not in self.lexicon]
         if missing and self.unknown is None:
             return Skip("word not in the lexicon", examples(dict.fromkeys(missing)))
@@ -80,7 +79,8 @@ class Lang(Settings, frozen=True, dict=True):
         write_text(folder / TRANSITION_MODEL, self.topology.transition_model())
         write_text(folder / "lexicon.txt", "".join(lines))
         write_text(folder / WORDS, self.word_table())
-        write_text(folder / "phones.txt", _numbered([EPSILON, *self.phones, *["<blank>"] * bool(self.topology.blank)]))
+        blank = ["<blank>"] if self.topology.blank else []
+        write_text(folder / "phones.txt", _numbered([EPSILON, *self.phones, *blank]))
         write_text(folder / RECORD, msgspec.json.encode(self).decode() + "\n")
 
 
@@ -101,7 +101,7 @@ def unit_names(units: Units) -> tuple[str, ...]:
 
 
 def spelled_in(units: Units, lexicon: Lexicon) -> Lexicon:
-    """The words that a CTC model can output, in its units."""
+    """Keep the words that a CTC model can output, in its units."""
     known = set(units.symbols)
     spelled = {}
     for word, variants in lexicon.items():

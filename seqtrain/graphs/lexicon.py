@@ -10,7 +10,10 @@ Lexicon = dict[str, list[tuple[str, ...]]]  # each word's pronunciations, in the
 
 
 def read_lexicon(path: Path | str, needs_phones: bool = True) -> Lexicon:
-    """`WORD(2)` is another pronunciation of WORD. The probabilities of a `lexiconp.txt` are passed over."""
+    """Read a lexicon.
+
+    `WORD(2)` is another pronunciation of WORD. The probabilities of a `lexiconp.txt` are passed over.
+    """
     entries = [(number, row) for number, row in rows(read_text(path)) if not row[0].startswith(";;;")]
     if not entries:
         raise InputError(f"{path}: the lexicon is empty")
@@ -26,7 +29,7 @@ def read_lexicon(path: Path | str, needs_phones: bool = True) -> Lexicon:
 
 
 def pronounce(words: list[str], lexicon: Lexicon) -> list[str] | Skip:
-    """By each word's first pronunciation."""
+    """Spell words as phones, by each word's first pronunciation."""
     for word in words:
         if word not in lexicon:
             return Skip("word not in the lexicon", word)

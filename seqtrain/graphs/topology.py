@@ -53,7 +53,7 @@ class Topology:
         return self.num_phones + 1 if self.name == "ctc" else None
 
     def _emitters(self) -> Iterator[tuple[int, int, int, int]]:
-        """Phone, state, forward pdf and self-loop pdf, in Kaldi's order. The nth has ids 2n + 1 and 2n + 2."""
+        """Yield phone, state, forward pdf and self-loop pdf, in Kaldi's order. The nth has ids 2n + 1 and 2n + 2."""
         phones = range(1, (self.blank or self.num_phones) + 1)
         for n, (phone, state, _) in enumerate(product(phones, range(self._states), range(self._contexts))):
             pdfs = {"chain": (2 * n, 2 * n + 1), "hmm": (n, n), "ctc": (phone % len(phones),) * 2}[self.name]
@@ -68,7 +68,7 @@ class Topology:
         return np.array([0, *(phone for phone, *_ in self._emitters() for _ in range(2))], np.int32)
 
     def transition_model(self) -> str:
-        """In Kaldi's text form."""
+        """Write it in Kaldi's text form."""
         emitters = list(self._emitters())
         is_chain = self.name == "chain"
         tag = "Tuples" if is_chain else "Triples"
@@ -83,7 +83,7 @@ class Topology:
         return "\n".join([*lines, "</TransitionModel>\n"])
 
     def transducer(self) -> Graph:
-        """From transition-ids to phones, with no input epsilon. State 0 is the start, and n + 1 is inside emitter n."""
+        """Build a transducer from transition-ids to phones. State 0 is the start, and n + 1 is inside emitter n."""
         phone, state = np.array([emitter[:2] for emitter in self._emitters()]).T
         inside = np.arange(1, len(phone) + 1)
         is_last = state == self._states - 1

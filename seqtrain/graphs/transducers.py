@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from seqtrain.fsa.graph import Graph
-from seqtrain.graphs.lang import END, SPACE, START, Lang
-from seqtrain.lm.ngram import count_ngrams
+from seqtrain.graphs.lang import SPACE, Lang
+from seqtrain.lm.ngram import END, START, count_ngrams
 
 _Arc = tuple[int, int, int, int, float]  # source, target, phone, word, score
 _START, _BETWEEN_WORDS, _BEFORE_SILENCE, _AFTER_SILENCE = range(4)
@@ -20,7 +20,10 @@ def _graph(arcs: list[_Arc], final: list[float]) -> Graph:
 
 
 def lexicon_transducer(lang: Lang, disambiguate: bool) -> Graph:
-    """From phones to words. With `disambiguate` it can be determinised with an LM, thanks to labels past the phones."""
+    """Build a transducer from phones to words.
+
+    With `disambiguate` it can be determinised with an LM, thanks to labels past the phones.
+    """
     backoff_label, silence_label, first_mark = (len(lang.phones) + i for i in (1, 2, 3))
     if lang.silence == SPACE:  # characters have one between every two words, and none at the ends
         entrances = [(_BETWEEN_WORDS, 0.0)]
@@ -54,13 +57,16 @@ def lexicon_transducer(lang: Lang, disambiguate: bool) -> Graph:
             arcs.append((state, states, label, output, 0))
             state = states
             output = 0
-            states = states + 1
+            states += 1
         arcs += [(state, target, labels[-1], output, score) for target, score in exits]
     return _graph(arcs, [0 if state in finals else -math.inf for state in range(states)])
 
 
 def _spoken_forms(lang: Lang, words: list[str], draws: int, rng: np.random.Generator) -> Iterator[list[str]]:
-    """With pronunciations and silences drawn at random. The first draw has no silence, and the second all."""
+    """Spell the words with pronunciations and silences drawn at random.
+
+    The first draw has no silence, and the second all.
+    """
     for draw in range(draws):
         chance = (0.0, 1.0, lang.silence_probability)[min(draw, 2)] if lang.silence_probability else 0.0
         pauses = [[lang.silence] if lang.silence and pause else [] for pause in rng.random(len(words) + 1) < chance]
@@ -71,7 +77,7 @@ def _spoken_forms(lang: Lang, words: list[str], draws: int, rng: np.random.Gener
 
 
 def phone_model(lang: Lang, transcripts: Iterable[list[str]], order: int, draws: int) -> Graph:
-    """An n-gram of phones with no smoothing, as LF-MMI wants: only what the transcripts can sound like."""
+    """Estimate an n-gram of phones with no smoothing, as LF-MMI wants: only what the transcripts can sound like."""
     rng = np.random.default_rng(0)
     counts = count_ngrams((form for words in transcripts for form in _spoken_forms(lang, words, draws, rng)), order)
     totals = Counter[tuple[str, ...]]({(START,)[: order - 1]: 0})

@@ -22,6 +22,8 @@ class Units:
     kind: UnitKind
     symbols: tuple[str, ...]
 
+    checksummed_fields = ("kind", "symbols")
+
     @classmethod
     def collect(cls, kind: UnitKind, transcripts: Iterable[list[str]], lexicon: Lexicon | None) -> "Units":
         if kind == "phone":

@@ -23,6 +23,8 @@ class ArcList:
     lengths: Ints  # of each record's string
     strings: Ints  # transition-ids, end to end
 
+    checksummed_fields = ("start", "num_states", "source", "target", "input", "output", "costs", "lengths", "strings")
+
     @property
     def num_arcs(self) -> int:
         return int(np.count_nonzero(self.target != FINAL))

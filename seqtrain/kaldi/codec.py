@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from seqtrain.kaldi.source import Source
 from seqtrain.util.errors import InputError
@@ -24,7 +25,7 @@ class Codec(Generic[T]):
 
 
 def shown(found: str | bytes) -> str:
-    """A scrap of the input that is safe to print."""
+    """Give a scrap of the input that is safe to print."""
     return repr(found[:24]).removeprefix("b")
 
 
@@ -33,7 +34,7 @@ def check_shape(shape: tuple[int, ...], well_marked: bool) -> None:
         raise InputError(f"damaged header, with size {' x '.join(map(str, shape))}")
 
 
-def numbers(words: Iterable[str], dtype: Any) -> Any:
+def numbers(words: Iterable[str], dtype: DTypeLike) -> np.ndarray:
     """Parse text fields into an array."""
     words = list(words)
     try:
@@ -48,6 +49,6 @@ def numbers(words: Iterable[str], dtype: Any) -> Any:
         ) from None
 
 
-def spelled(values: Any) -> list[str]:
-    """The shortest text that reads back as the same numbers."""
+def spelled(values: ArrayLike) -> list[str]:
+    """Give the shortest text that reads back as the same numbers."""
     return [word.removesuffix(".0") for word in np.asarray(values).astype(str).tolist()]

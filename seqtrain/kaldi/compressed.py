@@ -22,7 +22,8 @@ def read_compressed(source: Source, kind: bytes) -> Floats:
         return np.zeros((0, 0), np.float32)
     if kind == b"CM ":
         data = source.array(np.uint8, (8 + rows) * columns)
-        _by_column(data, lowest, span, matrix := np.empty((rows, columns), np.float32))
+        matrix = np.empty((rows, columns), np.float32)
+        _by_column(data, lowest, span, matrix)
         return matrix
     steps = source.array(np.uint16 if kind == b"CM2" else np.uint8, rows * columns).reshape(rows, columns)
     with np.errstate(all="ignore"):
@@ -31,7 +32,7 @@ def read_compressed(source: Source, kind: bytes) -> Floats:
 
 @kernel
 def _by_column(data: Ints, lowest: float, span: float, matrix: Floats) -> None:
-    """LANES columns at a time are decoded as they lie, and then turned into rows."""
+    """Decode LANES columns at a time as they lie, and then turn them into rows."""
     rows, columns = matrix.shape
     height = (rows + LANES - 1) & -LANES
     step = f32(span) * f32(1 / 65535)
@@ -52,7 +53,8 @@ def _by_column(data: Ints, lowest: float, span: float, matrix: Floats) -> None:
                 low = k0 + (k1 - k0) * code * f32(1 / 64)
                 middle = k1 + (k2 - k1) * (code - f32(64)) * f32(1 / 128)
                 high = k2 + (k3 - k2) * (code - f32(192)) * f32(1 / 63)
-                strip[column - first, row] = low if code <= 64 else middle if code <= 192 else high
+                above_low = middle if code <= 192 else high
+                strip[column - first, row] = low if code <= 64 else above_low
         for top in range(0, rows, LANES):
             for lane in range(LANES):
                 store(square, lane * LANES, load(strip, lane * height + top))

@@ -17,7 +17,7 @@ def read_transcripts(path: Path | str) -> dict[str, list[str]]:
 
 
 def utterances_by_speaker(speakers: Mapping[str, object]) -> dict[str, list[str]]:
-    """`utt2spk` turned into `spk2utt`, sorted."""
+    """Turn `utt2spk` into `spk2utt`, sorted."""
     keys: dict[str, list[str]] = {}
     for key in sorted(speakers):
         keys.setdefault(str(speakers[key]), []).append(key)

@@ -11,7 +11,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO, cast
+from typing import BinaryIO, cast
 
 from seqtrain.kaldi.source import Source
 from seqtrain.util.errors import InputError
@@ -29,12 +29,12 @@ def allow_pipes(allowed: bool) -> None:
     _pipes_allowed = allowed
 
 
-def _start(command: str, **streams: Any) -> subprocess.Popen[bytes]:
+def _start(command: str, stdin: int | None = None, stdout: int | None = None) -> subprocess.Popen[bytes]:
     if not _pipes_allowed:
         raise PipeRefused(f"--no-pipes refuses to run `{command}`")
     if "\0" in command:
         raise InputError("a command cannot hold a NUL byte")
-    return subprocess.Popen(command, shell=True, **streams)
+    return subprocess.Popen(command, shell=True, stdin=stdin, stdout=stdout)
 
 
 def _finish(process: subprocess.Popen[bytes]) -> None:
@@ -44,7 +44,7 @@ def _finish(process: subprocess.Popen[bytes]) -> None:
 
 
 def is_plain_file(name: str) -> bool:
-    """Whether `name:offset` can reach any place in it at once."""
+    """Say whether `name:offset` can reach any place in it at once."""
     return name != "-" and not name.endswith(("|", ".gz")) and os.path.isfile(name)  # noqa: PTH113
 
 
@@ -52,7 +52,7 @@ def is_plain_file(name: str) -> bool:
 def open_input(name: str) -> Iterator[Source]:
     name = name.strip()
     if name == "-":
-        yield Source(cast(Any, sys.stdin.buffer).read1)
+        yield Source(cast(io.BufferedReader, sys.stdin.buffer).read1)
     elif name.endswith("|"):
         yield from _read_pipe(name[:-1].strip())
     elif match := re.fullmatch(r"(.+):([0-9]{1,18})", name):
@@ -63,7 +63,7 @@ def open_input(name: str) -> Iterator[Source]:
 
 def _read_pipe(command: str) -> Iterator[Source]:
     with _start(command, stdout=subprocess.PIPE) as process:
-        source = Source(cast(Any, process.stdout).read1)
+        source = Source(cast(io.BufferedReader, process.stdout).read1)
         try:
             yield source
             source.drain()
@@ -87,7 +87,7 @@ def _read_file(path: str, offset: int) -> Iterator[Source]:
         size = status.st_size if stat.S_ISREG(status.st_mode) and not zipped else None
         if size is not None and offset > size:
             raise InputError(f"offset {offset} lies past the end of the file, which has {size} bytes")
-        stream: Any = gzip.GzipFile(fileobj=file) if zipped else file
+        stream = gzip.GzipFile(fileobj=file) if zipped else file
 
         def read(count: int) -> bytes:
             nonlocal offset
@@ -95,7 +95,7 @@ def _read_file(path: str, offset: int) -> Iterator[Source]:
                 if offset:
                     stream.seek(offset)
                     offset = 0
-                return stream.read1(count) if zipped else stream.read(count)
+                return stream.read1(count) if isinstance(stream, gzip.GzipFile) else stream.read(count)
             except (OSError, EOFError, zlib.error) as error:
                 raise InputError(f"cannot read: {error}") from None
 

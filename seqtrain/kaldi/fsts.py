@@ -35,7 +35,7 @@ FST: Codec[ArcList] = Codec(
 
 
 def to_graph(arcs: ArcList) -> Graph:
-    """An FST with no start state becomes a graph of one state and no path."""
+    """Turn costs into scores. An FST with no start state becomes a graph of one state and no path."""
     if not (arcs.costs > -np.inf).all():
         raise InputError("a cost is NaN or -inf")
     if arcs.start < 0:

@@ -75,7 +75,7 @@ def _join_chains(arcs: ArcList) -> ArcList:
 
 @kernel
 def _follow_chains(source: Ints, target: Ints, inner: Flags, way_out: Ints) -> Ints:
-    """The records, ordered so that each chain's stand together."""
+    """Order the records so that each chain's stand together."""
     order = np.empty(len(source), np.int64)
     found = 0
     for head in range(len(source)):
@@ -89,7 +89,7 @@ def _follow_chains(source: Ints, target: Ints, inner: Flags, way_out: Ints) -> I
 
 
 def to_lattice(arcs: ArcList) -> Lattice | Skip:
-    """Final weights, which may hold frames too, become arcs into one new last state."""
+    """Sort and time a stored lattice. Final weights, which may hold frames too, become arcs into one new last state."""
     if arcs.start < 0:
         return Skip("empty lattice", "it has no states")
     target = np.where(arcs.target == FINAL, arcs.num_states, arcs.target)
@@ -100,7 +100,10 @@ def to_lattice(arcs: ArcList) -> Lattice | Skip:
 
 
 def from_lattice(lattice: Lattice) -> ArcList:
-    """A state's one wordless arc into the last state becomes its final weight, as in Kaldi's own lattices."""
+    """Make a lattice ready to store.
+
+    A state's one wordless arc into the last state becomes its final weight, as in Kaldi's own lattices.
+    """
     last = lattice.num_states - 1
     closing = (lattice.target == last) & (lattice.word == 0)
     closing &= np.bincount(lattice.source[closing], minlength=last)[lattice.source] == 1

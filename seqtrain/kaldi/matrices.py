@@ -24,14 +24,15 @@ _RANGE_SLACK = 3  # rows that Kaldi lets a range run over, for the rounding of s
 
 
 def read_binary_array(source: Source, ndim: int) -> Floats:
-    """A matrix or vector without the binary marker, as it stands inside a model."""
+    """Read a matrix or vector without the binary marker, as it stands inside a model."""
     kind = source.peek(3)
     if kind in (b"CM ", b"CM2", b"CM3") and ndim == 2:
         return read_compressed(source, kind)
     if kind not in ((b"FV ", b"DV ") if ndim == 1 else (b"FM ", b"DM ")):
         raise InputError(f"not a Kaldi {'matrix' if ndim == 2 else 'vector'}: it starts with {shown(source.peek(4))}")
     head = source.unpack("<3x" + "bi" * ndim)
-    check_shape(shape := head[1::2], well_marked=head[0] == head[-2] == 4)
+    shape = head[1::2]
+    check_shape(shape, well_marked=head[0] == head[-2] == 4)
     return source.own_array(np.float64 if kind.startswith(b"D") else np.float32, math.prod(shape)).reshape(shape)
 
 
@@ -79,7 +80,7 @@ def _matrix_text(matrix: Floats) -> str:
 
 
 def _cut(matrix: Floats, ranges: str) -> Floats:
-    """`first:last` for rows, then optionally for columns; both ends are included."""
+    """Apply a range: `first:last` for rows, then optionally for columns; both ends are included."""
     if not (match := re.fullmatch(f"{_RANGE}(?:,{_RANGE})?", ranges)):
         raise InputError(f"expected a range such as [0:9] or [0:9,2:4], found [{ranges}]")
     height, width = matrix.shape

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -32,7 +31,7 @@ class Component:
     kind: str
     inputs: int
     outputs: int
-    arrays: list[Any]
+    arrays: list[np.ndarray]
 
 
 def read_nnet1(name: str) -> list[Component]:

@@ -99,7 +99,7 @@ def pass_over_binary(source: Source, *accepted: ArcType) -> None:
 
 
 def _take_vector(source: Source, header: _Header) -> tuple[Ints, int, int]:
-    """Its words, and how many records and string items they hold."""
+    """Take a vector FST's words, and count the records and string items that they hold."""
     window = 12 * header.states
     while True:  # the length is not stored, so look further ahead until the last state fits
         data = source.view(window)
@@ -127,13 +127,16 @@ def _read_vector(source: Source, header: _Header) -> ArcList:
 
 @inline
 def _is_record(words: Ints, weight: int, num_costs: int, is_arc: bool) -> bool:
-    """An infinite final weight only says that the state is not final."""
+    """Tell an arc or a final weight from an infinite final weight, which only says that the state is not final."""
     return is_arc or (words[weight] != _INFINITY and words[weight + num_costs - 1] != _INFINITY)
 
 
 @kernel
 def _measure(words: Ints, states: int, num_costs: int, has_string: bool) -> tuple[int, int, int]:
-    """Where the FST ends, or why it does not; its records; and its string items. A state's first weight is final."""
+    """Find where the FST ends, or why it does not; its records; and its string items.
+
+    A state's first weight is final.
+    """
     at = records = items = 0
     for _ in range(states):
         left = 1
@@ -152,8 +155,8 @@ def _measure(words: Ints, states: int, num_costs: int, has_string: bool) -> tupl
             if not is_arc and (words[at - 2] < 0 or words[at - 1] != 0):
                 return _DAMAGED, 0, 0
             if _is_record(words, weight, num_costs, is_arc):
-                records = records + 1
-                items = items + length
+                records += 1
+                items += length
             left = left - 1 if is_arc else words[at - 2]
             is_arc = True
     return at, records, items
@@ -161,7 +164,7 @@ def _measure(words: Ints, states: int, num_costs: int, has_string: bool) -> tupl
 
 @kernel
 def _unpack(words: Ints, states: int, has_string: bool, table: Ints, costs: Ints, strings: Ints) -> None:
-    """The rows of `table` get each record's state, target, input, output and string length."""
+    """Fill the rows of `table` with each record's state, target, input, output and string length."""
     at = record = item = 0
     for s in range(states):
         left = 1
@@ -181,8 +184,8 @@ def _unpack(words: Ints, states: int, has_string: bool, table: Ints, costs: Ints
                     costs[record, i] = words[weight + i]
                 for i in range(length):
                     strings[item + i] = words[string + i]
-                record = record + 1
-                item = item + length
+                record += 1
+                item += length
             left = left - 1 if is_arc else words[at - 2]
             is_arc = True
 
@@ -213,7 +216,7 @@ def _read_const(source: Source, header: _Header) -> ArcList:
 
 
 def write_binary(records: ArcList, kind: ArcType) -> bytes:
-    """As a vector FST."""
+    """Write the records as a vector FST."""
     states = records.num_states
     is_arc = records.target != FINAL
     source = records.source

@@ -20,7 +20,10 @@ class _Record(NamedTuple):
 
 
 def _lines(source: Source) -> Iterator[list[str]]:
-    """In an archive the first line is the rest of the key's, and a blank one ends the FST."""
+    """Yield the fields of each line.
+
+    In an archive the first line is the rest of the key's, and a blank one ends the FST.
+    """
     if first := fields(source.line()):
         yield first
     while row := fields(source.line()):
@@ -33,13 +36,15 @@ def _fst_record(row: list[str]) -> _Record:
 
 
 def _lattice_record(row: list[str]) -> _Record:
-    """Of a compact lattice, or of a plain one, whose transition-id becomes a string of one."""
-    ids, weight = (row[:-1], row[-1].split(",")) if "," in row[-1] else (row, ["0", "0"])
+    """Read a line of a compact lattice, or of a plain one, whose transition-id becomes a string of one."""
+    ids, weight = (row[:-1], row[-1].split(",")) if "," in row[-1] else (row[:], ["0", "0"])
     if len(weight) > 3:
         raise InputError(f"expected graph-cost,acoustic-cost,transition-ids, found {shown(row[-1])}")
     string = weight[2].split("_") if weight[2:] and weight[2] else []
     if len(ids) == 4:
-        ids, string = [ids[0], ids[1], ids[3]], string + ([] if ids[2] == "0" else [ids[2]])
+        transition_id = ids.pop(2)
+        if transition_id != "0":
+            string.append(transition_id)
     return _record(row, ids, weight[:2], string)
 
 

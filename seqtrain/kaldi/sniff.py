@@ -14,7 +14,7 @@ _FST_LINE = rb"[0-9]+(?:[ \t]+[0-9]+){0,3}(?:[ \t]+%s(?:,%s(?:,[0-9_]*)?)?)?[ \t
 
 
 def sniff(sample: bytes) -> tuple[str, str]:
-    """The container (`object`, `archive` or `script`), and the kind of its values. A script's kind is empty."""
+    """Tell the container (`object`, `archive` or `script`), and the kind of its values. A script's kind is empty."""
     sample = sample.removeprefix(b"\xef\xbb\xbf").lstrip()
     if not sample:
         raise InputError("it is empty")
@@ -34,7 +34,7 @@ def sniff(sample: bytes) -> tuple[str, str]:
 
 
 def _is_text_fst(sample: bytes) -> bool:
-    """Unlike an archive with numbers for keys, it has an arc that leaves a state named elsewhere."""
+    """Tell an FST from an archive with numbers for keys, by an arc that leaves a state named elsewhere."""
     lines = sample.strip().splitlines()[:50]
     rows = [line.split() for line in lines]
     joined = {row[1] for row in rows if len(row) > 2} & {row[0] for row in rows if row}
@@ -72,13 +72,9 @@ def _text_kind(sample: bytes) -> str:
     if _is_text_fst(sample) or (not first and _is_text_fst(rest.replace(b"\r", b"").split(b"\n\n")[0])):
         return "lattice" if b"," in sample else "fst"
     if first.startswith(b"["):
-        return (
-            "posterior"
-            if first.count(b"[") > 1
-            else "vector"
-            if first.endswith(b"]") and first[1:-1].strip()
-            else "matrix"
-        )
+        if first.count(b"[") > 1:
+            return "posterior"
+        return "vector" if first.endswith(b"]") and first[1:-1].strip() else "matrix"
     if re.fullmatch(rb"[-0-9 \t]*", first):
         return "int-vector"
     if re.fullmatch(_NUMBER, first):

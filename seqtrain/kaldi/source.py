@@ -3,19 +3,21 @@
 import codecs
 import re
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from seqtrain.util.errors import InputError
-from seqtrain.util.files import decode
+from seqtrain.util.files import decode, split_lines
 
 BINARY = b"\0B"
 MAX_OBJECT_BYTES = 1 << 32
 MAX_WORD_BYTES = 4096
 
 _BLOCK = 1 << 15
+_TEXT_BLOCK = 1 << 22
 _LARGEST_BLOCK = 1 << 24
 _BLANK = re.compile(rb"\s")
 _NOT_BLANK = re.compile(rb"\S")
@@ -34,7 +36,7 @@ class Source:
         self.exhausted = False
 
     def _fill(self, wanted: int) -> None:
-        """Memory grows with the bytes that really arrive."""
+        """Read until so many bytes are held. Memory grows with the bytes that really arrive."""
         held = len(self._buffer) - self._at
         if held >= wanted or self.exhausted:
             return
@@ -47,18 +49,18 @@ class Source:
         self._at = 0
 
     def peek(self, count: int) -> bytes:
-        """The next `count` bytes, or fewer at the end."""
+        """Show the next `count` bytes, or fewer at the end."""
         if self._at + count > len(self._buffer):
             self._fill(count)
         return self._buffer[self._at : self._at + count]
 
     def view(self, count: int) -> memoryview:
-        """At least the next `count` bytes, or fewer at the end, with no copy."""
+        """Show at least the next `count` bytes, or fewer at the end, with no copy."""
         self._fill(count)
         return memoryview(self._buffer)[self._at :]
 
     def match(self, pattern: re.Pattern[bytes]) -> re.Match[bytes] | None:
-        """A short cut: pass over `pattern` if it comes next and has all arrived."""
+        """Pass over `pattern` if it comes next and has all arrived. It is a short cut."""
         if found := pattern.match(self._buffer, self._at):
             self.position += found.end() - self._at
             self._at = found.end()
@@ -84,13 +86,14 @@ class Source:
         self.skip(count)
         return self._buffer[self._at - count : self._at]
 
-    def array(self, dtype: Any, count: int) -> Any:
-        """Read-only, and perhaps unaligned."""
-        self.skip(size := count * np.dtype(dtype).itemsize)
+    def array(self, dtype: DTypeLike, count: int) -> np.ndarray:
+        """Take an array that is read-only, and perhaps unaligned."""
+        size = count * np.dtype(dtype).itemsize
+        self.skip(size)
         return np.frombuffer(self._buffer, dtype, count, self._at - size)
 
-    def own_array(self, dtype: Any, count: int) -> Any:
-        """As `array(...).copy()`, with one copy fewer from a file."""
+    def own_array(self, dtype: DTypeLike, count: int) -> np.ndarray:
+        """Do as `array(...).copy()`, with one copy fewer from a file."""
         size = count * np.dtype(dtype).itemsize
         held = len(self._buffer) - self._at
         if self._size is None or size <= held:
@@ -116,7 +119,7 @@ class Source:
         return held == marker
 
     def until(self, pattern: re.Pattern[bytes], limit: int = MAX_OBJECT_BYTES) -> bytes:
-        """Everything before the next byte that matches, or before the end."""
+        """Take everything before the next byte that matches, or before the end."""
         parts = []
         length = 0
         while self.peek(1):
@@ -144,8 +147,22 @@ class Source:
         self.accept(b"\n")
         return decode(line)
 
+    def lines(self) -> Iterator[tuple[int, str]]:
+        """Yield the number and the text of each line that is left, holding only a block at a time."""
+        number = 0
+        while block := self.take(len(self.peek(_TEXT_BLOCK))) + self.until(_NEWLINE):
+            if self.accept(b"\n"):
+                block += b"\n"
+            for line in split_lines(decode(block, first_line=number + 1)):
+                number += 1
+                yield number, line
+
     def rest(self) -> bytes:
-        return self.take(len(self.peek(MAX_OBJECT_BYTES)))
+        """Take all that is left, and refuse more than MAX_OBJECT_BYTES. A file's size tells that with no reading."""
+        is_too_long = self._size is not None and self._size - self.position > MAX_OBJECT_BYTES
+        if is_too_long or len(self.view(MAX_OBJECT_BYTES + 1)) > MAX_OBJECT_BYTES:
+            raise InputError(f"it is longer than the limit of {MAX_OBJECT_BYTES:,} bytes")
+        return self.take(len(self.view(0)))
 
     def drain(self, into: Callable[[bytes], object] = len) -> None:
         while block := self.peek(_BLOCK):

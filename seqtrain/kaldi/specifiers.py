@@ -19,7 +19,7 @@ class ReadSpecifier:
     permissive: bool
 
     def files(self) -> list[str]:
-        """The files that a pattern such as `lat.*.gz` stands for, with job 2 before job 10."""
+        """List the files that a pattern such as `lat.*.gz` stands for, with job 2 before job 10."""
         if self.name.endswith("|") or os.path.lexists(self.name) or not re.search(r"[*?\[]", self.name):
             return [self.name]
         if not (found := glob.glob(self.name)):  # noqa: PTH207
@@ -53,7 +53,7 @@ def _check(specifier: str, options: list[str], allowed: set[str], name: str) -> 
 
 
 def parse_read(specifier: str) -> ReadSpecifier:
-    """A bare file name is an archive, unless it ends in `.scp`."""
+    """Parse a read specifier. A bare file name is an archive, unless it ends in `.scp`."""
     options, name = _split(specifier)
     _check(specifier, options, _READ_OPTIONS, name)
     if "ark" in options and "scp" in options:

@@ -18,7 +18,7 @@ def read_symbols(path: Path | str) -> dict[int, str]:
 
 
 def names_of(ids: Ints, path: Path | None, origin: str) -> dict[int, str]:
-    """With no symbol table, each id stands for itself."""
+    """Look up the names of these ids. With no symbol table, each id stands for itself."""
     names = read_symbols(path) if path else {i: str(i) for i in ids.tolist()}
     if missing := set(ids.tolist()) - names.keys():
         raise InputError(f"{path} has no symbol for {max(missing)}, which {origin} can output")

@@ -32,7 +32,7 @@ _PLAIN_KEY = re.compile(rb"([!-Z^-~][!-~]{0,999}) ")
 
 
 def read_object(name: str, codec: Codec[T]) -> T:
-    """One value with no key: a file of its own, or what a script line points to."""
+    """Read one value with no key: a file of its own, or what a script line points to."""
     with located(name):
         ranged = re.fullmatch(r"(.+)\[([^][]*)\]", name)
         with open_input(ranged[1] if ranged else name) as source:
@@ -72,7 +72,7 @@ def _next_key(source: Source) -> str | None:
 
 
 def _entries(source: Source, read: Callable[[Source], T]) -> Iterator[tuple[str, int, T]]:
-    """The key, position and value of each entry of an archive."""
+    """Yield the key, position and value of each entry of an archive."""
     while key := _next_key(source):
         position = source.position
         with located(key):
@@ -91,7 +91,7 @@ def _script(name: str) -> dict[str, str]:
 
 @contextmanager
 def _forgiving(permissive: bool) -> Iterator[None]:
-    """The `p` option: what cannot be read counts as absent."""
+    """Apply the `p` option: what cannot be read counts as absent."""
     try:
         yield
     except InputError as error:

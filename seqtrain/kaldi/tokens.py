@@ -1,8 +1,7 @@
 """The tokens and numbers of Kaldi's serialised objects, in text or binary."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import DTypeLike
 
 from seqtrain.kaldi.codec import numbers, shown
 from seqtrain.kaldi.matrices import read_binary_array, read_text_array
@@ -28,10 +27,10 @@ class Tokens:
         return found
 
     def at_token(self) -> bool:
-        """Whether a <Token> comes next, and not a number or an array."""
+        """Say whether a <Token> comes next, and not a number or an array."""
         return (self.binary or self.source.more()) and self.source.peek(1) == b"<"
 
-    def _number(self, layouts: dict[int, str], dtype: Any) -> Any:
+    def _number(self, layouts: dict[int, str], dtype: DTypeLike) -> int | float:
         if not self.binary:
             return numbers([self.token()], dtype)[0]
         (size,) = self.source.take(1)
@@ -46,7 +45,7 @@ class Tokens:
         return float(self._number({4: "<f", 8: "<d"}, np.float32))
 
     def count(self) -> int:
-        """The number of items that follow, each of at least one byte."""
+        """Read the number of items that follow, each of at least one byte."""
         count = self.integer()
         self.source.expect_room(count)
         return count

@@ -26,6 +26,8 @@ class TransitionModel:
     state: Ints  # Kaldi's transition-state: one HMM state of one phone, with its pdfs
     is_self_loop: Flags
 
+    checksummed_fields = ("pdf", "phone", "state", "is_self_loop")
+
     @property
     def num_ids(self) -> int:
         return len(self.pdf) - 1
@@ -35,7 +37,7 @@ class TransitionModel:
         return int(self.pdf.max()) + 1
 
     def count_impossible_stays(self, alignment: Ints) -> tuple[int, int]:
-        """How many of the stays in a state never leave it, and how many stays there are.
+        """Count how many of the stays in a state never leave it, and how many stays there are.
 
         A true alignment has none, whichever side its self-loops are on. The ends do not count, as they may be cut.
         """
@@ -49,8 +51,8 @@ def _count_stays(alignment: Ints, state: Ints, is_self_loop: Flags) -> tuple[int
     has_left = True
     for t in range(1, len(alignment)):
         if state[alignment[t]] != state[alignment[t - 1]]:
-            stuck = stuck + (not has_left)
-            changes = changes + 1
+            stuck += not has_left
+            changes += 1
             has_left = False
         has_left |= not is_self_loop[alignment[t]]
     return stuck, max(changes - 1, 0)

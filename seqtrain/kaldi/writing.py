@@ -21,7 +21,7 @@ def write_object(name: str, codec: Codec[T], value: T, binary: bool = True) -> N
 
 @contextmanager
 def write_table(wspecifier: str | Path | WriteSpecifier, codec: Codec[T]) -> Iterator[Callable[[str, T], int]]:
-    """Gives a function that writes one key and its value, and returns the value's offset in its file.
+    """Give a function that writes one key and its value, and returns the value's offset in its file.
 
     A path stands for a binary archive.
     """
@@ -41,7 +41,7 @@ def write_table(wspecifier: str | Path | WriteSpecifier, codec: Codec[T]) -> Ite
         def write(key: str, value: T) -> int:
             nonlocal position
             head = f"{key} ".encode()
-            margin = "\n" * codec.is_fst
+            margin = "\n" if codec.is_fst else ""
             with located(key):
                 body = codec.to_binary(value) if specifier.binary else (margin + codec.to_text(value) + margin).encode()
             archive.write(head + body)
@@ -56,7 +56,7 @@ def write_table(wspecifier: str | Path | WriteSpecifier, codec: Codec[T]) -> Ite
 
 
 def _scattering_writer(specifier: WriteSpecifier, codec: Codec[T]) -> Callable[[str, T], int]:
-    """`scp:` alone: the script exists, and says which file each key goes to."""
+    """Write to `scp:` alone: the script exists, and says which file each key goes to."""
     places = read_keyed_lines(str(specifier.script))
 
     def write(key: str, value: T) -> int:

@@ -1,7 +1,5 @@
 """Random numbers inside kernels, from a state that the caller owns, so that threads neither share nor wait."""
 
-from typing import Any
-
 import numpy as np
 
 from seqtrain.kernels.jit import inline
@@ -16,9 +14,9 @@ def generator(*seed: int) -> Ints:
 
 @inline
 def uniform(state: Ints) -> float:
-    """In [0, 1), by SplitMix64."""
+    """Draw a number in [0, 1), by SplitMix64."""
     state[0] += u64(0x9E3779B97F4A7C15)
-    x: Any = state[0]
+    x: np.uint64 = state[0]
     x = (x ^ (x >> u64(30))) * u64(0xBF58476D1CE4E5B9)
     x = (x ^ (x >> u64(27))) * u64(0x94D049BB133111EB)
     return np.int64((x ^ (x >> u64(31))) >> u64(11)) * 2.0**-53

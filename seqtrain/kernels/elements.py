@@ -15,7 +15,7 @@ def _check(matrix: Floats, pairs: Ints, values: Floats) -> None:
 
 @kernel
 def lookup(matrix: Floats, pairs: Ints, out: Floats) -> None:
-    """out[i] = matrix[pairs[i]], for pairs of shape [N, 2]."""
+    """Set out[i] = matrix[pairs[i]], for pairs of shape [N, 2]."""
     _check(matrix, pairs, out)
     for i in range(len(pairs)):
         out[i] = matrix[pairs[i, 0], pairs[i, 1]]
@@ -23,7 +23,7 @@ def lookup(matrix: Floats, pairs: Ints, out: Floats) -> None:
 
 @kernel
 def add_elements(matrix: Floats, pairs: Ints, values: Floats, alpha: float) -> None:
-    """matrix[pairs[i]] += alpha * values[i]. A repeated pair receives all its values."""
+    """Do matrix[pairs[i]] += alpha * values[i]. A repeated pair receives all its values."""
     _check(matrix, pairs, values)
     for i in range(len(pairs)):
         matrix[pairs[i, 0], pairs[i, 1]] += alpha * values[i]

@@ -1,143 +1,195 @@
-"""A SIMD value for numba: LANES floats, integers or flags, as one LLVM vector.
+"""A SIMD value for numba: some floats, integers or flags, as one LLVM vector.
 
 LLVM maps it to whatever registers the CPU has. Arithmetic and comparisons work lane by lane, and a scalar
 operand stands for that value in every lane. Arrays are C-contiguous, and are addressed by flat, unchecked indices.
+A vector has LANES lanes, unless it is made `like` a narrower one.
 """
 
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 from llvmlite import ir
+from llvmlite.ir import IRBuilder, Value
 from numba import types
 from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.datamodel import DataModelManager
+from numba.core.typing import Context as Typing
+from numba.core.typing import Signature
 from numba.extending import intrinsic, models, overload, register_model
 
 LANES = 16
 
 Vector: TypeAlias = Any  # exists only inside compiled code
-Typed: TypeAlias = Any  # what an intrinsic returns: a signature and its code generator
+Operands: TypeAlias = Sequence[Value]
+Generator: TypeAlias = Callable[[BaseContext, IRBuilder, Signature, Operands], Value | None]
+Typed: TypeAlias = tuple[Signature, Generator]  # what an intrinsic returns
+Intrinsic: TypeAlias = Callable[..., Vector]  # what a kernel calls
+_Instruction: TypeAlias = Callable[[IRBuilder, Value, Value], Value]
 
 _I32 = ir.IntType(32)
 _ELEMENTS = {types.float32: ir.FloatType(), types.int32: _I32, types.boolean: ir.IntType(1)}
 
 
 class VectorType(types.Type):
-    def __init__(self, dtype: Any) -> None:
+    def __init__(self, dtype: types.Type, lanes: int = LANES) -> None:
         self.dtype = dtype
-        super().__init__(f"Vector({dtype})")
+        self.lanes = lanes
+        super().__init__(f"Vector({dtype} x {lanes})")
 
     @property
-    def llvm(self) -> Any:
-        return ir.VectorType(_ELEMENTS[self.dtype], LANES)
+    def llvm(self) -> ir.VectorType:
+        return ir.VectorType(_ELEMENTS[self.dtype], self.lanes)
+
+    def of(self, dtype: types.Type) -> "VectorType":
+        """Give the type with as many lanes of another element."""
+        return VectorType(dtype, self.lanes)
 
 
 FLOATS = VectorType(types.float32)
-INTS = VectorType(types.int32)
-FLAGS = VectorType(types.boolean)
 
 
 @register_model(VectorType)
 class _Model(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: VectorType) -> None:
+    def __init__(self, manager: DataModelManager, kind: VectorType) -> None:
         super().__init__(manager, kind, kind.llvm)
 
 
-def _constant(lanes: Iterable[int]) -> Any:
-    return ir.Constant(INTS.llvm, list(lanes))
+# Building blocks of the code generators.
 
 
-def _spread(context: Any, builder: Any, value: Any, given: Any, kind: VectorType) -> Any:
+def _constant(lanes: Iterable[int]) -> Value:
+    values = list(lanes)
+    return ir.Constant(ir.VectorType(_I32, len(values)), values)
+
+
+def _spread(context: BaseContext, builder: IRBuilder, value: Value, given: types.Type, kind: VectorType) -> Value:
+    """Put a scalar in every lane. A vector stays as it is."""
     if isinstance(given, VectorType):
         return value
     scalar = context.cast(builder, value, given, kind.dtype)
     first = builder.insert_element(ir.Constant(kind.llvm, ir.Undefined), scalar, _I32(0))
-    return builder.shuffle_vector(first, first, _constant([0] * LANES))
+    return builder.shuffle_vector(first, first, _constant([0] * kind.lanes))
 
 
-def element_address(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
-    return builder.gep(context.make_array(array_type)(context, builder, array).data, [index])
+def element_address(context: BaseContext, builder: IRBuilder, kind: types.Array, array: Value, index: Value) -> Value:
+    return builder.gep(context.make_array(kind)(context, builder, array).data, [index])
 
 
-def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
-    element = element_address(context, builder, array_type, array, index)
-    return builder.bitcast(element, VectorType(array_type.dtype).llvm.as_pointer())
+def _address(context: BaseContext, builder: IRBuilder, signature: Signature, args: Operands, kind: VectorType) -> Value:
+    """Point at the vector that the first two arguments name: an array, and an index into it."""
+    element = element_address(context, builder, signature.args[0], args[0], args[1])
+    return builder.bitcast(element, kind.llvm.as_pointer())
 
 
-def call(builder: Any, name: str, result: Any, *args: Any) -> Any:
+def call(builder: IRBuilder, name: str, result: ir.Type, *args: Value) -> Value:
     signature = ir.FunctionType(result, [arg.type for arg in args])
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
 
 
-def first_lanes(context: Any, builder: Any, count: Any) -> Any:
-    return builder.icmp_signed("<", _constant(range(LANES)), _spread(context, builder, count, types.intp, INTS))
+def first_lanes(context: BaseContext, builder: IRBuilder, count: Value, lanes: int = LANES) -> Value:
+    """Make the mask of the first `count` lanes."""
+    limit = _spread(context, builder, count, types.intp, VectorType(types.int32, lanes))
+    return builder.icmp_signed("<", _constant(range(lanes)), limit)
 
 
-@intrinsic
-def splat(_: Any, value: Any) -> Typed:
-    kind = FLOATS if isinstance(value, types.Float) else INTS
-    return kind(value), lambda context, builder, _, args: _spread(context, builder, args[0], value, kind)
-
-
-@intrinsic
-def load(_: Any, array: Any, index: Any) -> Typed:
-    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, array, *args), align=4)
-
-    return VectorType(array.dtype)(array, types.intp), generate
-
-
-@intrinsic
-def store(_: Any, array: Any, index: Any, vector: Any) -> Typed:
-    def generate(context: Any, builder: Any, _: Any, args: Any) -> None:
-        builder.store(args[2], _address(context, builder, array, *args[:2]), align=4)
-
-    return types.void(array, types.intp, VectorType(array.dtype)), generate
-
-
-def prefetch_at(builder: Any, address: Any) -> None:
+def prefetch_at(builder: IRBuilder, address: Value) -> None:
     address = builder.bitcast(address, ir.IntType(8).as_pointer())
     call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
 
 
+# Making vectors.
+
+
+def _splat(value: types.Type, lanes: int, *others: types.Type) -> Typed:
+    kind = VectorType(types.float32 if isinstance(value, types.Float) else types.int32, lanes)
+    return kind(value, *others), lambda context, builder, _, args: _spread(context, builder, args[0], value, kind)
+
+
 @intrinsic
-def prefetch(_: Any, array: Any, index: Any) -> Typed:
+def splat(_: Typing, value: types.Number) -> Typed:
+    return _splat(value, LANES)
+
+
+@intrinsic
+def splat_like(_: Typing, value: types.Number, like: VectorType | types.UniTuple) -> Typed:
+    """Make as many lanes as a vector has. A tuple's length is part of its type, so it can set a kernel's width."""
+    return _splat(value, like.lanes if isinstance(like, VectorType) else like.count, like)
+
+
+# Loads and stores.
+
+
+def _load(kind: VectorType) -> Generator:
+    return lambda context, builder, signature, args: builder.load(
+        _address(context, builder, signature, args, kind), align=4
+    )
+
+
+@intrinsic
+def load(_: Typing, array: types.Array, index: types.Integer) -> Typed:
+    kind = VectorType(array.dtype)
+    return kind(array, types.intp), _load(kind)
+
+
+@intrinsic
+def load_like(_: Typing, array: types.Array, index: types.Integer, like: VectorType) -> Typed:
+    kind = like.of(array.dtype)
+    return kind(array, types.intp, like), _load(kind)
+
+
+@intrinsic
+def store(_: Typing, array: types.Array, index: types.Integer, vector: VectorType) -> Typed:
+    kind = vector.of(array.dtype)
+
+    def generate(context: BaseContext, builder: IRBuilder, signature: Signature, args: Operands) -> None:
+        builder.store(args[2], _address(context, builder, signature, args, kind), align=4)
+
+    return types.void(array, types.intp, kind), generate
+
+
+@intrinsic
+def prefetch(_: Typing, array: types.Array, index: types.Integer) -> Typed:
     """Start bringing an element into the cache. It may lie past the end."""
 
-    def generate(context: Any, builder: Any, _: Any, args: Any) -> None:
+    def generate(context: BaseContext, builder: IRBuilder, _: Signature, args: Operands) -> None:
         prefetch_at(builder, element_address(context, builder, array, *args))
 
     return types.void(array, types.intp), generate
 
 
 @intrinsic
-def load_first(_: Any, array: Any, index: Any, count: Any, fill: Any) -> Typed:
-    """Load `count` floats and touch no memory past them; the other lanes hold `fill`."""
+def load_first(_: Typing, array: types.Array, index: types.Integer, count: types.Integer, fill: types.Type) -> Typed:
+    """Load `count` floats and touch no memory past them. The other lanes hold `fill`, a scalar or a vector."""
+    kind = fill if isinstance(fill, VectorType) else FLOATS
 
-    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        address = _address(context, builder, array, *args[:2])
-        mask = first_lanes(context, builder, args[2])
-        rest = _spread(context, builder, args[3], fill, FLOATS)
-        return call(builder, f"llvm.masked.load.v{LANES}f32.p0", FLOATS.llvm, address, _I32(4), mask, rest)
+    def generate(context: BaseContext, builder: IRBuilder, signature: Signature, args: Operands) -> Value:
+        address = _address(context, builder, signature, args, kind)
+        mask = first_lanes(context, builder, args[2], kind.lanes)
+        rest = _spread(context, builder, args[3], fill, kind)
+        return call(builder, f"llvm.masked.load.v{kind.lanes}f32.p0", kind.llvm, address, _I32(4), mask, rest)
 
-    return FLOATS(array, types.intp, types.intp, fill), generate
-
-
-@intrinsic
-def store_first(_: Any, array: Any, index: Any, count: Any, vector: Any) -> Typed:
-    def generate(context: Any, builder: Any, _: Any, args: Any) -> None:
-        address = _address(context, builder, array, *args[:2])
-        mask = first_lanes(context, builder, args[2])
-        call(builder, f"llvm.masked.store.v{LANES}f32.p0", ir.VoidType(), args[3], address, _I32(4), mask)
-
-    return types.void(array, types.intp, types.intp, FLOATS), generate
+    return kind(array, types.intp, types.intp, fill), generate
 
 
 @intrinsic
-def gather(_: Any, array: Any, base: Any, indices: Any, first: Any) -> Typed:
-    """Lane k holds `array[base + indices[first + k]]`."""
+def store_first(_: Typing, array: types.Array, index: types.Integer, count: types.Integer, vector: VectorType) -> Typed:
+    kind = vector.of(types.float32)
 
-    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+    def generate(context: BaseContext, builder: IRBuilder, signature: Signature, args: Operands) -> None:
+        address = _address(context, builder, signature, args, kind)
+        mask = first_lanes(context, builder, args[2], kind.lanes)
+        call(builder, f"llvm.masked.store.v{kind.lanes}f32.p0", ir.VoidType(), args[3], address, _I32(4), mask)
+
+    return types.void(array, types.intp, types.intp, kind), generate
+
+
+@intrinsic
+def gather(_: Typing, array: types.Array, base: types.Integer, indices: types.Array, first: types.Integer) -> Typed:
+    """Fill lane k with `array[base + indices[first + k]]`."""
+
+    def generate(context: BaseContext, builder: IRBuilder, _: Signature, args: Operands) -> Value:
         values = element_address(context, builder, array, *args[:2])
         places = element_address(context, builder, indices, *args[2:])
         vector = ir.Constant(FLOATS.llvm, ir.Undefined)
@@ -149,59 +201,63 @@ def gather(_: Any, array: Any, base: Any, indices: Any, first: Any) -> Typed:
     return FLOATS(array, types.intp, indices, types.intp), generate
 
 
-def _lanewise(on_floats: Callable[..., Any] | None, on_ints: Callable[..., Any] | None, result: Any = None) -> Any:
+# Lane by lane.
+
+
+def _lanewise(on_floats: _Instruction | None, on_ints: _Instruction | None, result: types.Type = None) -> Intrinsic:
     @intrinsic
-    def operation(_: Any, left: Any, right: Any) -> Typed:
+    def operation(_: Typing, left: types.Type, right: types.Type) -> Typed | None:
         kind = left if isinstance(left, VectorType) else right
-        emit = on_floats if kind == FLOATS else on_ints
+        emit = on_floats if kind.dtype == types.float32 else on_ints
         if emit is None:
             return None
 
-        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def generate(context: BaseContext, builder: IRBuilder, signature: Signature, args: Operands) -> Value:
             operands = zip(args, signature.args, strict=True)
             return emit(builder, *(_spread(context, builder, value, given, kind) for value, given in operands))
 
-        return (result or kind)(left, right), generate
+        return kind.of(result or kind.dtype)(left, right), generate
 
     return operation
 
 
-def _define(operation: Any, *operators: Any) -> None:
-    def resolve(left: Any, right: Any) -> Any:
+def _define(operation: Intrinsic, *operators: Callable[..., object]) -> None:
+    def resolve(left: types.Type, right: types.Type) -> Intrinsic | None:
         if isinstance(left, VectorType) or isinstance(right, VectorType):
             return lambda left, right: operation(left, right)
+        return None
 
     resolve.__annotations__ = {}  # numba wants the same signature as the lambda's
     for each in operators:
         overload(each)(resolve)
 
 
-def _fusable(name: str) -> Callable[..., Any]:
+def _fusable(name: str) -> _Instruction:
     return lambda builder, left, right: getattr(builder, name)(left, right, flags=("contract",))
 
 
-def _less(builder: Any, left: Any, right: Any) -> Any:
-    compare = builder.fcmp_ordered if left.type == FLOATS.llvm else builder.icmp_signed
+def _less(builder: IRBuilder, left: Value, right: Value) -> Value:
+    compare = builder.icmp_signed if left.type.element == _I32 else builder.fcmp_ordered
     return compare("<", left, right)
 
 
-def _larger(builder: Any, left: Any, right: Any) -> Any:
+def _larger(builder: IRBuilder, left: Value, right: Value) -> Value:
     return builder.select(_less(builder, left, right), right, left)
 
 
-def _smaller(builder: Any, left: Any, right: Any) -> Any:
+def _smaller(builder: IRBuilder, left: Value, right: Value) -> Value:
     return builder.select(_less(builder, right, left), right, left)
 
 
-_define(_lanewise(_fusable("fadd"), ir.IRBuilder.add), operator.add, operator.iadd)
-_define(_lanewise(_fusable("fsub"), ir.IRBuilder.sub), operator.sub)
-_define(_lanewise(_fusable("fmul"), ir.IRBuilder.mul), operator.mul)
+_define(_lanewise(_fusable("fadd"), IRBuilder.add), operator.add, operator.iadd)
+_define(_lanewise(_fusable("fsub"), IRBuilder.sub), operator.sub)
+_define(_lanewise(_fusable("fmul"), IRBuilder.mul), operator.mul)
 _define(_lanewise(_fusable("fdiv"), None), operator.truediv)
-_define(_lanewise(None, ir.IRBuilder.shl), operator.lshift)
-_define(_lanewise(None, ir.IRBuilder.ashr), operator.rshift)
-_define(_lanewise(None, ir.IRBuilder.and_), operator.and_)
-_define(_lanewise(None, ir.IRBuilder.or_), operator.or_)
-_define(_lanewise(_less, _less, FLAGS), operator.lt)
+_define(_lanewise(None, IRBuilder.shl), operator.lshift)
+_define(_lanewise(None, IRBuilder.ashr), operator.rshift)
+_define(_lanewise(None, IRBuilder.and_), operator.and_)
+_define(_lanewise(None, IRBuilder.or_), operator.or_)
+_define(_lanewise(_less, _less, types.boolean), operator.lt)
 
 # Both keep a NaN in their first operand, and drop one in their second.
 maximum = _lanewise(_larger, _larger)
@@ -209,35 +265,46 @@ minimum = _lanewise(_smaller, _smaller)
 
 
 @intrinsic
-def where(_: Any, flags: Any, chosen: Any, otherwise: Any) -> Typed:
-    return chosen(FLAGS, chosen, chosen), lambda context, builder, _, args: builder.select(*args)
+def where(_: Typing, flags: VectorType, chosen: types.Type, otherwise: VectorType) -> Typed:
+    """Choose lane by lane. `chosen` may be a scalar."""
+
+    def generate(context: BaseContext, builder: IRBuilder, _: Signature, args: Operands) -> Value:
+        return builder.select(args[0], _spread(context, builder, args[1], chosen, otherwise), args[2])
+
+    return otherwise(flags, chosen, otherwise), generate
 
 
-def _reinterpret(kind: VectorType) -> Any:
+def _reinterpret(dtype: types.Type) -> Intrinsic:
     @intrinsic
-    def cast(_: Any, vector: Any) -> Typed:
+    def cast(_: Typing, vector: VectorType) -> Typed:
+        kind = vector.of(dtype)
         return kind(vector), lambda context, builder, _, args: builder.bitcast(args[0], kind.llvm)
 
     return cast
 
 
-bits_of = _reinterpret(INTS)
-from_bits = _reinterpret(FLOATS)
+bits_of = _reinterpret(types.int32)
+from_bits = _reinterpret(types.float32)
 
 
 @intrinsic
-def as_floats(_: Any, integers: Any) -> Typed:
-    return FLOATS(INTS), lambda context, builder, _, args: builder.sitofp(args[0], FLOATS.llvm)
+def as_floats(_: Typing, integers: VectorType) -> Typed:
+    kind = integers.of(types.float32)
+    return kind(integers), lambda context, builder, _, args: builder.sitofp(args[0], kind.llvm)
 
 
 @intrinsic
-def square_root(_: Any, vector: Any) -> Typed:
-    return FLOATS(FLOATS), lambda context, builder, _, args: call(builder, f"llvm.sqrt.v{LANES}f32", FLOATS.llvm, *args)
+def square_root(_: Typing, vector: VectorType) -> Typed:
+    name = f"llvm.sqrt.v{vector.lanes}f32"
+    return vector(vector), lambda context, builder, _, args: call(builder, name, vector.llvm, *args)
 
 
-def _slide(first: int) -> Any:
+# Across lanes.
+
+
+def _slide(first: int) -> Intrinsic:
     @intrinsic
-    def slide(_: Any, low: Any, high: Any) -> Typed:
+    def slide(_: Typing, low: VectorType, high: VectorType) -> Typed:
         lanes = _constant(range(first, first + LANES))
         return low(low, high), lambda context, builder, _, args: builder.shuffle_vector(*args, lanes)
 
@@ -249,14 +316,14 @@ previous_lanes = _slide(LANES - 1)
 next_lanes = _slide(1)
 
 
-def _across_lanes(combine: Callable[..., Any]) -> Any:
+def _across_lanes(combine: _Instruction) -> Intrinsic:
     @intrinsic
-    def reduce(_: Any, vector: Any) -> Typed:
-        def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+    def reduce(_: Typing, vector: VectorType) -> Typed:
+        def generate(context: BaseContext, builder: IRBuilder, _: Signature, args: Operands) -> Value:
             value = args[0]
-            distance = LANES
+            distance = vector.lanes
             while distance := distance // 2:
-                partners = _constant(lane ^ distance for lane in range(LANES))
+                partners = _constant(lane ^ distance for lane in range(vector.lanes))
                 value = combine(builder, value, builder.shuffle_vector(value, value, partners))
             return builder.extract_element(value, _I32(0))
 
@@ -265,32 +332,42 @@ def _across_lanes(combine: Callable[..., Any]) -> Any:
     return reduce
 
 
-lane_sum = _across_lanes(ir.IRBuilder.fadd)
+lane_sum = _across_lanes(IRBuilder.fadd)
 lane_max = _across_lanes(_larger)
 
 
 @intrinsic
-def lane_bits(_: Any, flags: Any) -> Typed:
-    """Bit k is lane k's flag."""
+def lane_bits(_: Typing, flags: VectorType) -> Typed:
+    """Set bit k to lane k's flag."""
 
-    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        return builder.zext(builder.bitcast(args[0], ir.IntType(LANES)), _I32)
+    def generate(context: BaseContext, builder: IRBuilder, _: Signature, args: Operands) -> Value:
+        return builder.zext(builder.bitcast(args[0], ir.IntType(flags.lanes)), _I32)
 
-    return types.int32(FLAGS), generate
+    return types.int32(flags), generate
 
 
-@intrinsic
-def transpose(_: Any, array: Any, index: Any) -> Typed:
-    """In place, the square of LANES vectors that starts at `index`."""
+def _transpose(kind: VectorType) -> Generator:
+    half = kind.lanes // 2
+    zips = [_constant(first + i // 2 + i % 2 * kind.lanes for i in range(kind.lanes)) for first in (0, half)]
 
-    def generate(context: Any, builder: Any, _: Any, args: Any) -> None:
-        places = [builder.gep(_address(context, builder, array, *args), [_I32(row)]) for row in range(LANES)]
+    def generate(context: BaseContext, builder: IRBuilder, signature: Signature, args: Operands) -> None:
+        square = _address(context, builder, signature, args, kind)
+        places = [builder.gep(square, [_I32(row)]) for row in range(kind.lanes)]
         rows = [builder.load(place, align=4) for place in places]
-        half = LANES // 2
-        zips = [_constant(first + lane // 2 + lane % 2 * LANES for lane in range(LANES)) for first in (0, half)]
-        for _ in range(half.bit_length()):  # log2(LANES) perfect shuffles
+        for _ in range(half.bit_length()):  # log2(lanes) perfect shuffles
             rows = [builder.shuffle_vector(rows[i], rows[i + half], lanes) for i in range(half) for lanes in zips]
         for place, row in zip(places, rows, strict=True):
             builder.store(row, place, align=4)
 
-    return types.void(array, types.intp), generate
+    return generate
+
+
+@intrinsic
+def transpose(_: Typing, array: types.Array, index: types.Integer) -> Typed:
+    """Transpose in place the square of vectors that starts at `index`."""
+    return types.void(array, types.intp), _transpose(VectorType(array.dtype))
+
+
+@intrinsic
+def transpose_like(_: Typing, array: types.Array, index: types.Integer, like: VectorType) -> Typed:
+    return types.void(array, types.intp, like), _transpose(like.of(array.dtype))

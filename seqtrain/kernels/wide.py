@@ -22,13 +22,13 @@ _LN2_LOW = 0.6931471805599453 - _LN2_HIGH - _LN2_MIDDLE
 
 @inline
 def wide_exp(x: Vector) -> Wide:
-    """e^x = e^r 2^n, with n the integer nearest to x / ln 2. Anything below -EXP_RANGE gives zero."""
+    """Compute e^x = e^r 2^n, with n the integer nearest to x / ln 2. Anything below -EXP_RANGE gives zero."""
     bounded = maximum(x, -EXP_RANGE)
     rounded = bounded * LOG2_E + _ROUNDER
     n = rounded - _ROUNDER
     r = bounded - n * _LN2_HIGH - n * _LN2_MIDDLE - n * _LN2_LOW
     series = 1 / 2 + r * (1 / 6 + r * (1 / 24 + r * (1 / 120 + r * (1 / 720 + r * (1 / 5040)))))
-    return series * (r * r) + r + 1.0, where(x < -EXP_RANGE, splat(ZERO_EXPONENT), bits_of(rounded) - _ROUNDER_BITS)
+    return series * (r * r) + r + 1.0, where(x < -EXP_RANGE, ZERO_EXPONENT, bits_of(rounded) - _ROUNDER_BITS)
 
 
 @inline
@@ -49,7 +49,7 @@ def wide_add(a: Wide, b: Wide) -> Wide:
 
 @inline
 def wide_multiply(a: Wide, b: Wide) -> Wide:
-    """The product, with its mantissa brought back into [1, 2)."""
+    """Multiply, and bring the mantissa back into [1, 2)."""
     bits = bits_of(a[0] * b[0])
     return from_bits((bits & 0x007FFFFF) | 0x3F800000), maximum(a[1] + b[1] + ((bits >> 23) - 127), ZERO_EXPONENT)
 
@@ -61,5 +61,5 @@ def wide_where(flags: Vector, chosen: Wide, otherwise: Wide) -> Wide:
 
 @inline
 def narrow(a: Wide) -> Vector:
-    """As plain floats. Tiny values become zero, because subnormal arithmetic is slow."""
-    return where(a[1] < -80, splat(0.0), _scaled(a[0], a[1]))
+    """Convert to plain floats. Tiny values become zero, because subnormal arithmetic is slow."""
+    return where(a[1] < -80, 0.0, _scaled(a[0], a[1]))

@@ -4,60 +4,93 @@ import logging
 import math
 import re
 import sys
+from collections.abc import Iterator
 
-from seqtrain.graphs.lang import END, START
 from seqtrain.kaldi.filenames import open_input
-from seqtrain.lm.ngram import NEVER, NgramModel, Words
+from seqtrain.kaldi.source import Source
+from seqtrain.lm.ngram import END, NEVER, START, NgramModel, Words
 from seqtrain.util.errors import InputError, located
-from seqtrain.util.files import decode, rows
+from seqtrain.util.files import fields
 
 log = logging.getLogger(__name__)
+
+_COUNT = re.compile(r"ngram[ \t]+([0-9]+)[ \t]*=[ \t]*([0-9]+)")
+_LARGEST_PROBABILITY = 1e-4  # log10; a little above zero, for rounding
+
+_Lines = Iterator[tuple[int, str]]
 
 
 def read_arpa(name: str) -> NgramModel:
     with located(name), open_input(name) as source:
-        return parse_arpa(decode(source.rest()))
+        return parse_arpa(source)
 
 
-def parse_arpa(text: str) -> NgramModel:
-    # A preamble may quote the markers, but not at the start of a line with the counts after it.
-    header = re.search(r"^[ \t]*\\data\\\s+((?:ngram[ \t]+[0-9]+[ \t]*=[ \t]*[0-9]+\s+)+)", text, re.MULTILINE)
-    if not header:
-        raise InputError("not an ARPA model: there is no \\data\\ line followed by `ngram 1=`")
-    model = _parse(text[header.end() :], text.count("\n", 0, header.end()))
-    for order, stated in re.findall(r"([0-9]+)\s*=\s*([0-9]+)", header[1]):
-        if (found := model.sizes[int(order)]) != int(stated):
-            log.warning("the ARPA header promises %s %s-grams, and there are %d", stated, order, found)
+def parse_arpa(source: Source) -> NgramModel:
+    """Read the model a line at a time, so that its text is never held."""
+    lines = ((number, line) for number, line in source.lines() if line.strip())
+    promised = _read_header(lines)
+    model = _read_ngrams(lines)
+    for order, stated in promised.items():
+        if (found := model.sizes[order]) != stated:
+            log.warning("the ARPA header promises %d %d-grams, and there are %d", stated, order, found)
     return model
 
 
-def _parse(text: str, lines_before: int) -> NgramModel:
+def _read_header(lines: _Lines) -> dict[int, int]:
+    """Read the count of each order, and the line that opens the unigrams.
+
+    A preamble may quote the markers, but not on a line of their own with the counts after it.
+    """
+    counts: dict[int, int] = {}
+    is_open = False
+    for number, line in lines:
+        if is_open and (count := _COUNT.fullmatch(line.strip())):
+            counts[int(count[1])] = int(count[2])
+        elif not counts:
+            is_open = line.strip() == "\\data\\"
+        elif line.strip() == "\\1-grams:":
+            return counts
+        else:
+            raise InputError(f"line {number}: expected \\1-grams:")
+    if counts:
+        raise InputError("cut short: there is no \\end\\ line")
+    raise InputError("not an ARPA model: there is no \\data\\ line followed by `ngram 1=`")
+
+
+def _read_ngrams(lines: _Lines) -> NgramModel:
     probabilities: dict[Words, float] = {}
     backoffs: dict[Words, float] = {}
-    order = 0
-    for number, row in rows(text):
+    order = 1
+    for number, line in lines:
+        row = fields(line)
         if row == ["\\end\\"]:
             break
         if row == [f"\\{order + 1}-grams:"]:
             order += 1
             continue
-        try:
-            probability, *backoff = (max(float(value), NEVER) for value in (row[0], *row[order + 1 :]))
-        except ValueError:
-            probability = math.nan
-            backoff = []
-        if not (order and order < len(row) <= order + 2 and probability <= 1e-4 and math.isfinite(sum(backoff))):
-            raise InputError(f"line {lines_before + number}: expected a log10 probability and a {order or 1}-gram")
+        probability, backoff = _values_of(row, order, number)
         ngram = tuple(map(sys.intern, row[1 : order + 1]))
         probabilities[ngram] = probability
-        if any(backoff):
-            backoffs[ngram] = backoff[0]
+        if backoff:
+            backoffs[ngram] = backoff
     else:
         raise InputError("cut short: there is no \\end\\ line")
     if (END,) not in probabilities:
         raise InputError(f"it has no unigram for {END}")
     probabilities.setdefault((START,), NEVER)
     return NgramModel(max(map(len, probabilities)), probabilities, backoffs)
+
+
+def _values_of(row: list[str], order: int, number: int) -> tuple[float, float]:
+    """Read a line's probability and back-off weight."""
+    try:
+        probability = max(float(row[0]), NEVER)
+        backoff = max(float(row[-1]), NEVER) if len(row) == order + 2 else 0.0
+    except ValueError:
+        probability = backoff = math.nan
+    if not (order < len(row) <= order + 2 and probability <= _LARGEST_PROBABILITY and math.isfinite(backoff)):
+        raise InputError(f"line {number}: expected a log10 probability and a {order}-gram")
+    return probability, backoff
 
 
 def arpa_text(model: NgramModel) -> str:
@@ -67,8 +100,5 @@ def arpa_text(model: NgramModel) -> str:
         sections[len(ngram) - 1].append(f"{probability:.7g}\t{' '.join(ngram)}{backoff}\n")
     numbered = [(order, lines) for order, lines in enumerate(sections, 1) if lines]
     counts = "".join(f"ngram {order}={len(lines)}\n" for order, lines in numbered)
-    return (
-        f"\\data\\\n{counts}"
-        + "".join(f"\n\\{order}-grams:\n{''.join(lines)}" for order, lines in numbered)
-        + "\n\\end\\\n"
-    )
+    ngrams = "".join(f"\n\\{order}-grams:\n{''.join(lines)}" for order, lines in numbered)
+    return f"\\data\\\n{counts}{ngrams}\n\\end\\\n"

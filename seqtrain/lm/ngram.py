@@ -5,11 +5,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from seqtrain.graphs.lang import END, START
 from seqtrain.util.errors import InputError
 
 Words = tuple[str, ...]
 
+START = "<s>"
+END = "</s>"
 NEVER = -99.0  # ARPA's log10 of zero
 
 
@@ -22,12 +23,12 @@ class NgramModel:
     backoffs: dict[Words, float]
 
     def step(self, history: Words, word: str) -> tuple[float, Words]:
-        """The natural log of p(word | history), -inf for an unknown word, and the history that follows."""
+        """Return the natural log of p(word | history), -inf for an unknown word, and the history that follows."""
         penalty = 0.0
         while (*history, word) not in self.probabilities:
             if not history:
                 return -math.inf, ()
-            penalty = penalty + self.backoffs.get(history, 0.0)
+            penalty += self.backoffs.get(history, 0.0)
             history = history[1:]
         ngram = (*history, word)
         return (penalty + self.probabilities[ngram]) * math.log(10), ngram[len(ngram) == self.order :]
@@ -43,7 +44,7 @@ class NgramModel:
 
 
 def count_ngrams(sentences: Iterable[Sequence[str]], order: int) -> Counter[Words]:
-    """Each word and each sentence end, with the `order - 1` words before it, or as many as there are."""
+    """Count each word and each sentence end, with the `order - 1` words before it, or as many as there are."""
     counts: Counter[Words] = Counter()
     for sentence in sentences:
         words = (START, *sentence, END)
@@ -52,7 +53,10 @@ def count_ngrams(sentences: Iterable[Sequence[str]], order: int) -> Counter[Word
 
 
 def estimate(sentences: Iterable[Sequence[str]], order: int, vocabulary: Iterable[str] = ()) -> NgramModel:
-    """Interpolated Kneser-Ney, with one discount for each order. Unseen words of `vocabulary` share in the rest."""
+    """Estimate interpolated Kneser-Ney, with one discount for each order.
+
+    Unseen words of `vocabulary` share in the rest.
+    """
     by_order: list[Counter[Words]] = [Counter() for _ in range(order + 1)]
     for ngram, count in count_ngrams(sentences, order).items():
         by_order[len(ngram)][ngram] = count

@@ -1,26 +1,32 @@
 """A scorer with all that is needed to use it as it was trained."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Generic, TypeVar, cast
 
 import numpy as np
 
-from seqtrain.criteria.softmax import log_softmax
+from seqtrain.criteria.softmax import Normalisation
 from seqtrain.data.feature_reader import FeatureReader
-from seqtrain.data.sources import Outputs
+from seqtrain.data.supervision import Outputs
 from seqtrain.features.extraction import recorded_extraction
 from seqtrain.features.front_end import FrontEnd
 from seqtrain.graphs.lang import Lang, unit_names
 from seqtrain.graphs.units import Units
 from seqtrain.kaldi.data_dir import DataDir
+from seqtrain.scorers.protocol import ScorerWeights
 from seqtrain.util.arrays import Floats, Ints
 from seqtrain.util.errors import InputError
 
+Weights = TypeVar("Weights", bound=ScorerWeights, covariant=True)
+OtherWeights = TypeVar("OtherWeights", bound=ScorerWeights)
+
 
 @dataclass(frozen=True, eq=False)
-class Model:
+class Model(Generic[Weights]):
+    """As it comes from its file, its scorer may be weights alone. `engines.loading` makes one that can run."""
+
     front_end: FrontEnd
-    scorer: Any  # a Network or a ModuleScorer; or, until its code is named, a StoredModule
+    scorer: Weights
     acoustic_scale: float
     softmax: bool  # if not, the scorer's outputs are log-likelihoods as they are
     has_blank: bool = False  # output 0 is CTC's blank
@@ -28,15 +34,29 @@ class Model:
     units: Units | None = None
     pdf_of_id: Ints | None = None  # by transition-id
 
-    def output_names(self) -> list[str]:
-        """Its units where it has them, and otherwise numbers."""
-        return ["<blank>", *unit_names(self.units)] if self.units else [str(i) for i in range(self.scorer.outputs)]
+    def with_scorer(self, scorer: OtherWeights) -> "Model[OtherWeights]":
+        return replace(cast("Model[OtherWeights]", self), scorer=scorer)
+
+    @property
+    def normalisation(self) -> Normalisation:
+        return Normalisation(self.softmax, self.log_priors)
 
     def log_likelihoods(self, outputs: Floats) -> Floats:
-        scores = log_softmax(outputs) if self.softmax else outputs
-        return scores if self.log_priors is None else scores - self.log_priors
+        """Turn the scorer's `[T, V]` outputs into the scores that a decoder takes."""
+        return self.normalisation.log_likelihoods(outputs)
+
+    def output_names(self) -> list[str]:
+        """Name the outputs by their units where it has them, and otherwise by number."""
+        if self.units:
+            return ["<blank>", *unit_names(self.units)]
+        return [str(column) for column in range(self.scorer.outputs)]
+
+    def outputs(self, name: object) -> Outputs:
+        """Describe the outputs, for checking supervision against them. `name` stands for the model in messages."""
+        return Outputs(self.scorer.outputs, f"the model {name}", self.units, self.pdf_of_id)
 
     def reader(self, data: DataDir) -> FeatureReader:
+        """Read a directory's features as in training, and refuse features of another kind."""
         trained_on = self.front_end.extraction
         given = recorded_extraction(data)
         if trained_on and given and trained_on != given:
@@ -44,7 +64,7 @@ class Model:
         return FeatureReader(data, self.front_end.settings, self.front_end.dim, self.front_end.global_stats)
 
     def columns_for(self, lang: Lang, origin: object) -> Ints:
-        """The output that each of the lang directory's transition-ids reads, if the two belong together."""
+        """Find the output that each of the lang directory's transition-ids reads, if the two belong together."""
         columns = lang.topology.pdf_of_id
         outputs = self.scorer.outputs
         if self.units and (lang.topology_name != "ctc" or lang.phones != unit_names(self.units)):
@@ -56,6 +76,3 @@ class Model:
         if self.pdf_of_id is not None and not np.array_equal(self.pdf_of_id, columns):
             raise InputError(f"{origin} does not have the transition model that the model was trained with")
         return columns
-
-    def outputs(self, name: object) -> Outputs:
-        return Outputs(self.scorer.outputs, f"the model {name}", self.units, self.pdf_of_id)

@@ -9,7 +9,9 @@ from seqtrain.features.front_end import FeatureSettings, FrontEnd
 from seqtrain.graphs.units import Units
 from seqtrain.model.model import Model
 from seqtrain.model.stored_module import StoredModule
-from seqtrain.scorers.network import Network, ScorerSettings
+from seqtrain.scorers.network import Network
+from seqtrain.scorers.protocol import ScorerWeights
+from seqtrain.scorers.settings import ScorerSettings
 from seqtrain.util.array_file import ArrayFile, Contents
 from seqtrain.util.errors import InputError
 from seqtrain.util.settings import Count, Positive, Settings
@@ -33,12 +35,17 @@ class _Header(Settings, frozen=True):
     extraction: ExtractionSettings | None = None
 
 
-def format_version(model: Model) -> int:
-    """The oldest that can hold it."""
+def format_version(model: Model[ScorerWeights]) -> int:
+    """Choose the oldest version that can hold the model."""
     return 2 if model.scorer.settings.is_module else 1
 
 
-def save_model(model: Model, path: Path) -> None:
+def model_path(path: Path) -> Path:
+    """Find the model's file. An experiment folder stands for its final model."""
+    return path / FINAL_MODEL if path.is_dir() else path
+
+
+def save_model(model: Model[ScorerWeights], path: Path) -> None:
     front_end = model.front_end
     scorer = model.scorer
     header = _Header(
@@ -53,45 +60,63 @@ def save_model(model: Model, path: Path) -> None:
         units=model.units,
         extraction=front_end.extraction,
     )
-    arrays = {f"scorer/{name}": array for name, array in scorer.arrays.items()}
-    arrays |= {"buffers": scorer.buffers} if scorer.settings.is_module else {}
-    arrays |= {"shift": front_end.shift, "scale": front_end.scale}
-    optional = {"global_stats": front_end.global_stats, "log_priors": model.log_priors, "pdf_of_id": model.pdf_of_id}
-    _FILE.write(path, header, {**arrays, **optional})
+    arrays = {
+        **{f"scorer/{name}": array for name, array in scorer.arrays.items()},
+        "buffers": scorer.buffers if scorer.settings.is_module else None,
+        "shift": front_end.shift,
+        "scale": front_end.scale,
+        "global_stats": front_end.global_stats,
+        "log_priors": model.log_priors,
+        "pdf_of_id": model.pdf_of_id,
+    }
+    _FILE.write(path, header, arrays)
 
 
-def load_model(path: Path) -> Model:
-    """From a model file, or from the experiment folder that holds one."""
-    with _FILE.read(path / FINAL_MODEL if path.is_dir() else path) as contents:
-        return _read(contents)
+def load_model(path: Path) -> Model[Network | StoredModule]:
+    """Read a model file, or the final model of an experiment folder. No code is imported."""
+    with _FILE.read(model_path(path)) as contents:
+        header = contents.header(_Header)
+        outputs = header.num_outputs
+        model = Model(
+            front_end=_read_front_end(contents, header),
+            scorer=_read_scorer(contents, header),
+            acoustic_scale=header.acoustic_scale,
+            softmax=header.softmax,
+            has_blank=header.has_blank,
+            log_priors=contents.optional("log_priors", np.float32, outputs),
+            units=header.units,
+            pdf_of_id=contents.optional("pdf_of_id", np.int32),
+        )
+        pdfs_fit = model.pdf_of_id is None or 0 <= model.pdf_of_id.min() <= model.pdf_of_id.max() < outputs
+        units_fit = model.units is None or len(model.units.symbols) + 1 == outputs
+        if contents.unread or not (pdfs_fit and units_fit):
+            raise InputError("damaged: its parts do not fit together")
+    return model
 
 
-def _read(contents: Contents) -> Model:
-    header = contents.header(_Header)
-    array = contents.array
+def _read_front_end(contents: Contents, header: _Header) -> FrontEnd:
     inputs = header.features.output_dim(header.feature_dim)
-    outputs = header.num_outputs
-    scorer: Network | StoredModule
-    if header.scorer.is_module:
-        names = sorted(name for name in contents.unread if name.startswith("scorer/"))
-        arrays = {name.removeprefix("scorer/"): contents.any_shape(name, np.float32) for name in names}
-        if not arrays:
-            raise InputError("damaged: it has no weights")
-        scorer = StoredModule(header.scorer, inputs, outputs, arrays, array("buffers", np.uint8))
-    else:
-        scorer = Network(header.scorer, inputs, outputs)
-        for name, parameter in scorer.parameters.items():
-            parameter.value[...] = array(f"scorer/{name}", np.float32, *parameter.shape)
-    is_global = header.features.cmvn != "none" and header.features.cmvn_scope == "global"
-    stats = array("global_stats", np.float64, 2, header.feature_dim + 1, optional=not is_global)
-    shift = array("shift", np.float32, inputs)
-    scale = array("scale", np.float32, inputs)
-    log_priors = array("log_priors", np.float32, outputs, optional=True)
-    pdf_of_id = array("pdf_of_id", np.int32, optional=True)
-    pdfs_fit = pdf_of_id is None or 0 <= pdf_of_id.min() <= pdf_of_id.max() < outputs
-    if contents.unread or not pdfs_fit or (header.units and len(header.units.symbols) + 1 != outputs):
-        raise InputError("damaged: its parts do not fit together")
-    front_end = FrontEnd(header.features, header.feature_dim, shift, scale, stats, header.extraction)
-    return Model(
-        front_end, scorer, header.acoustic_scale, header.softmax, header.has_blank, log_priors, header.units, pdf_of_id
+    read_stats = contents.array if header.features.has_global_cmvn else contents.optional
+    return FrontEnd(
+        settings=header.features,
+        dim=header.feature_dim,
+        shift=contents.array("shift", np.float32, inputs),
+        scale=contents.array("scale", np.float32, inputs),
+        global_stats=read_stats("global_stats", np.float64, 2, header.feature_dim + 1),
+        extraction=header.extraction,
     )
+
+
+def _read_scorer(contents: Contents, header: _Header) -> Network | StoredModule:
+    inputs = header.features.output_dim(header.feature_dim)
+    if not header.scorer.is_module:
+        network = Network(header.scorer, inputs, header.num_outputs)
+        for name, values in network.arrays.items():
+            values[...] = contents.array(f"scorer/{name}", np.float32, *values.shape)
+        return network
+
+    names = sorted(name for name in contents.unread if name.startswith("scorer/"))
+    if not names:
+        raise InputError("damaged: it has no weights")
+    arrays = {name.removeprefix("scorer/"): contents.any_shape(name, np.float32) for name in names}
+    return StoredModule(header.scorer, inputs, header.num_outputs, arrays, contents.array("buffers", np.uint8))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from seqtrain.scorers.network import ScorerSettings
+from seqtrain.scorers.settings import ScorerSettings
 from seqtrain.util.arrays import Floats
 
 

@@ -3,88 +3,127 @@
 import base64
 import io
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from seqtrain.report.run import Run
-from seqtrain.training.example import Example
+from seqtrain.training.pictures import Caption
 from seqtrain.util.arrays import Floats
 from seqtrain.util.extras import from_extra
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 COLOURS = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555", "#7b3294"
 
-_STYLE = {"svg.fonttype": "none", "svg.hashsalt": "", "text.parse_math": False, "font.size": 9}
-_STYLE |= {"axes.spines.top": False, "axes.spines.right": False}
-_PANEL = 2.95, 2.4  # inches
+_STYLE = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "",
+    "text.parse_math": False,
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+}
+_WIDTH = 2.95  # inches
+_HEIGHT = 2.4
+
+_Coloured = Mapping[Run, str]
 
 
 def colour(number: int) -> str:
     return COLOURS[number % len(COLOURS)]
 
 
-@contextmanager
-def _figure(width: float, height: float, urls: list[str]) -> Iterator[Any]:
-    with from_extra("plot", "matplotlib").rc_context(_STYLE), warnings.catch_warnings():
-        # The browser draws the text, with its own fonts.
-        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently")
-        yield (figure := from_extra("plot", "matplotlib.figure").Figure((width, height), layout="constrained"))
-        figure.savefig(svg := io.BytesIO(), format="svg", metadata=dict.fromkeys(["Date", "Creator"]))
-    urls.append("data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode())
-
-
-def _printable(text: str) -> str:
-    return "".join(char if char.isprintable() else "?" for char in text[:30])
-
-
 def curves(runs: Sequence[Run]) -> list[str]:
-    """Losses of different criteria cannot be compared, so each has a panel."""
-    urls: list[str] = []
-    drawn = [(colour(number), run) for number, run in enumerate(runs) if run.history]
+    """Draw a panel for each curve. Losses of different criteria cannot be compared, so each has its own."""
+    coloured = {run: colour(number) for number, run in enumerate(runs) if run.history}
+    if not coloured:
+        return []
+    panels = {}
+    for criterion in dict.fromkeys(run.criterion for run in coloured):
+        alike = {run: shade for run, shade in coloured.items() if run.criterion == criterion}
+        panels[f"Loss per frame: {criterion}"] = partial(_draw_losses, alike)
+    for unit in dict.fromkeys(run.error_unit for run in coloured if run.error_unit):
+        alike = {run: shade for run, shade in coloured.items() if run.error_unit == unit}
+        panels[f"Validation {unit} error rate, %"] = partial(_draw_error_rates, alike)
+    panels["Learning rate"] = partial(_draw_learning_rates, coloured)
+    panels["Frames a second"] = partial(_draw_speeds, coloured)
+    return [_picture(title, "epoch", _HEIGHT, draw) for title, draw in panels.items()]
 
-    @contextmanager
-    def panel(title: str) -> Iterator[Any]:
-        with _figure(*_PANEL, urls) as figure:
-            yield (axes := figure.add_subplot(title=title, xlabel="epoch"))
+
+def utterance(caption: Caption, pictures: Mapping[str, Floats]) -> list[str]:
+    """Draw each `[frames, outputs]` matrix as an image."""
+    height = 1 + 0.1 * max(len(caption.outputs), 12)
+    return [
+        _picture(name.capitalize(), "frame", height, partial(_draw_matrix, name, values, caption.outputs))
+        for name, values in pictures.items()
+    ]
+
+
+def _picture(title: str, x_label: str, height: float, draw: Callable[["Axes"], None]) -> str:
+    svg = io.BytesIO()
+    with from_extra("plot", "matplotlib").rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently")  # the browser draws the text, in its own fonts
+        figure = from_extra("plot", "matplotlib.figure").Figure((_WIDTH, height), layout="constrained")
+        axes = figure.add_subplot(title=_label(title, 46), xlabel=x_label)
+        draw(axes)
+        if x_label == "epoch":
             axes.set_xlim(left=0)
-
-    for criterion in dict.fromkeys(run.criterion for _, run in drawn):
-        with panel(f"Loss per frame: {_printable(criterion)}") as axes:
-            for shade, run in (each for each in drawn if each[1].criterion == criterion):
-                points = [point for epoch in run.history for point in epoch.curve if point.frames]
-                axes.plot([p.epoch for p in points], [p.loss / p.frames for p in points], color=shade, alpha=0.35, lw=1)
-                valid = [epoch for epoch in run.history if "loss" in epoch.valid]
-                axes.plot([e.epoch for e in valid], [e.valid["loss"] for e in valid], "o-", color=shade, ms=3)
-            if axes.dataLim.y0 > 0 and axes.dataLim.y1 > 10 * axes.dataLim.y0:
-                axes.set_yscale("log")
-                axes.yaxis.set_major_formatter("{x:g}")
-                axes.yaxis.set_minor_formatter("")
-    if drawn:
-        with panel("Learning rate") as axes:
-            for shade, run in drawn:
-                points = [point for epoch in run.history for point in epoch.curve]
-                axes.plot([p.epoch for p in points], [p.learning_rate for p in points], color=shade)
-        with panel("Frames a second") as axes:
-            for shade, run in drawn:
-                axes.plot(
-                    [e.epoch for e in run.history], [e.frames_per_second for e in run.history], "o-", color=shade, ms=3
-                )
-            axes.set_ylim(bottom=0)
-    return urls
+        figure.savefig(svg, format="svg", metadata=dict.fromkeys(["Date", "Creator"]))
+    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
 
 
-def utterance(example: Example, pictures: Mapping[str, Floats]) -> list[str]:
-    urls: list[str] = []
-    for name, values in pictures.items():
+def _label(text: str, longest: int = 30) -> str:
+    return "".join(char if char.isprintable() else "?" for char in text[:longest])
+
+
+def _dots(axes: "Axes", by_epoch: Mapping[int, float], shade: str) -> None:
+    axes.plot(list(by_epoch), list(by_epoch.values()), "o-", color=shade, markersize=3)
+
+
+def _draw_losses(runs: _Coloured, axes: "Axes") -> None:
+    for run, shade in runs.items():
+        points = [point for epoch in run.history for point in epoch.curve if point.frames]
+        losses = [point.loss / point.frames for point in points]
+        axes.plot([point.epoch for point in points], losses, color=shade, alpha=0.35, linewidth=1)
+        _dots(axes, {each.epoch: each.valid["loss"] for each in run.history if "loss" in each.valid}, shade)
+    if 0 < 10 * axes.dataLim.y0 < axes.dataLim.y1:
+        axes.set_yscale("log")
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.yaxis.set_minor_formatter("")
+
+
+def _draw_error_rates(runs: _Coloured, axes: "Axes") -> None:
+    for run, shade in runs.items():
+        rates = {each.epoch: each.valid_error_rate for each in run.history if each.valid_error_rate is not None}
+        _dots(axes, rates, shade)
+    axes.set_ylim(bottom=0)
+
+
+def _draw_learning_rates(runs: _Coloured, axes: "Axes") -> None:
+    for run, shade in runs.items():
+        points = [point for epoch in run.history for point in epoch.curve]
+        axes.plot([point.epoch for point in points], [point.learning_rate for point in points], color=shade)
+
+
+def _draw_speeds(runs: _Coloured, axes: "Axes") -> None:
+    for run, shade in runs.items():
+        _dots(axes, {each.epoch: each.frames_per_second for each in run.history}, shade)
+    axes.set_ylim(bottom=0)
+
+
+def _draw_matrix(name: str, values: Floats, outputs: list[str], axes: "Axes") -> None:
+    image = axes.imshow(values.T, aspect="auto", interpolation="none")
+    if name == "scores":
+        highest = float(values.max())
+        image.set(cmap="viridis", clim=(max(float(values.min()), highest - 20), highest))
+    elif name == "derivatives":
         reach = float(np.abs(values).max()) or 1.0
-        style = {
-            "scores": {"cmap": "viridis", "vmin": max(values.min(), values.max() - 20)},
-            "derivatives": {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach},
-        }.get(name, {"cmap": "Greys", "vmin": 0, "vmax": 1})
-        with _figure(_PANEL[0], 1 + 0.1 * max(len(example.outputs), 12), urls) as figure:
-            axes = figure.add_subplot(title=_printable(name).capitalize(), xlabel="frame")
-            figure.colorbar(axes.imshow(values.T, aspect="auto", interpolation="none", **style))
-            axes.set_yticks(range(len(example.outputs)), map(_printable, example.outputs), fontsize=6)
-    return urls
+        image.set(cmap="RdBu_r", clim=(-reach, reach))
+    else:
+        image.set(cmap="Greys", clim=(0, 1))
+    axes.figure.colorbar(image)
+    axes.set_yticks(range(len(outputs)), [_label(output) for output in outputs], fontsize=6)

@@ -2,24 +2,31 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
+from seqtrain.decoding.error_rate import ErrorRate
 from seqtrain.report import charts
 from seqtrain.report.run import Run
 from seqtrain.util.extras import from_extra
 from seqtrain.util.files import read_text
 
 
+class _Rate(NamedTuple):
+    run: Run
+    folder: str
+    rate: ErrorRate
+    low: float
+    high: float
+
+
 def render(runs: Sequence[Run]) -> str:
+    rates = [_Rate(run, folder, rate, *rate.interval()) for run in runs for folder, rate in run.error_rates.items()]
+    environment = from_extra("plot", "jinja2").Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    template = environment.from_string(read_text(Path(__file__).with_name("page.html")))
+    return template.render(runs=runs, charts=charts, rates=rates, differing=_differing_settings(runs))
+
+
+def _differing_settings(runs: Sequence[Run]) -> list[str]:
     recorded = [run.settings for run in runs if run.settings]
     names = dict.fromkeys(name for settings in recorded for name in settings)
-    environment = from_extra("plot", "jinja2").Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    return environment.from_string(read_text(Path(__file__).with_name("page.html"))).render(
-        runs=runs,
-        charts=charts,
-        rates=[
-            {"run": run, "folder": folder, "rate": rate, **dict(zip(("low", "high"), rate.interval(), strict=True))}
-            for run in runs
-            for folder, rate in run.error_rates.items()
-        ],
-        differing=[name for name in names if any(each.get(name) != recorded[0].get(name) for each in recorded)],
-    )
+    return [name for name in names if any(each.get(name) != recorded[0].get(name) for each in recorded)]

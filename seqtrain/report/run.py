@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from seqtrain.decoding.error_rate import ErrorRate
 from seqtrain.model.model_file import FINAL_MODEL
-from seqtrain.training.example import EXAMPLE, Example, load_example
 from seqtrain.training.metrics import METRICS, EpochMetrics, best_epoch, read_metrics
+from seqtrain.training.pictures import PICTURES, Caption, load_pictures
 from seqtrain.training.record import RECORD, Record
 from seqtrain.util.arrays import Floats
 from seqtrain.util.errors import InputError
@@ -17,14 +16,14 @@ from seqtrain.util.errors import InputError
 class Run:
     name: str
     is_finished: bool
-    settings: dict[str, Any]  # by dotted name
+    settings: dict[str, object]  # by dotted name
     history: list[EpochMetrics]
-    example: tuple[Example, dict[str, Floats]] | None
+    example: tuple[Caption, dict[str, Floats]] | None
     error_rates: dict[str, ErrorRate]  # by the folder that was decoded into
 
     @classmethod
     def read(cls, folder: Path, error_rates: dict[str, ErrorRate]) -> "Run":
-        has = {name: (folder / name).is_file() for name in (FINAL_MODEL, RECORD, METRICS, EXAMPLE)}
+        has = {name: (folder / name).is_file() for name in (FINAL_MODEL, RECORD, METRICS, PICTURES)}
         if not any(has.values()):
             raise InputError(f"{folder} is not an experiment folder: it has no {METRICS}, {RECORD} or {FINAL_MODEL}")
         return cls(
@@ -32,13 +31,18 @@ class Run:
             is_finished=has[FINAL_MODEL],
             settings=Record.read(folder).settings() if has[RECORD] else {},
             history=read_metrics(folder) if has[METRICS] else [],
-            example=load_example(folder) if has[EXAMPLE] else None,
+            example=load_pictures(folder) if has[PICTURES] else None,
             error_rates=error_rates,
         )
 
     @property
     def criterion(self) -> str:
         return str(self.settings.get("supervision.criterion", ""))
+
+    @property
+    def error_unit(self) -> str | None:
+        """What its validation error rate counts, if it has one."""
+        return self.history[-1].valid_error_unit if self.history else None
 
     @property
     def best(self) -> EpochMetrics | None:

@@ -12,13 +12,19 @@ _ARENA_MAX = -8
 
 
 def keep_freed_memory() -> None:
-    """Each step frees the large arrays that the next one needs. Given back, their pages would all fault again."""
+    """Stop malloc from giving memory back.
+
+    Each step frees the large arrays that the next one needs. Given back, their pages would all fault again.
+    """
     if platform.system() == "Linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         for option, value in (_TRIM_THRESHOLD, 1 << 28), (_MMAP_THRESHOLD, 1 << 25), (_ARENA_MAX, 1):
             mallopt(option, value)
 
 
 def collect_rarely() -> None:
-    """numba's modules hold many objects that never die, and walking them slows the start and the exit."""
+    """Make garbage collections rare.
+
+    numba's modules hold many objects that never die, and walking them slows the start and the exit.
+    """
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)

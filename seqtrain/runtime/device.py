@@ -1,23 +1,34 @@
 """Choosing a GPU, and arrays that may be numpy's or PyTorch's. Importing this does not import PyTorch."""
 
 import logging
+import math
 import os
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from seqtrain.runtime.launcher import local_rank
 from seqtrain.util.errors import InputError
 from seqtrain.util.extras import from_extra
 
+if TYPE_CHECKING:
+    from torch import Tensor
+    from torch import device as Device
+else:
+    Tensor = Device = object  # in annotations only
+
 log = logging.getLogger(__name__)
+
+Array: TypeAlias = np.ndarray | Tensor
 
 # numba's simulator runs the CUDA kernels in Python threads, on tensors in host memory. It is for tests.
 IS_SIMULATED = os.environ.get("NUMBA_ENABLE_CUDASIM") == "1"
 
 
-def find_gpu() -> Any:
-    """A torch.device. The ranks of one machine take its GPUs in turn."""
+def claim_gpu() -> Device:
+    """Choose this rank's GPU, and make it PyTorch's current one. The ranks of one machine take its GPUs in turn."""
     torch = from_extra("cuda", "torch")
     if not (IS_SIMULATED or torch.cuda.is_available()):
         raise InputError(f"--device cuda: PyTorch {torch.__version__} finds no GPU")
@@ -25,13 +36,38 @@ def find_gpu() -> Any:
     if IS_SIMULATED:
         log.warning("NUMBA_ENABLE_CUDASIM is set, so this runs in a slow simulator, and on no GPU")
         return torch.device("cpu")
-    return torch.device("cuda", local_rank() % torch.cuda.device_count())
+    gpu = torch.device("cuda", local_rank() % torch.cuda.device_count())
+    torch.cuda.set_device(gpu)  # or a module that calls `.cuda()` would take GPU 0 on every rank
+    return gpu
 
 
-def zeros_beside(array: Any, *shape: int) -> Any:
-    """Of the same kind and type, and on the same device."""
+def zeros_beside(array: Array, *shape: int) -> Array:
+    """Make zeros of the same kind and type as `array`, and on the same device."""
     return np.zeros(shape, array.dtype) if isinstance(array, np.ndarray) else array.new_zeros(shape)
 
 
-def on_host(array: Any) -> np.ndarray:
+def on_host(array: Array) -> np.ndarray:
     return array if isinstance(array, np.ndarray) else array.numpy(force=True)
+
+
+def beside(array: Array, values: ArrayLike | Tensor, dtype: DTypeLike) -> Array:
+    """Convert values to this type and to the kind of `array`, on its device, with no copy that can be spared."""
+    if isinstance(array, np.ndarray):
+        return np.asarray(values, dtype)
+    import torch
+
+    if isinstance(values, torch.Tensor):
+        return values.to(array.device, getattr(torch, np.dtype(dtype).name))
+    return torch.from_numpy(np.array(values, dtype, order="C")).to(array.device, non_blocking=True)
+
+
+def finite_flags(matrices: Sequence[Array]) -> list[bool]:
+    """Say for each matrix whether all its values are finite. A GPU is waited for only once."""
+    if all(isinstance(each, np.ndarray) for each in matrices):
+        # A finite sum of squares proves it in one quick pass.
+        return [math.isfinite(np.vdot(each, each)) or bool(np.isfinite(each).all()) for each in matrices]
+    import torch
+
+    by_row = on_host(torch.cat(list(matrices)).isfinite().all(1))
+    ends = np.cumsum([len(each) for each in matrices])
+    return [bool(rows.all()) for rows in np.split(by_row, ends[:-1])]

@@ -1,28 +1,43 @@
-"""Putting off SIGINT and SIGTERM until the work can stop cleanly."""
+"""Putting off a signal to stop until the work can stop cleanly."""
 
 import signal
 import threading
-from typing import Any
+import time
+from collections.abc import Callable
+from types import FrameType
 
-_SIGNALS = signal.SIGINT, signal.SIGTERM
+# A launcher may kill a process soon after SIGTERM, but it passes SIGUSR1 on and then waits.
+_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGUSR1
+_SECONDS_BETWEEN_PROCESSES = 0.2
+
+_Handler = Callable[[int, FrameType | None], object] | int | None
 
 
 class Interruption:
     """Inside the block a signal only sets `number`. A second SIGINT acts as it would have outside."""
 
-    number = 0
+    def __init__(self) -> None:
+        self.number = 0
+        self._usual_handlers: dict[int, _Handler] = {}
 
     def __enter__(self) -> "Interruption":
-        is_main = threading.current_thread() is threading.main_thread()
-        heeded = [each for each in _SIGNALS if is_main and signal.getsignal(each) != signal.SIG_IGN]
-        self._before: dict[int, Any] = {each: signal.signal(each, self._note) for each in heeded}
+        if threading.current_thread() is threading.main_thread():
+            for number in _SIGNALS:
+                if signal.getsignal(number) != signal.SIG_IGN:
+                    self._usual_handlers[number] = signal.signal(number, self._note)
         return self
 
-    def _note(self, number: int, frame: Any) -> None:
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self._usual_handlers.items():
+            signal.signal(number, handler)
+
+    def _note(self, number: int, frame: FrameType | None) -> None:
         if self.number == number == signal.SIGINT:
             raise KeyboardInterrupt
         self.number = number
 
-    def __exit__(self, *_: object) -> None:
-        for number, handler in self._before.items():
-            signal.signal(number, handler)
+    def explains_a_failure(self) -> bool:
+        """Say whether a signal has come. One that is sent to a whole job may kill a child process a moment earlier."""
+        if not self.number:
+            time.sleep(_SECONDS_BETWEEN_PROCESSES)
+        return bool(self.number)

@@ -28,17 +28,17 @@ class Job:
         return cls(int(match[1]), int(match[2]))
 
     def keys(self, keys: list[str]) -> list[str]:
-        """A run of neighbours, so that the jobs' results, put end to end, are those of one command."""
+        """Choose a run of neighbours, so that the jobs' results, put end to end, are those of one command."""
         if self.count > max(len(keys), 1):
             raise InputError(f"--job {self.number}/{self.count}: there are only {len(keys)} utterances")
         return keys[even_parts(len(keys), self.count)[self.number - 1]]
 
     def turns(self) -> Iterator[bool]:
-        """For a stream of unknown length: whether each entry is this job's."""
+        """Say for each entry of a stream of unknown length whether it is this job's."""
         return cycle(turn == max(self.number, 1) for turn in range(1, self.count + 1))
 
     def file(self, name: str) -> str:
-        """lat.gz becomes lat.3.gz, as in Kaldi."""
+        """Number a file. lat.gz becomes lat.3.gz, as in Kaldi."""
         stem, dot, suffix = name.partition(".")
         return f"{stem}.{self.number}{dot}{suffix}" if self.number else name
 

@@ -2,7 +2,10 @@
 
 import os
 import sys
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from mpi4py.MPI import Intracomm
 
 # MPICH and Intel MPI; Open MPI; srun. A batch script that does not call srun has none of them.
 _SIZE = "PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"
@@ -24,13 +27,13 @@ def local_rank() -> int:
 
 
 def cores_of_this_rank() -> int:
-    """Those that it is bound to, and no more than its share of the machine's."""
+    """Count the cores that it is bound to, up to its share of the machine's."""
     machine = os.cpu_count() or 1
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else machine
     return max(1, min(allowed, machine // _first_number(_LOCAL_SIZE)))
 
 
-def joined_world() -> Any:
-    """MPI's communicator, if this process has joined a job of several."""
+def joined_world() -> "Intracomm | None":
+    """Find MPI's communicator, if this process has joined a job of several."""
     mpi = sys.modules.get("mpi4py.MPI")
     return mpi.COMM_WORLD if mpi and launched_ranks() > 1 else None

@@ -10,7 +10,10 @@ Result = TypeVar("Result")
 
 
 def map_in_order(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[tuple[Item, Result]]:
-    """Unlike Executor.map, it reads only a little ahead, so memory does not grow with the stream."""
+    """Yield each item with its result.
+
+    Unlike Executor.map, it reads only a little ahead, so memory does not grow with the stream.
+    """
     waiting: deque[tuple[Item, Future[Result]]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for item in items:
@@ -22,7 +25,7 @@ def map_in_order(work: Callable[[Item], Result], items: Iterable[Item], threads:
 
 
 def one_ahead(work: Callable[[Item], Result], items: Iterable[Item]) -> Generator[Result, None, None]:
-    """Each result is made in the background, while the caller uses the one before."""
+    """Make each result in the background, while the caller uses the one before."""
     with ThreadPoolExecutor(1) as pool:
         waiting = None
         for item in items:

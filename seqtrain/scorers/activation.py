@@ -1,16 +1,16 @@
 """All that follows a layer's matrix product, in one pass over memory: bias, non-linearity, LayerNorm, dropout."""
 
-from typing import Any, Literal, NamedTuple, get_args
+from typing import NamedTuple, get_args
 
 import numpy as np
 
 from seqtrain.kernels.jit import inline, loop_kernel
-from seqtrain.kernels.scalar import f32, scramble, sigmoid, tanh
+from seqtrain.kernels.scalar import Real, f32, scramble, sigmoid, tanh, u32
 from seqtrain.scorers.layer import Parameter, flat
+from seqtrain.scorers.settings import ActivationName
 from seqtrain.streams.chunk import Chunk
 from seqtrain.util.arrays import Flags, Floats, Ints
 
-ActivationName = Literal["relu", "sigmoid", "tanh", "linear"]
 _RELU, _SIGMOID, _TANH, _LINEAR = range(4)
 _EPSILON = 1e-5
 
@@ -20,9 +20,20 @@ class _Recipe(NamedTuple):
     layer_norm: bool
     filled: Flags  # by row; gaps give zero in both directions
     noise: Ints  # by row
-    salt: Any  # sets this layer's dropout apart from the others'
-    threshold: Any  # a unit is dropped if its hash is below this
+    salt: u32  # sets this layer's dropout apart from the others'
+    threshold: u32  # a unit is dropped if its hash is below this
     gain: float  # of the units that stay
+
+
+class ActivationTape(NamedTuple):
+    recipe: _Recipe
+    activated: Floats  # before LayerNorm and dropout
+    moments: Floats  # [rows, (mean, inverse deviation)]
+
+    def of_rows(self, rows: Ints) -> "ActivationTape":
+        """Keep what a backward pass over these rows alone needs."""
+        recipe = self.recipe._replace(filled=self.recipe.filled[rows], noise=self.recipe.noise[rows])
+        return ActivationTape(recipe, flat(self.activated)[rows], self.moments[rows])
 
 
 class Activation:
@@ -33,37 +44,30 @@ class Activation:
         self._dropout = dropout
         self._salt = np.uint32((depth + 1) * 0x9E3779B9 % 2**32)
 
-    def forward(self, z: Floats, chunk: Chunk) -> tuple[Floats, Any]:
-        """`z` is overwritten, and becomes part of the tape."""
-        rate = 0.0 if chunk.noise is None else self._dropout
+    def forward(self, z: Floats, chunk: Chunk) -> tuple[Floats, ActivationTape]:
+        """Activate a [T, S, width] product. `z` is overwritten, and becomes part of the tape."""
         filled = chunk.filled.ravel()
-        noise = np.zeros(len(filled), np.uint32) if chunk.noise is None else chunk.noise.ravel()
-        recipe = _Recipe(
-            self._kind, self._layer_norm, filled, noise, self._salt, np.uint32(rate * 2**32), 1 / (1 - rate)
-        )
+        if chunk.noise is None:
+            rate = 0.0
+            noise: Ints = np.zeros(len(filled), np.uint32)
+        else:
+            rate = self._dropout
+            noise = chunk.noise.ravel()
+        recipe = _Recipe(self._kind, self._layer_norm, filled, noise, self._salt, u32(rate * 2**32), 1 / (1 - rate))
         y = np.empty_like(z)
         moments = np.empty((len(filled), 2), z.dtype)
         _forward(recipe, self.bias.value, flat(z), moments, flat(y))
-        return y, (recipe, z, moments)
+        return y, ActivationTape(recipe, z, moments)
 
-    @staticmethod
-    def tape_of_rows(tape: Any, rows: Ints) -> Any:
-        recipe, activated, moments = tape
-        return (
-            recipe._replace(filled=recipe.filled[rows], noise=recipe.noise[rows]),
-            flat(activated)[rows],
-            moments[rows],
-        )
-
-    def backward(self, tape: Any, dy: Floats, dz: Floats | None = None) -> Floats:
-        recipe, activated, moments = tape
+    def backward(self, tape: ActivationTape, dy: Floats, dz: Floats | None = None) -> Floats:
+        """Add to the bias's gradient, and return that of `z`, in `dz` if that is given."""
         dz = np.empty_like(dy) if dz is None else dz
-        _backward(recipe, flat(activated), moments, flat(dy), flat(dz), self.bias.grad)
+        _backward(tape.recipe, flat(tape.activated), tape.moments, flat(dy), flat(dz), self.bias.grad)
         return dz
 
 
 @inline
-def _dropout_gain(key: Any, unit: int, threshold: Any, gain: Any) -> Any:
+def _dropout_gain(key: u32, unit: int, threshold: u32, gain: Real) -> Real:
     return gain if scramble(key + unit) >= threshold else f32(0)
 
 
@@ -107,7 +111,10 @@ def _forward(recipe: _Recipe, bias: Floats, z: Floats, moments: Floats, y: Float
 
 @loop_kernel
 def _backward(recipe: _Recipe, a: Floats, moments: Floats, dy: Floats, dz: Floats, d_bias: Floats) -> None:
-    """With u = (a - mean) * inverse, LayerNorm gives da = inverse * (du - mean(du) - u * mean(du * u))."""
+    """Fill `dz`, and add to `d_bias`.
+
+    With u = (a - mean) * inverse, LayerNorm gives da = inverse * (du - mean(du) - u * mean(du * u)).
+    """
     rows, width = a.shape
     real = a.dtype.type
     gain = a.dtype.type(recipe.gain)

@@ -7,12 +7,12 @@ It is computed by Winograd's F(4, 3), which gets four outputs from six products 
 Viewing [T, S, D] as [T / d, d * S, D] turns dilation d into dilation 1. The backward pass is each step transposed.
 """
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from seqtrain.scorers.activation import Activation
+from seqtrain.scorers.activation import Activation, ActivationTape
 from seqtrain.scorers.layer import Layer, Parameter
 from seqtrain.scorers.products import Mix, add_mixed_outers, mixed_products
 from seqtrain.streams.chunk import Chunk
@@ -35,7 +35,7 @@ _OUT = np.array([[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [
 
 
 def _to_points(matrix: Floats, tiles: Floats, channels: int) -> Floats:
-    """[tiles, frames, d * S * channels] to [6, tiles * d * S, channels], ready for one product at each point."""
+    """Transform [tiles, frames, d * S * channels] to [6, tiles * d * S, channels], for a product at each point."""
     points = np.empty((6, len(tiles), tiles.shape[2]), tiles.dtype)
     np.matmul(matrix, tiles, out=points.swapaxes(0, 1))
     return points.reshape(6, -1, channels)
@@ -43,6 +43,11 @@ def _to_points(matrix: Floats, tiles: Floats, channels: int) -> Floats:
 
 def _by_tile(points: Floats, tiles: int) -> Floats:
     return points.reshape(6, tiles, -1).swapaxes(0, 1)
+
+
+class _Tape(NamedTuple):
+    points: Floats  # the inputs, transformed
+    activation: ActivationTape
 
 
 class Convolution(Layer):
@@ -54,7 +59,7 @@ class Convolution(Layer):
         self.parameters = {"weights": self._weights, "bias": activation.bias}
         self.state_size = 2 * dilation, inputs
 
-    def forward(self, x: Floats, chunk: Chunk, state: Floats) -> tuple[Floats, Floats, Any]:
+    def forward(self, x: Floats, chunk: Chunk, state: Floats) -> tuple[Floats, Floats, _Tape]:
         frames, streams, inputs = x.shape
         d = self._dilation
         width = self._weights.shape[2]
@@ -63,33 +68,34 @@ class Convolution(Layer):
         step = d * padded.strides[0]
         overlapping = as_strided(padded, (tiles, 6, d * streams * inputs), (4 * step, step, x.itemsize))
 
-        data = _to_points(_IN, overlapping, inputs)
-        z = (_OUT @ _by_tile(mixed_products(data, _TAPS, self._weights.value), tiles)).reshape(-1, streams, width)
-        y, tape = self._activation.forward(z[:frames], chunk)
+        points = _to_points(_IN, overlapping, inputs)
+        products = mixed_products(points, _TAPS, self._weights.value)
+        z = (_OUT @ _by_tile(products, tiles)).reshape(-1, streams, width)
+        y, activation_tape = self._activation.forward(z[:frames], chunk)
         if self._residual:
             y += padded[d : d + frames]
-        return y, padded[frames : frames + 2 * d].copy(), (data, tape)
+        next_state = padded[frames : frames + 2 * d].copy()
+        return y, next_state, _Tape(points, activation_tape)
 
-    def backward(self, tape: Any, dy: Floats, d_state: Floats, *, to_input: bool) -> tuple[Floats, Floats]:
-        data, activation_tape = tape
+    def backward(self, tape: _Tape, dy: Floats, d_state: Floats, *, to_input: bool) -> tuple[Floats, Floats]:
         frames, streams, width = dy.shape
         d = self._dilation
         inputs = self._weights.shape[1]
         tiles = -(-frames // (4 * d))
         dz = np.empty((4 * d * tiles, streams, width), dy.dtype)
         dz[frames:] = 0
-        self._activation.backward(activation_tape, dy, dz[:frames])
+        self._activation.backward(tape.activation, dy, dz[:frames])
 
         d_products = _to_points(_OUT.T, dz.reshape(tiles, 4, -1), width)
-        add_mixed_outers(data, d_products, _TAPS, self._weights.grad)
+        add_mixed_outers(tape.points, d_products, _TAPS, self._weights.grad)
         if not to_input:
             return dy, d_state
 
-        d_data = _by_tile(mixed_products(d_products, _TAPS, self._weights.value, transposed=True), tiles)
+        d_points = _by_tile(mixed_products(d_products, _TAPS, self._weights.value, transposed=True), tiles)
         d_tiles = np.empty((tiles + 1, 4, d * streams * inputs), dy.dtype)
-        np.matmul(_IN.T[:4], d_data, out=d_tiles[:-1])
+        np.matmul(_IN.T[:4], d_points, out=d_tiles[:-1])
         d_tiles[-1] = 0
-        d_tiles[1:, :2] += _IN.T[4:] @ d_data  # a tile's last two inputs are the next one's first two
+        d_tiles[1:, :2] += _IN.T[4:] @ d_points  # a tile's last two inputs are the next one's first two
         d_padded = d_tiles.reshape(-1, streams, inputs)
         if self._residual:
             d_padded[d : d + frames] += dy

@@ -1,12 +1,21 @@
 """A layer that sees one frame at a time."""
 
-from typing import Any
+from typing import NamedTuple
 
-from seqtrain.scorers.activation import Activation
+from seqtrain.scorers.activation import Activation, ActivationTape
 from seqtrain.scorers.layer import Layer, Parameter, flat
 from seqtrain.scorers.products import add_outer, project
 from seqtrain.streams.chunk import Chunk
 from seqtrain.util.arrays import Floats, Ints
+
+
+class _Tape(NamedTuple):
+    inputs: Floats
+    activation: ActivationTape
+
+    def of_rows(self, rows: Ints) -> "_Tape":
+        """Keep what a backward pass over these rows alone needs."""
+        return _Tape(flat(self.inputs)[rows], self.activation.of_rows(rows))
 
 
 class Dense(Layer):
@@ -15,17 +24,13 @@ class Dense(Layer):
         self._activation = activation
         self.parameters = {"weights": self._weights, "bias": activation.bias}
 
-    def forward(self, x: Floats, chunk: Chunk, state: Floats) -> tuple[Floats, Floats, Any]:
-        y, tape = self._activation.forward(project(x, self._weights.value), chunk)
-        return y, state, (x, tape)
+    def forward(self, x: Floats, chunk: Chunk, state: Floats) -> tuple[Floats, Floats, _Tape]:
+        y, activation_tape = self._activation.forward(project(x, self._weights.value), chunk)
+        return y, state, _Tape(x, activation_tape)
 
-    @staticmethod
-    def tape_of_rows(tape: Any, rows: Ints) -> Any:
-        """For a backward pass over these rows alone."""
-        return flat(tape[0])[rows], Activation.tape_of_rows(tape[1], rows)
-
-    def backward(self, tape: Any, dy: Floats, d_state: Floats, *, to_input: bool) -> tuple[Floats, Floats]:
-        x, activation_tape = tape
-        dz = self._activation.backward(activation_tape, dy)
-        add_outer(x, dz, self._weights.grad)
-        return project(dz, self._weights.value, transposed=True) if to_input else x, d_state
+    def backward(self, tape: _Tape, dy: Floats, d_state: Floats, *, to_input: bool) -> tuple[Floats, Floats]:
+        dz = self._activation.backward(tape.activation, dy)
+        add_outer(tape.inputs, dz, self._weights.grad)
+        if not to_input:
+            return dy, d_state
+        return project(dz, self._weights.value, transposed=True), d_state

@@ -9,6 +9,8 @@ import numpy as np
 from seqtrain.streams.chunk import Chunk
 from seqtrain.util.arrays import Floats
 
+LayerTape = Any  # each kind of layer has its own
+
 
 @dataclass(eq=False)
 class Parameter:
@@ -21,7 +23,7 @@ class Parameter:
 
     @classmethod
     def weights(cls, *shape: int) -> "Parameter":
-        """The last axis is the output."""
+        """Declare a weight matrix, whose last axis is the output."""
         return cls(shape, float(np.prod(shape[:-1], dtype=float)) ** -0.5)
 
 
@@ -32,11 +34,11 @@ class Layer(ABC):
     state_size = 0, 0  # frames and width
 
     @abstractmethod
-    def forward(self, x: Floats, chunk: Chunk, state: Floats) -> tuple[Floats, Floats, Any]:
-        """The output, the next state, and what `backward` will need."""
+    def forward(self, x: Floats, chunk: Chunk, state: Floats) -> tuple[Floats, Floats, LayerTape]:
+        """Return the output, the next state, and what `backward` will need."""
 
     @abstractmethod
-    def backward(self, tape: Any, dy: Floats, d_state: Floats, *, to_input: bool) -> tuple[Floats, Floats]:
+    def backward(self, tape: LayerTape, dy: Floats, d_state: Floats, *, to_input: bool) -> tuple[Floats, Floats]:
         """Add to the parameters' gradients, and return those of the input and the state.
 
         Without `to_input` nobody reads the gradient of the input, or of a state that only repeats it.
@@ -44,4 +46,5 @@ class Layer(ABC):
 
 
 def flat(x: Floats) -> Floats:
+    """View [T, S, D] as [T * S, D]."""
     return x.reshape(-1, x.shape[-1])

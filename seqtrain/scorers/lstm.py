@@ -4,14 +4,14 @@ Gaps are left out: a recurrence works on a list of steps, which holds frame t of
 stream first. Reading backward in time is only another such list.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from seqtrain.kernels.jit import inline, loop_kernel
 from seqtrain.kernels.panels import packed, product_into
 from seqtrain.kernels.scalar import f32, sigmoid, tanh
-from seqtrain.scorers.activation import Activation
+from seqtrain.scorers.activation import Activation, ActivationTape
 from seqtrain.scorers.layer import Layer, Parameter, flat
 from seqtrain.scorers.products import add_outer, project
 from seqtrain.streams.chunk import Chunk
@@ -39,6 +39,18 @@ class _Steps(NamedTuple):
     squashed: Floats  # tanh of the cell after it
 
 
+class _DirectionTape(NamedTuple):
+    order: _Order
+    inputs: Floats  # by step
+    steps: _Steps
+
+
+class _Tape(NamedTuple):
+    input_shape: tuple[int, ...]
+    directions: list[_DirectionTape]
+    activation: ActivationTape
+
+
 class _Recurrence:
     """One direction. The gates are input, forget, output and candidate; the state is [(hidden, cell), S, width]."""
 
@@ -47,17 +59,26 @@ class _Recurrence:
         self.recurrent = Parameter.weights(width, 4 * width)
         self.gate_bias = Parameter((4 * width,), 0.1)
 
-    def forward(self, x: Floats, order: _Order, state: Floats, y: Floats) -> tuple[Floats, Any]:
-        """Writes its columns of `y`."""
-        inputs, state, width = flat(x).take(order.row, axis=0), state.take(order.streams, axis=1), state.shape[2]
+    def parameters(self, prefix: str) -> dict[str, Parameter]:
+        return {
+            f"{prefix}input": self.input,
+            f"{prefix}recurrent": self.recurrent,
+            f"{prefix}gate_bias": self.gate_bias,
+        }
+
+    def forward(self, x: Floats, order: _Order, state: Floats, y: Floats) -> tuple[Floats, _DirectionTape]:
+        """Write this direction's columns of `y`, and return the next state."""
+        width = state.shape[2]
+        inputs = flat(x).take(order.row, axis=0)
+        state = state.take(order.streams, axis=1)
         steps = _Steps(project(inputs, self.input.value), *np.empty((3, len(inputs), width), x.dtype))
         bias = self.gate_bias.value.copy()
-        bias[width : 2 * width] += 1  # so that a new network remembers
+        bias[width : 2 * width] += 1  # the forget gate starts open, so that a new network remembers
         _run(order, packed(self.recurrent.value), bias, steps, state[0], state[1], flat(y))
-        return state.take(np.argsort(order.streams), axis=1), (order, inputs, steps)
+        return state.take(np.argsort(order.streams), axis=1), _DirectionTape(order, inputs, steps)
 
-    def backward(self, tape: Any, dy: Floats, d_state: Floats, dx: Floats | None) -> Floats:
-        """Adds to `dx`."""
+    def backward(self, tape: _DirectionTape, dy: Floats, d_state: Floats, dx: Floats | None) -> Floats:
+        """Add to `dx` if it is given, and return the gradient of the state."""
         order, inputs, steps = tape
         d_state = d_state.take(order.streams, axis=1)
         _run_back(order, packed(self.recurrent.value.T), self.gate_bias.grad, steps, d_state[0], d_state[1], flat(dy))
@@ -96,7 +117,7 @@ def _run(
             n = first + s
             gates = steps.gates[n]
             out = y[order.row[n], order.column :]
-            write, keep, show, candidate = _split(gates)
+            input_gate, forget_gate, output_gate, candidate = _split(gates)
             for j in range(3 * width):
                 gates[j] = sigmoid(gates[j] + bias[j])
             for j in range(width):
@@ -105,11 +126,11 @@ def _run(
                 steps.hidden[n, j] = hidden[s, j]
                 steps.cell[n, j] = cell[s, j]
             for j in range(width):
-                cell[s, j] = keep[j] * cell[s, j] + write[j] * candidate[j]
+                cell[s, j] = forget_gate[j] * cell[s, j] + input_gate[j] * candidate[j]
             for j in range(width):
                 steps.squashed[n, j] = tanh(cell[s, j])
             for j in range(width):
-                out[j] = hidden[s, j] = show[j] * steps.squashed[n, j]
+                out[j] = hidden[s, j] = output_gate[j] * steps.squashed[n, j]
 
 
 @loop_kernel
@@ -126,22 +147,22 @@ def _run_back(
             n = first + s
             gates = steps.gates[n]
             d_out = dy[order.row[n], order.column :]
-            write, keep, show, candidate = _split(gates)
+            input_gate, forget_gate, output_gate, candidate = _split(gates)
             for j in range(width):
                 dh = d_out[j] + d_hidden[s, j]
                 h = steps.squashed[n, j]
-                d_cell[s, j] += dh * show[j] * (one - h * h)
-                show[j] = dh * h * show[j] * (one - show[j])
+                d_cell[s, j] += dh * output_gate[j] * (one - h * h)
+                output_gate[j] = dh * h * output_gate[j] * (one - output_gate[j])
             for j in range(width):
                 dc = d_cell[s, j]
-                i = write[j]
+                i = input_gate[j]
                 g = candidate[j]
-                write[j] = dc * g * i * (one - i)
+                input_gate[j] = dc * g * i * (one - i)
                 candidate[j] = dc * i * (one - g * g)
             for j in range(width):
                 dc = d_cell[s, j]
-                f = keep[j]
-                keep[j] = dc * steps.cell[n, j] * f * (one - f)
+                f = forget_gate[j]
+                forget_gate[j] = dc * steps.cell[n, j] * f * (one - f)
                 d_cell[s, j] = dc * f
             for j in range(4 * width):
                 d_bias[j] += gates[j]
@@ -152,36 +173,38 @@ class Lstm(Layer):
     """If it is bidirectional, each stream must hold a whole utterance, and the output is twice `width` wide."""
 
     def __init__(self, inputs: int, width: int, activation: Activation, residual: bool, bidirectional: bool) -> None:
-        self._directions = [_Recurrence(inputs, width) for _ in range(1 + bidirectional)]
         self._width = width
         self._activation = activation
         self._residual = residual
-        self.parameters = {
-            prefix + name: parameter
-            for prefix, direction in zip(("", "reverse_"), self._directions, strict=False)
-            for name, parameter in vars(direction).items()
-        } | {"bias": activation.bias}
+        prefixes = ["", "reverse_"] if bidirectional else [""]
+        self._directions = [_Recurrence(inputs, width) for _ in prefixes]
+        self.parameters = {}
+        for prefix, direction in zip(prefixes, self._directions, strict=True):
+            self.parameters |= direction.parameters(prefix)
+        self.parameters["bias"] = activation.bias
         self.state_size = 2, width
 
-    def forward(self, x: Floats, chunk: Chunk, state: Floats) -> tuple[Floats, Floats, Any]:
+    def forward(self, x: Floats, chunk: Chunk, state: Floats) -> tuple[Floats, Floats, _Tape]:
         hidden = np.empty((*x.shape[:2], len(self._directions) * self._width), x.dtype)
-        states, tapes = zip(
-            *(
-                direction.forward(x, _Order.of(chunk, i > 0, i * self._width), state, hidden)
-                for i, direction in enumerate(self._directions)
-            ),
-            strict=True,
-        )
+        next_states = []
+        tapes = []
+        for index, direction in enumerate(self._directions):
+            order = _Order.of(chunk, backward=index > 0, column=index * self._width)
+            next_state, tape = direction.forward(x, order, state, hidden)
+            next_states.append(next_state)
+            tapes.append(tape)
         y, activation_tape = self._activation.forward(hidden, chunk)
         if self._residual:
             y += x
-        return y, states[0], (x.shape, tapes, activation_tape)
+        return y, next_states[0], _Tape(x.shape, tapes, activation_tape)
 
-    def backward(self, tape: Any, dy: Floats, d_state: Floats, *, to_input: bool) -> tuple[Floats, Floats]:
-        shape, tapes, activation_tape = tape
-        d_hidden = self._activation.backward(activation_tape, dy)
-        dx = None if not to_input else dy.copy() if self._residual else np.zeros(shape, dy.dtype)
+    def backward(self, tape: _Tape, dy: Floats, d_state: Floats, *, to_input: bool) -> tuple[Floats, Floats]:
+        d_hidden = self._activation.backward(tape.activation, dy)
+        dx = None
+        if to_input:
+            dx = dy.copy() if self._residual else np.zeros(tape.input_shape, dy.dtype)
         d_states = [
-            each.backward(own, d_hidden, d_state, dx) for each, own in zip(self._directions, tapes, strict=True)
+            direction.backward(own_tape, d_hidden, d_state, dx)
+            for direction, own_tape in zip(self._directions, tape.directions, strict=True)
         ]
         return dy if dx is None else dx, d_states[0]

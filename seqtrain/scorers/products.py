@@ -37,7 +37,7 @@ _threads = 1
 
 @contextmanager
 def product_threads(threads: int) -> Iterator[None]:
-    """How many threads one product may use."""
+    """Set how many threads one product may use."""
     global _threads
     before = _threads
     _threads = threads
@@ -48,27 +48,23 @@ def product_threads(threads: int) -> Iterator[None]:
         _threads = before
 
 
-def threads_of_a_product() -> int:
-    return _threads
-
-
 def _by_blas(array: Floats) -> bool:
     return _threads > 1 or array.dtype != np.float32 or not _is_tuned_for
 
 
 def project(x: Floats, weights: Floats, *, transposed: bool = False) -> Floats:
-    """x @ weights, or x @ weights.T, for all frames of all streams."""
+    """Compute x @ weights, or x @ weights.T, for all frames of all streams."""
     product = mixed_products(x.reshape(1, -1, x.shape[-1]), _AS_IS, weights[None], transposed=transposed)
     return product.reshape(*x.shape[:-1], product.shape[2])
 
 
 def add_outer(x: Floats, dy: Floats, grad: Floats) -> None:
-    """grad += x.T @ dy, over all frames of all streams."""
+    """Do grad += x.T @ dy, over all frames of all streams."""
     add_mixed_outers(x.reshape(1, -1, x.shape[-1]), dy.reshape(1, -1, dy.shape[-1]), _AS_IS, grad[None])
 
 
 def mixed_products(left: Floats, mix: Mix, weights: Floats, *, transposed: bool = False) -> Floats:
-    """For each point p, left[p] @ (the sum of mix[p, j] * weights[j]), or @ its transpose."""
+    """Compute for each point p, left[p] @ (the sum of mix[p, j] * weights[j]), or @ its transpose."""
     if _by_blas(left):
         right = weights if mix is _AS_IS else np.tensordot(mix.shares.astype(left.dtype), weights, 1)
         return left @ (right.swapaxes(1, 2) if transposed else right)
@@ -81,7 +77,7 @@ def mixed_products(left: Floats, mix: Mix, weights: Floats, *, transposed: bool 
 
 
 def add_mixed_outers(left: Floats, right: Floats, mix: Mix, grad: Floats) -> None:
-    """grad[j] += the sum over points p of mix[p, j] * left[p].T @ right[p]."""
+    """Do grad[j] += the sum over points p of mix[p, j] * left[p].T @ right[p]."""
     if _by_blas(left):
         products = left.swapaxes(1, 2) @ right
         grad += products if mix is _AS_IS else np.tensordot(mix.shares.T.astype(left.dtype), products, 1)

@@ -1,66 +1,90 @@
-"""The built-in scorers in PyTorch, with the parameters of the model file. They take whole utterances."""
+"""The built-in scorers in PyTorch, for a GPU. They take whole utterances."""
 
 import warnings
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from seqtrain.scorers.network import Network
+from seqtrain.scorers.settings import HiddenLayer
 
 _ACTIVATIONS = {"relu": torch.relu, "sigmoid": torch.sigmoid, "tanh": torch.tanh, "linear": lambda x: x}
 
 
-class TorchNetwork(torch.nn.Module):
-    """From `[S, T, inputs]` to `[S, T, outputs]`. The scores lag the input by the network's delay."""
+class TorchNetwork(nn.Module):
+    """Its parameters have the names and the order of the network's, so both have one model file and one checkpoint."""
 
     def __init__(self, network: Network) -> None:
         super().__init__()
         self._settings = network.settings
-        self._names = list(network.parameters)
-        self.values = torch.nn.ParameterList(torch.tensor(each.value) for each in network.parameters.values())
+        for depth in range(network.settings.layers + 1):
+            self.add_module(str(depth), nn.Module())
+        for full_name, values in network.arrays.items():
+            layer, name = full_name.split(".")
+            self.get_submodule(layer).register_parameter(name, nn.Parameter(torch.tensor(values)))
 
     def forward(self, x: Tensor, lengths: Tensor) -> Tensor:
+        """Map `[S, T, inputs]` to `[S, T, outputs]`. The scores lag the input by the network's delay."""
         settings = self._settings
-        weights = dict(zip(self._names, self.values, strict=True))
-        for depth, (activation, d) in enumerate(zip(*map(settings.by_layer, ("activation", "dilation")), strict=True)):
-            bypass = x
-            activate = _ACTIVATIONS["linear" if settings.name.endswith("lstm") else activation]
-            if settings.name == "dnn":
-                y = x @ weights[f"{depth}.weights"]
-            elif settings.name == "tdnn":
-                padded = functional.pad(x, (0, 0, 2 * d, 0))
-                bypass = padded[:, d:-d]
-                y = torch.cat([padded[:, : -2 * d], bypass, x], 2) @ weights[f"{depth}.weights"].flatten(0, 1)
-            else:
-                y = _lstm(x, weights, f"{depth}.")
-                if settings.name == "blstm":
-                    back = _lstm(_mirrored(x, lengths), weights, f"{depth}.reverse_")
-                    y = torch.cat([y, _mirrored(back, lengths)], 2)
-            y = activate(y + weights[f"{depth}.bias"])
-            y = functional.layer_norm(y, y.shape[2:]) if settings.layer_norm else y
+        *layers, output = self.children()
+        for depth, (layer, hidden) in enumerate(zip(layers, settings.hidden_layers(), strict=True)):
+            y, bypass = self._transform(layer, hidden, x, lengths)
+            y = _ACTIVATIONS[hidden.activation](y + layer.bias)
+            if settings.layer_norm:
+                y = functional.layer_norm(y, y.shape[2:])
             y = functional.dropout(y, settings.dropout, self.training)
-            x = y + bypass if settings.residual and settings.name != "dnn" and depth and y.shape == x.shape else y
-        return x @ weights[f"{settings.layers}.weights"] + weights[f"{settings.layers}.bias"]
+            is_residual = settings.residual and settings.name != "dnn" and depth > 0 and y.shape == x.shape
+            x = y + bypass if is_residual else y
+        return x @ output.weights + output.bias
+
+    def _transform(self, layer: nn.Module, hidden: HiddenLayer, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """Return a layer's output before its bias, and its input as a residual connection adds it."""
+        if self._settings.name == "dnn":
+            return x @ layer.weights, x
+        if self._settings.name == "tdnn":
+            dilation = hidden.dilation
+            padded = functional.pad(x, (0, 0, 2 * dilation, 0))
+            middle = padded[:, dilation:-dilation]
+            taps = torch.cat([padded[:, : -2 * dilation], middle, x], 2)
+            return taps @ layer.weights.flatten(0, 1), middle
+
+        y = _lstm(x, layer.input, layer.recurrent, layer.gate_bias)
+        if self._settings.name == "blstm":
+            back = _lstm(_mirrored(x, lengths), layer.reverse_input, layer.reverse_recurrent, layer.reverse_gate_bias)
+            y = torch.cat([y, _mirrored(back, lengths)], 2)
+        return y, x
 
 
 def _mirrored(x: Tensor, lengths: Tensor) -> Tensor:
-    """Each utterance back to front, with its padding still last."""
+    """Turn each utterance back to front, with its padding still last."""
     time = torch.arange(x.shape[1], device=x.device)
-    return x.take_along_dim(torch.where(time < lengths[:, None], lengths[:, None] - 1 - time, time)[..., None], 1)
+    source = torch.where(time < lengths[:, None], lengths[:, None] - 1 - time, time)
+    return x.take_along_dim(source[..., None], 1)
 
 
-def _lstm(x: Tensor, weights: dict[str, Tensor], prefix: str) -> Tensor:
-    def in_torch_order(name: str) -> Tensor:
-        write, keep, show, candidate = weights[prefix + name].t().chunk(4)
-        return torch.cat([write, keep, candidate, show])
+def _in_torch_order(weights: Tensor) -> Tensor:
+    input_gate, forget_gate, output_gate, candidate = weights.t().chunk(4)
+    return torch.cat([input_gate, forget_gate, candidate, output_gate])
 
-    width = len(weights[prefix + "recurrent"])
-    bias = in_torch_order("gate_bias")
-    remember = torch.zeros_like(bias)
-    remember[width : 2 * width] = 1
+
+def _lstm(x: Tensor, input_weights: Tensor, recurrent_weights: Tensor, gate_bias: Tensor) -> Tensor:
+    width = len(recurrent_weights)
+    forget_bias = torch.zeros_like(gate_bias)
+    forget_bias[width : 2 * width] = 1
+    parameters = [*map(_in_torch_order, (input_weights, recurrent_weights, gate_bias)), forget_bias]
     state = x.new_zeros(1, len(x), width)
-    parameters = [in_torch_order("input"), in_torch_order("recurrent"), bias, remember]
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "RNN module weights")  # cuDNN copies them, which is little beside a window
-        return torch.lstm(x, (state, state), parameters, True, 1, 0.0, torch.is_grad_enabled(), False, True)[0]
+        y, _, _ = torch.lstm(
+            x,
+            (state, state),
+            parameters,
+            has_biases=True,
+            num_layers=1,
+            dropout=0.0,
+            train=torch.is_grad_enabled(),
+            bidirectional=False,
+            batch_first=True,
+        )
+    return y

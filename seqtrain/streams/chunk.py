@@ -1,4 +1,4 @@
-"""What the streams hand to a scorer."""
+"""The minibatch: what the streams hand to a scorer."""
 
 from dataclasses import dataclass
 from functools import cached_property

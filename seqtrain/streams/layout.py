@@ -42,7 +42,10 @@ class Layout:
         return self.num_streams * sum(map(self.frames_of, range(self.num_chunks)))
 
     def chunk(self, index: int, inputs: Sequence[Floats], noise_keys: Sequence[int] | None = None) -> Chunk:
-        """An utterance's last frame repeats through its delay. Gaps are zero."""
+        """Interleave the `[frames, D]` inputs into one minibatch.
+
+        A last frame repeats through the delay; gaps are zero.
+        """
         shape = self.frames_of(index), self.num_streams
         frames = np.zeros((*shape, inputs[0].shape[1]), inputs[0].dtype)
         lengths = np.zeros(self.num_streams, np.int64)
@@ -60,7 +63,9 @@ class Layout:
 
 
 def lay_out(lengths: Sequence[int], max_streams: int, chunk_frames: int | None, delay: int = 0) -> Layout:
-    """Longest first, each utterance goes to the stream that is free soonest, and starts on a chunk boundary.
+    """Lay utterances in streams.
+
+    Longest first, each utterance goes to the stream that is free soonest, and starts on a chunk boundary.
 
     With no `chunk_frames`, no utterance is cut.
     """

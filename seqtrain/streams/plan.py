@@ -8,7 +8,7 @@ _JITTER = 0.06  # lengths this close change places between epochs, so windows di
 
 
 def fill_windows(order: Iterable[int], lengths: Sequence[int], max_utterances: int, max_frames: int) -> list[list[int]]:
-    """Consecutive utterances, up to either limit. One that is longer than `max_frames` has a window to itself."""
+    """Group consecutive utterances, up to either limit. One that is longer than `max_frames` has a window to itself."""
     windows: list[list[int]] = []
     frames = 0
     for index in order:

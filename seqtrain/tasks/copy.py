@@ -20,7 +20,7 @@ CODECS = {codec.name: codec for codec in _ALL}
 
 
 def copy(kind: str, source: str, target: str, *, compress: bool = False, text: bool = False) -> None:
-    """A table to a table, or one bare object to another if neither name is a specifier."""
+    """Copy a table to a table, or one bare object to another if neither name is a specifier."""
     if compress and kind != "matrix":
         raise InputError("--compress is for matrices")
     codec = COMPRESSED_MATRIX if compress else CODECS[kind]

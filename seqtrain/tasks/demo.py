@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from seqtrain.decoding.error_rate import ErrorRate
-from seqtrain.engines.running import ModelToRun
+from seqtrain.engines.loading import ModelToRun
 from seqtrain.fsa.graph import Graph
 from seqtrain.graphs.lang import DECODING_GRAPH, TRANSITION_MODEL, Lang
 from seqtrain.kaldi.fsts import FST, from_graph
@@ -18,13 +18,14 @@ from seqtrain.kaldi.matrices import MATRIX
 from seqtrain.kaldi.specifiers import WriteSpecifier
 from seqtrain.kaldi.tables import read_table
 from seqtrain.kaldi.writing import write_object, write_table
-from seqtrain.model.model_file import FINAL_MODEL, load_model
+from seqtrain.model.model_file import load_model
+from seqtrain.runtime.ranks import Ranks
 from seqtrain.tasks.align import ALIGNMENTS, align_data
 from seqtrain.tasks.decode import LATTICES, GraphOptions, decode
 from seqtrain.tasks.score import Scoring
 from seqtrain.tasks.train import train
-from seqtrain.training.config import Request
-from seqtrain.training.experiment import Experiment
+from seqtrain.training.preparation import RunOptions
+from seqtrain.training.request import Request
 from seqtrain.util.errors import InputError
 from seqtrain.util.files import read_text, write_text
 from seqtrain.util.watcher import Watcher
@@ -33,39 +34,47 @@ log = logging.getLogger(__name__)
 
 _CORPUS = Path(__file__).parent.parent / "demo_data"
 _MARK = "seqtrain-demo.txt"
+_SEARCH = {"lattice_beam": 10.0}
 _NOTICE = "The speech is synthetic: digits spoken by espeak-ng, and the test voices are not trained on."
 
 
 def demo(folder: Path, threads: int, watch: Watcher) -> ErrorRate:
-    """The folder ends up like a real recipe's. A second run in it starts afresh."""
+    """Run both stages. The folder ends up like a real recipe's, and a second run in it starts afresh."""
     folder = folder.absolute()
-    data, graph, ctc, mmi = places = [folder / name for name in ("data", "graph", "ctc", "mmi")]
-    if not (folder / _MARK).exists() and any(place.exists() for place in places):
+    data = folder / "data"
+    graph = folder / "graph"
+    ctc = folder / "ctc"
+    mmi = folder / "mmi"
+    if not (folder / _MARK).exists() and any(place.exists() for place in (data, graph, ctc, mmi)):
         raise InputError(f"{folder} holds data that is not the demo's; choose another folder")
     log.info(_NOTICE)
     write_text(folder / _MARK, _NOTICE + "\n")
     for part in ("train", "test"):
         _unpack(_CORPUS / part, data / part)
 
-    def train_and_test(exp: Path, init: Path | None = None, **supervision: str) -> ErrorRate:
+    def train_and_test(exp: Path, init: Path | None, decoding: GraphOptions, **supervision: str) -> ErrorRate:
         write_text(exp / "config.toml", read_text(_CORPUS / f"{exp.name}.toml"))
-        (exp / FINAL_MODEL).unlink(missing_ok=True)
-        Experiment(exp).drop_checkpoints()
         request = Request(exp / "config.toml", {"supervision": supervision})
-        train(data / "train", exp, request, init=init, threads=threads, watch=watch)
-        decode(ModelToRun(exp), data / "test", exp / "decode_test", GraphOptions(str(graph) if init else None), threads)
+        train(data / "train", exp, request, RunOptions(init, threads=threads, restart=True), Ranks(), watch)
+        decode(ModelToRun(exp, threads=threads), data / "test", exp / "decode_test", decoding)
         return Scoring(str(data / "test")).rate(str(exp / "decode_test"))
 
     log.info("Stage 1: CTC.")
-    log.info("CTC makes %.2f%% word errors. Stage 2: MMI on its own lattices.", train_and_test(ctc).percent)
+    after_ctc = train_and_test(ctc, None, GraphOptions())
+
+    log.info("CTC makes %.2f%% word errors. Stage 2: MMI on its own lattices.", after_ctc.percent)
     lang = _word_loop(ctc, graph)
-    align_data(
-        ModelToRun(ctc), data / "train", graph, ctc / "train", threads=threads, graph_of=partial(_sentence, lang)
+    ctc_model = ModelToRun(ctc, threads=threads)
+    align_data(ctc_model, data / "train", graph, ctc / "train", graph_of=partial(_sentence, lang))
+    decode(ctc_model, data / "train", ctc / "train", GraphOptions(str(graph), search=_SEARCH, lattices=True))
+    return train_and_test(
+        mmi,
+        ctc,
+        GraphOptions(str(graph)),
+        alignments=f"ark:{ctc / 'train' / ALIGNMENTS}",
+        lattices=f"ark:{ctc / 'train' / LATTICES}",
+        transition_model=str(graph / TRANSITION_MODEL),
     )
-    options = GraphOptions(str(graph), search={"lattice_beam": 10.0}, lattices=True)
-    decode(ModelToRun(ctc), data / "train", ctc / "train", options, threads)
-    tables = {"alignments": f"ark:{ctc / 'train' / ALIGNMENTS}", "lattices": f"ark:{ctc / 'train' / LATTICES}"}
-    return train_and_test(mmi, ctc, **tables, transition_model=str(graph / TRANSITION_MODEL))
 
 
 def _unpack(source: Path, target: Path) -> None:
@@ -77,7 +86,10 @@ def _unpack(source: Path, target: Path) -> None:
 
 
 def _word_loop(model: Path, folder: Path) -> Lang:
-    """Each word is one unit and any may follow any, so the topology is the whole graph, and kaldifst is not needed."""
+    """Write a graph in which any word may follow any.
+
+    Each word is one unit and any may follow any, so the topology is the whole graph, and kaldifst is not needed.
+    """
     units = load_model(model).units
     assert units is not None
     lang = Lang(1, "ctc", "monophone", units.symbols, None, 0.0, None, {word: [(word,)] for word in units.symbols})
@@ -87,7 +99,7 @@ def _word_loop(model: Path, folder: Path) -> Lang:
 
 
 def _sentence(lang: Lang, words: list[str]) -> Graph:
-    """A copy of the loop for each number of words said so far. Only the next word leads to the next copy."""
+    """Make a copy of the loop for each number of words said so far. Only the next word leads to the next copy."""
     loop = lang.topology.transducer()
     expected = np.array([*map(lang.word_ids.get, words), -1])
     said, arc = np.nonzero((loop.word == 0) | (loop.word == expected[:, None]))

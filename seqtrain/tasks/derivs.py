@@ -1,18 +1,19 @@
 """`seqtrain derivs` and `seqtrain gradcheck`: criteria on score matrices from any toolkit."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack
-from itertools import chain, islice
-from typing import Any
+from itertools import chain
 
 import numpy as np
 
 from seqtrain.criteria.gradcheck import gradient_error
-from seqtrain.criteria.objective import Objective, Totals
-from seqtrain.criteria.registry import parse_mixture
+from seqtrain.criteria.objective import Objective
+from seqtrain.criteria.registry import Options, parse_mixture
+from seqtrain.criteria.totals import Totals
+from seqtrain.data.checks import Check, SetUp, check_set_up, lattices_hold_the_alignments
 from seqtrain.data.feature_reader import unusable
-from seqtrain.data.sources import Outputs, Sources
+from seqtrain.data.supervision import Outputs
 from seqtrain.engines.inference import derivatives
 from seqtrain.kaldi.matrices import MATRIX
 from seqtrain.kaldi.priors import read_log_priors
@@ -20,46 +21,60 @@ from seqtrain.kaldi.sequences import FLOAT
 from seqtrain.kaldi.tables import read_table
 from seqtrain.kaldi.writing import write_table
 from seqtrain.runtime.job import WHOLE, Job
-from seqtrain.training.config import Request
+from seqtrain.training.request import Request
 from seqtrain.util.arrays import Floats
 from seqtrain.util.errors import InputError, Skip
 from seqtrain.util.tally import Tally
 
 log = logging.getLogger(__name__)
 
-Scored = Iterator[tuple[str, Floats]]
-
 _LARGEST_SCORE = 1e30  # above the 2e19 by which Kaldi switches a pdf off
 
 
-def _usable_scores(rspecifier: str, tally: Tally, job: Job) -> Scored:
-    first: tuple[str, int] | None = None
+class _GivenScores:
+    """A table of scores, and the objective on them. The first usable matrix says how many outputs there are."""
+
+    def __init__(
+        self, rspecifier: str, request: Request, counts: str | None, defaults: Options | None = None, job: Job = WHOLE
+    ) -> None:
+        settings = request.config().supervision
+        parse_mixture(settings.criterion)  # a mistake in it should not wait for a pipe
+        self.tally = Tally(settings.max_skipped)
+        self._name = rspecifier
+        rest = _usable_scores(rspecifier, self.tally, job)
+        first = next(rest, None)
+        if first is None:
+            self.tally.check(f"job {job.number}/{job.count} of {rspecifier}" if job.number else rspecifier)
+        assert first is not None
+        self.entries = chain([first], rest)
+
+        outputs = Outputs(first[1].shape[1], rspecifier)
+        self._sources, terms = request.open(outputs, defaults=defaults)
+        if counts and all(term.criterion.takes_logits for term in terms):
+            raise InputError(f"--class-frame-counts does not apply to --criterion {settings.criterion}")
+        self.objective = Objective.without_model(terms, read_log_priors(counts, outputs.count) if counts else None)
+
+    def check_set_up(self, binding: Collection[Check]) -> None:
+        """Run the set-up checks.
+
+        Most checks only warn: nothing is trained here, and another toolkit's supervision may be odd on purpose.
+        """
+        check_set_up(SetUp(self._sources, self.objective, sorted(self.tally.done), self._name), binding)
+
+
+def _usable_scores(rspecifier: str, tally: Tally, job: Job) -> Iterator[tuple[str, Floats]]:
+    first_key = None
+    columns = 0
     for key, scores in read_table(rspecifier, MATRIX, job):
         if skip := unusable(scores, "scores", _LARGEST_SCORE):
             tally.skip(key, skip)
             continue
-        first = first or (key, scores.shape[1])
-        if scores.shape[1] != first[1]:
-            raise InputError(f"{rspecifier}: {key}: {scores.shape[1]} columns, but {first[0]} has {first[1]}")
+        if first_key is None:
+            first_key = key
+            columns = scores.shape[1]
+        if scores.shape[1] != columns:
+            raise InputError(f"{rspecifier}: {key}: {scores.shape[1]} columns, but {first_key} has {columns}")
         yield key, scores.astype(np.float32, copy=False)
-
-
-def _open(
-    rspecifier: str, request: Request, counts: str | None, defaults: Mapping[str, Any] | None = None, job: Job = WHOLE
-) -> tuple[Scored, Sources, Objective, Tally]:
-    """The first usable matrix says how many outputs there are."""
-    settings = request.config().supervision
-    parse_mixture(settings.criterion)
-    tally = Tally(settings.max_skipped)
-    scored = _usable_scores(rspecifier, tally, job)
-    if not (first := list(islice(scored, 1))):
-        tally.check(f"job {job.number}/{job.count} of {rspecifier}" if job.number else rspecifier)
-    outputs = Outputs(first[0][1].shape[1], rspecifier)
-    sources, terms = request.open(outputs, defaults=defaults)
-    if counts and all(term.takes_logits for term in terms):
-        raise InputError(f"--class-frame-counts does not apply to --criterion {settings.criterion}")
-    objective = Objective(terms, read_log_priors(counts, outputs.count) if counts else None)
-    return chain(first, scored), sources, objective, tally
 
 
 def write_derivatives(
@@ -74,30 +89,35 @@ def write_derivatives(
     with ExitStack() as stack:
         write_loss = stack.enter_context(write_table(losses, FLOAT)) if losses else None
         write_grad = stack.enter_context(write_table(wspecifier, MATRIX))
-        scored, sources, objective, tally = _open(rspecifier, request, counts, job=job)
-        for key, _, result in derivatives(objective, scored, tally):
+        given = _GivenScores(rspecifier, request, counts, job=job)
+        for key, _, result in derivatives(given.objective, given.entries, given.tally):
             write_grad(key, result.grad)
             if write_loss:
                 write_loss(key, result.loss)
             totals.add(result)
-        tally.check(rspecifier)
-        sources.check_lattices_match()
-    log.info("%s, per frame over %d frames: %s", objective, totals.frames, totals)
-    log.info("%s", tally)
+        given.tally.check(rspecifier)
+        given.check_set_up(binding=[lattices_hold_the_alignments])
+    log.info("%s, per frame over %d frames: %s", given.objective, totals.frames, totals)
+    log.info("%s", given.tally)
 
 
 def gradient_errors(rspecifier: str, request: Request, utterances: int) -> Iterator[tuple[str, float]]:
-    """For the first usable utterances. Frame dropping is off unless asked for, since it is inexact on purpose."""
-    scored, _, objective, tally = _open(rspecifier, request, None, {"drop_frames": False})
+    """Check the first usable utterances. Frame dropping is off unless asked for, since it is inexact on purpose."""
+    given = _GivenScores(rspecifier, request, None, {"drop_frames": False})
     rng = np.random.default_rng(0)
-    for key, scores in scored:
-        supervision = objective.prepare(key, len(scores))
-        error = supervision if isinstance(supervision, Skip) else gradient_error(objective, scores, supervision, rng)
-        if isinstance(error, Skip):
-            tally.skip(key, error)
+    for key, scores in given.entries:
+        supervisions = given.objective.prepare(key, len(scores))
+        if isinstance(supervisions, Skip):
+            given.tally.skip(key, supervisions)
             continue
-        tally.count(key)
+        error = gradient_error(given.objective, scores, supervisions, rng)
+        if isinstance(error, Skip):
+            given.tally.skip(key, error)
+            continue
+        given.tally.count(key)
         yield key, error
-        if len(tally.done) == utterances:
-            return
-    tally.check(rspecifier)
+        if len(given.tally.done) == utterances:
+            break
+    else:
+        given.tally.check(rspecifier)
+    given.check_set_up(binding=[])

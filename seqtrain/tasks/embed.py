@@ -27,11 +27,11 @@ def embed(
     ranks.check_same(f"the text of {corpus}, or the settings", [text.counts, str(settings)])
     with Team(min(ranks.gather(threads, int))) as team, located(corpus):
         glove = Glove(text, settings, team, ranks)
-        log.info(
-            "%s words, %s tokens, %s pairs", *(f"{n:,}" for n in (len(text.words), text.counts.sum(), glove.num_pairs))
-        )
+        log.info("%s", f"{len(text.words):,} words, {text.counts.sum():,} tokens, {glove.num_pairs:,} pairs")
         for epoch in range(1, settings.epochs + 1):
-            log.info("%s", status := f"epoch {epoch}/{settings.epochs}: loss {glove.epoch():.6f}")
+            loss = glove.epoch()
+            status = f"epoch {epoch}/{settings.epochs}: loss {loss:.6f}"
+            log.info("%s", status)
             watch(epoch / settings.epochs, status)
     if ranks.is_first:
         WordVectors(text.words, glove.vectors()).write(output)

@@ -2,18 +2,21 @@
 
 import logging
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from seqtrain.criteria.objective import Objective, Totals
+from seqtrain.criteria.objective import Objective
 from seqtrain.criteria.softmax import log_softmax
+from seqtrain.criteria.totals import Totals
+from seqtrain.data.checks import SetUp, check_set_up, tables_have_the_keys
 from seqtrain.engines.inference import derivatives, scorer_outputs
-from seqtrain.engines.running import ModelToRun
 from seqtrain.kaldi.data_dir import DataDir
-from seqtrain.training.config import Request, criterion_defaults
-from seqtrain.util.arrays import Floats
+from seqtrain.model.model import Model
+from seqtrain.scorers.protocol import Scorer
+from seqtrain.training.request import Request, criterion_defaults
+from seqtrain.util.arrays import Floats, Ints
 from seqtrain.util.errors import Skip
 from seqtrain.util.tally import Tally
 
@@ -22,59 +25,79 @@ log = logging.getLogger(__name__)
 Predictions = list[list[tuple[str, float]]]  # for each frame, outputs and their probabilities, best first
 
 
+@dataclass
+class _FrameFigures:
+    """A mistake is an aligned pdf that is not among the frame's best `top` outputs. A tie is no success."""
+
+    top: int
+    nll: float = 0.0
+    mistakes: int = 0
+
+    def add(self, outputs: Floats, pdfs: Ints) -> None:
+        log_probs = log_softmax(outputs)
+        aligned = np.take_along_axis(log_probs, pdfs[:, None], axis=1)
+        self.nll -= float(aligned.sum(dtype=np.float64))
+        self.mistakes += int(np.count_nonzero((log_probs >= aligned).sum(axis=1) > self.top))
+
+    def by_name(self, frames: int) -> dict[str, object]:
+        return {
+            "frame_nll": self.nll / frames,
+            "top": self.top,
+            "mistakes": self.mistakes,
+            "mistake_rate": self.mistakes / frames,
+        }
+
+
 class Evaluation:
-    def __init__(self, to_run: ModelToRun, data_dir: Path, request: Request) -> None:
-        self._name = to_run
-        self._model = to_run.load()
+    def __init__(self, model: Model[Scorer], model_name: object, data_dir: Path, request: Request) -> None:
+        self._model = model
+        self._model_name = model_name
         self._data = DataDir(data_dir)
-        units = self._model.units
-        has_text = units is not None and units.kind != "phone" and self._data.has("text")
-        self._request = request.with_implied_criterion("ctc" if has_text else None)
+        can_spell_text = model.units is not None and model.units.kind != "phone" and self._data.has("text")
+        self._request = request.with_implied_criterion("ctc" if can_spell_text else None)
         settings = self._request.config().supervision
         self._tally = Tally(settings.max_skipped)
         self.is_labelled = bool(settings.criterion)
 
-    def _outputs(self) -> Iterator[tuple[str, Floats]]:
-        return scorer_outputs(self._model, self._model.reader(self._data), self._data.keys, self._tally)
+    def figures(self, top: int) -> dict[str, object]:
+        """Compute the loss and the statistics per frame, and with alignments the mistakes."""
+        model = self._model
+        data = self._data
+        sources, terms = self._request.open(model.outputs(self._model_name), [data], criterion_defaults(model))
+        objective = Objective(terms, model.normalisation)
+        tables_have_the_keys(SetUp(sources, objective, data.keys, data.features.name))
 
-    def figures(self, top: int) -> dict[str, Any]:
-        """Losses and statistics are per frame. With alignments, a mistake is a label outside the best `top` outputs."""
-        sources, terms = self._request.open(
-            self._model.outputs(self._name), [self._data], criterion_defaults(self._model)
-        )
-        sources.check_keys(self._data.keys, self._data.features.name)
-        objective = Objective(terms, self._model.log_priors)
         totals = Totals()
-        nll = 0.0
-        mistakes = 0
+        by_frame = _FrameFigures(top) if sources.settings.alignments else None
         for key, outputs, result in derivatives(objective, self._outputs(), self._tally):
             totals.add(result)
-            if sources.settings.alignments and not isinstance(pdfs := sources.alignment(key, len(outputs)), Skip):
-                log_probs = log_softmax(outputs)
-                chosen = np.take_along_axis(log_probs, pdfs[:, None], axis=1)
-                nll -= float(chosen.sum(dtype=np.float64))
-                mistakes += int(np.count_nonzero((log_probs >= chosen).sum(axis=1) > top))  # a tie is no success
+            if by_frame and not isinstance(pdfs := sources.alignment(key, len(outputs)), Skip):
+                by_frame.add(outputs, pdfs)
         self._finish()
-        sources.check_lattices_match()
-        sources.check_alignments_are_paths()
-        figures = {"criterion": str(objective), "utterances": len(self._tally.done), "frames": totals.frames}
-        figures |= {name.replace(" ", "_"): value for name, value in totals.per_frame().items()}
-        if sources.settings.alignments:
-            figures |= {"frame_nll": nll / totals.frames, "top": top, "mistakes": mistakes}
-            figures["mistake_rate"] = mistakes / totals.frames
-        return figures
+        check_set_up(SetUp(sources, objective, sorted(self._tally.done), data.features.name))
+
+        return {
+            "criterion": str(objective),
+            "utterances": len(self._tally.done),
+            "frames": totals.frames,
+            **{name.replace(" ", "_"): value for name, value in totals.per_frame().items()},
+            **(by_frame.by_name(totals.frames) if by_frame else {}),
+        }
 
     def predictions(self, top: int) -> Iterator[tuple[str, Predictions]]:
         names = self._model.output_names()
+
+        def best_of(probabilities: Floats) -> list[tuple[str, float]]:
+            columns = np.argsort(-probabilities, kind="stable")[:top]
+            return [(names[column], float(probabilities[column])) for column in columns]
+
         for key, outputs in self._outputs():
-            probabilities = np.exp(log_softmax(outputs))
-            best = np.argsort(-probabilities, axis=1, kind="stable")[:, :top]
             self._tally.count(key)
-            yield (
-                key,
-                [[(names[i], float(row[i])) for i in chosen] for row, chosen in zip(probabilities, best, strict=True)],
-            )
+            yield key, [best_of(frame) for frame in np.exp(log_softmax(outputs))]
         self._finish()
+
+    def _outputs(self) -> Iterator[tuple[str, Floats]]:
+        return scorer_outputs(self._model, self._model.reader(self._data), self._data.keys, self._tally)
 
     def _finish(self) -> None:
         self._tally.check(self._data)

@@ -41,7 +41,7 @@ class _Job:
     rate_origin: str | None  # the recording that set the rate; None if the user did, and so allows resampling
 
     def __call__(self, recording: Recording) -> list[tuple[str, float, Floats | Skip]]:
-        """For each segment and speed: the segment's key, the speed and the features."""
+        """Compute the features of each segment at each speed, and return them with the key and the speed."""
         if isinstance(audio := recording.read(), Skip):
             return [(segment.key, speed, audio) for segment in recording.segments for speed in self.speeds]
         with located(recording.key):
@@ -92,7 +92,7 @@ def compute_features(
     if missing := [key for key in keys if key not in speakers]:
         raise InputError(f"{data.path / 'utt2spk'}: no speaker for {examples(missing)}")
     text = read_keyed_lines(data.path / "text") if data.has("text") and not in_place else {}
-    job = _job(data, todo, merged(options), speeds, channel)
+    job = _job(data, todo, dict(merged(options)), speeds, channel)
 
     lists: dict[str, dict[str, object]] = {name: {} for name in ("feats.scp", "utt2num_frames", "utt2spk", "text")}
     stats: dict[str, Floats] = {}

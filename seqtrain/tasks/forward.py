@@ -4,7 +4,7 @@ import logging
 from pathlib import Path
 
 from seqtrain.engines.inference import scorer_outputs
-from seqtrain.engines.running import ModelToRun
+from seqtrain.engines.loading import ModelToRun
 from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.kaldi.matrices import MATRIX
 from seqtrain.kaldi.writing import write_table
@@ -15,12 +15,12 @@ log = logging.getLogger(__name__)
 
 
 def write_log_likelihoods(to_run: ModelToRun, data_dir: Path, wspecifier: str, job: Job = WHOLE) -> None:
-    model = to_run.load()
-    data = DataDir(data_dir)
     tally = Tally()
-    with write_table(wspecifier, MATRIX) as write:
-        for key, outputs in scorer_outputs(model, model.reader(data), job.keys(data.keys), tally):
-            write(key, model.log_likelihoods(outputs))
-            tally.count(key)
-        tally.check(data)
+    with to_run.open() as model:
+        data = DataDir(data_dir)
+        with write_table(wspecifier, MATRIX) as write:
+            for key, outputs in scorer_outputs(model, model.reader(data), job.keys(data.keys), tally):
+                write(key, model.log_likelihoods(outputs))
+                tally.count(key)
+            tally.check(data)
     log.info("%s; decode with an acoustic scale of %g", tally, model.acoustic_scale)

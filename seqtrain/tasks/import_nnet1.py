@@ -14,7 +14,8 @@ from seqtrain.kaldi.priors import read_log_priors
 from seqtrain.kaldi.transitions import read_transition_model
 from seqtrain.model.model import Model
 from seqtrain.model.model_file import save_model
-from seqtrain.scorers.network import Network, ScorerSettings
+from seqtrain.scorers.network import Network
+from seqtrain.scorers.settings import ScorerSettings
 from seqtrain.util.arrays import Floats
 from seqtrain.util.errors import InputError, located
 from seqtrain.util.settings import convert
@@ -41,37 +42,44 @@ def import_nnet1(
 ) -> None:
     components = [each for name in (transform, nnet) if name for each in read_nnet1(name) if each.kind != "Dropout"]
     with located(f"{transform} with {nnet}" if transform else nnet):
-        for before, after in pairwise(components):
-            if before.outputs != after.inputs:
-                raise InputError(
-                    f"<{before.kind}> has {before.outputs} outputs, but <{after.kind}> takes {after.inputs}"
-                )
-        if not any(each.kind.endswith("Transform") for each in components):
-            raise InputError("there is no <AffineTransform>")
-        softmax = components[-1].kind == "Softmax"
-        front_end, rest = _front_end(components[: len(components) - softmax], cmvn, deltas)
+        _check_sizes(components)
+        ends_in_softmax = components[-1].kind == "Softmax"
+        front_end, rest = _front_end(components[:-1] if ends_in_softmax else components, cmvn, deltas)
         scorer = _scorer(_layers(rest))
     log_priors = read_log_priors(counts, scorer.outputs) if counts else None
     transitions = read_transition_model(transition_model) if transition_model else None
     if transitions and transitions.num_pdfs != scorer.outputs:
         raise InputError(f"{transition_model} has {transitions.num_pdfs} pdfs, but {nnet} has {scorer.outputs} outputs")
-    if softmax and log_priors is None:
+    if ends_in_softmax and log_priors is None:
         log.warning("with no --class-frame-counts the model gives log-posteriors, not log-likelihoods")
-    pdf_of_id = transitions.pdf if transitions else None
-    save_model(
-        Model(front_end, scorer, ACOUSTIC_SCALE, softmax or bool(counts), log_priors=log_priors, pdf_of_id=pdf_of_id),
-        out,
+    model = Model(
+        front_end,
+        scorer,
+        ACOUSTIC_SCALE,
+        softmax=ends_in_softmax or log_priors is not None,
+        log_priors=log_priors,
+        pdf_of_id=transitions.pdf if transitions else None,
     )
+    save_model(model, out)
     log.info("wrote %s, for features of %d columns, with %d outputs", out, front_end.dim, scorer.outputs)
 
 
+def _check_sizes(components: list[Component]) -> None:
+    for before, after in pairwise(components):
+        if before.outputs != after.inputs:
+            raise InputError(f"<{before.kind}> has {before.outputs} outputs, but <{after.kind}> takes {after.inputs}")
+    if not any(each.kind.endswith("Transform") for each in components):
+        raise InputError("there is no <AffineTransform>")
+
+
 def _front_end(components: list[Component], cmvn: str, deltas: int) -> tuple[FrontEnd, list[Component]]:
-    """One splice and any shifts and scales at the start, and the components that are left."""
+    """Turn one splice and any shifts and scales at the start into a front end. Also return the components left."""
     inputs = components[0].inputs
     offsets = None
     shift = np.zeros(inputs)
     scale = np.ones(inputs)
-    for index, component in enumerate(components):  # noqa: B007
+    taken = 0
+    for component in components:
         if component.kind == "Splice" and offsets is None:
             offsets = component.arrays[0].tolist()
             shift = np.tile(shift, len(offsets))
@@ -82,16 +90,19 @@ def _front_end(components: list[Component], cmvn: str, deltas: int) -> tuple[Fro
             scale *= component.arrays[0]
         else:
             break
+        taken += 1
     settings = convert({"cmvn": cmvn, "deltas": deltas, "splice": offsets or 0}, FeatureSettings)
     if inputs % (deltas + 1):
         raise InputError(f"its {inputs} inputs cannot be features with {deltas} orders of deltas")
-    return FrontEnd(settings, inputs // (deltas + 1), shift.astype(np.float32), scale.astype(np.float32)), components[
-        index:
-    ]
+    front_end = FrontEnd(settings, inputs // (deltas + 1), shift.astype(np.float32), scale.astype(np.float32))
+    return front_end, components[taken:]
 
 
 def _layers(components: list[Component]) -> list[_Layer]:
-    """What cannot join the layer before it starts a layer of its own, with an identity matrix."""
+    """Fold the components into layers.
+
+    What cannot join the layer before it starts a layer of its own, with an identity matrix.
+    """
     layers: list[_Layer] = []
     for component in components:
         kind = component.kind

@@ -1,6 +1,6 @@
 """`seqtrain info`: what a file is, and how big."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -26,8 +26,9 @@ from seqtrain.tasks.copy import CODECS
 from seqtrain.util.errors import InputError, Skip, located
 from seqtrain.util.files import decode, fields, keyed_lines
 
-Facts = dict[str, Any]
+Facts = dict[str, object]
 
+_ZIP_MAGIC = b"PK\3\4"
 _WORDS: Codec[list[str]] = Codec("text", lambda source: fields(source.line()), lambda _: b"", " ".join)
 _READERS: dict[str, Codec[Any]] = {**CODECS, "float": FLOAT, "text": _WORDS}
 
@@ -38,29 +39,29 @@ def describe(name: str) -> Facts:
         return _model(path) if (path / FINAL_MODEL).exists() else _data_dir(DataDir(path))
     specifier = parse_read(name)
     first, *others = specifier.files()
-    # The first file is opened once, since it may be a pipe.
-    with located(first), open_input(first) as source:
+    with located(first), open_input(first) as source:  # only once, since it may be a pipe
         sample = source.peek(SAMPLE_BYTES)
-        if sample.startswith(b"PK\3\4"):
-            container = "model"
-            kind = ""
-        else:
+        if not sample.startswith(_ZIP_MAGIC):
             container, kind = ("script", "") if specifier.is_script else sniff(sample)
-        if container == "object":
+            if container != "object":
+                return _table(source, container, kind, others, specifier.permissive)
             if is_specifier(name):
                 read_key(source)  # says that there are no keys
             return _object(source, kind)
-        if container == "script":
-            places = keyed_lines(decode(source.rest()))
-            kind = _kind_in_script(places, specifier.permissive)
-            entries = script_entries(places, _reader(kind), specifier.permissive)
-        elif container == "archive":
-            entries = archive_entries(source, _reader(kind), specifier.permissive)
-        if container != "model":
-            form = ("scp" if container == "script" else "ark") + (",p:" if specifier.permissive else ":")
-            entries = unique(chain(entries, *(read_table(form + other, _reader(kind)) for other in others)))
-            return {"kind": kind, "container": container, **_summary(kind, (value for _, value in entries))}
     return _model(path)
+
+
+def _table(first: Source, container: str, kind: str, other_files: list[str], permissive: bool) -> Facts:
+    if container == "script":
+        places = keyed_lines(decode(first.rest()))
+        kind = _kind_in_script(places, permissive)
+        entries = script_entries(places, _reader(kind), permissive)
+    else:
+        entries = archive_entries(first, _reader(kind), permissive)
+    form = "scp" if container == "script" else "ark"
+    options = f"{form},p" if permissive else form
+    entries = chain(entries, *(read_table(f"{options}:{name}", _reader(kind)) for name in other_files))
+    return {"kind": kind, "container": container, **_summary(kind, (value for _, value in unique(entries)))}
 
 
 def _reader(kind: str) -> Codec[Any]:
@@ -86,7 +87,7 @@ def _object(source: Source, kind: str) -> Facts:
         phones = len(np.unique(model.phone[1:]))
         return {"kind": kind, "transition_ids": model.num_ids, "pdfs": model.num_pdfs, "phones": phones}
     if kind == "arpa model":
-        sizes = parse_arpa(decode(source.rest())).sizes
+        sizes = parse_arpa(source).sizes
         return {"kind": kind, "order": max(sizes), "ngrams": [sizes[order] for order in sorted(sizes)]}
     if kind == "nnet1 model":
         components = list(parse_nnet1(source))
@@ -96,48 +97,56 @@ def _object(source: Source, kind: str) -> Facts:
     return {"kind": kind, "container": "object", **_summary(kind, [_reader(kind).read(source)])}
 
 
-def _measures(kind: str, value: Any) -> Iterator[tuple[str, float]]:
-    """A name that starts with `max_` is combined by maximum, `columns` as a set, and the others by sum."""
+def _measures(kind: str, value: Any) -> dict[str, float]:
+    """Measure one value. A name that starts with `max_` is combined by maximum, and the others by sum."""
     if kind == "matrix":
-        yield from {"rows": len(value), "max_rows": len(value), "not_finite": int(not np.isfinite(value).all())}.items()
-        yield ("columns", value.shape[1]) if value.size else ("empty", 1)
-    elif isinstance(value, ArcList):
-        yield from {"states": value.num_states, "arcs": value.num_arcs}.items()
-        if kind == "fst":
-            yield "final_states", int(np.count_nonzero(value.target == FINAL))
-            yield "epsilon_arcs", int(np.count_nonzero((value.input == 0) & (value.target != FINAL)))
-            yield "max_input_label", int(value.input.max(initial=0))
-            yield "max_output_label", int(value.output.max(initial=0))
-        elif isinstance(lattice := to_lattice(value), Skip):
-            yield "unusable", 1
-        else:
-            yield from {"frames": lattice.num_frames, "depth": len(lattice.label)}.items()
-            yield "max_transition_id", int(lattice.label.max(initial=0))
-    elif kind == "float":
-        yield "sum", value
-    else:
-        noun = {"posterior": "frames", "text": "words"}.get(kind, "length")
-        yield from {noun: len(value), f"max_{noun}": len(value)}.items()
-        if kind == "int-vector" and len(value):
-            yield "max_value", int(value.max())
+        sizes = {"rows": len(value), "max_rows": len(value), "not_finite": int(not np.isfinite(value).all())}
+        return {**sizes, "columns": value.shape[1]} if value.size else {**sizes, "empty": 1}
+    if isinstance(value, ArcList):
+        own = _measures_of_fst(value) if kind == "fst" else _measures_of_lattice(value)
+        return {"states": value.num_states, "arcs": value.num_arcs, **own}
+    if kind == "float":
+        return {"sum": value}
+    noun = {"posterior": "frames", "text": "words"}.get(kind, "length")
+    lengths = {noun: len(value), f"max_{noun}": len(value)}
+    return {**lengths, "max_value": int(value.max())} if kind == "int-vector" and len(value) else {**lengths}
 
 
-def _summary(kind: str, values: Iterable[Any]) -> Facts:
-    facts: Facts = {"entries": 0}
+def _measures_of_fst(arcs: ArcList) -> dict[str, float]:
+    is_final = arcs.target == FINAL
+    return {
+        "final_states": int(np.count_nonzero(is_final)),
+        "epsilon_arcs": int(np.count_nonzero((arcs.input == 0) & ~is_final)),
+        "max_input_label": int(arcs.input.max(initial=0)),
+        "max_output_label": int(arcs.output.max(initial=0)),
+    }
+
+
+def _measures_of_lattice(arcs: ArcList) -> dict[str, float]:
+    lattice = to_lattice(arcs)
+    if isinstance(lattice, Skip):
+        return {"unusable": 1}
+    highest = int(lattice.label.max(initial=0))
+    return {"frames": lattice.num_frames, "depth": len(lattice.label), "max_transition_id": highest}
+
+
+def _summary(kind: str, values: Iterable[object]) -> Facts:
+    totals: dict[str, float] = {"entries": 0}
+    widths = set()
     for value in values:
-        facts["entries"] += 1
-        for name, amount in _measures(kind, value):
+        totals["entries"] += 1
+        for name, amount in _measures(kind, value).items():
             if name == "columns":
-                facts.setdefault(name, set()).add(amount)
+                widths.add(amount)
+            if name.startswith("max_"):
+                totals[name] = max(totals.get(name, amount), amount)
             else:
-                facts[name] = (
-                    max(facts.get(name, amount), amount) if name.startswith("max_") else facts.get(name, 0) + amount
-                )
-    if "columns" in facts:
-        facts["columns"] = sorted(facts["columns"]) if len(facts["columns"]) > 1 else facts["columns"].pop()
-    if "depth" in facts:
-        facts["depth"] = round(facts["depth"] / max(facts["frames"], 1), 3)
-    return facts
+                totals[name] = totals.get(name, 0) + amount
+    if "depth" in totals:
+        totals["depth"] = round(totals["depth"] / max(totals["frames"], 1), 3)
+    if not widths:
+        return {**totals}
+    return {**totals, "columns": sorted(widths) if len(widths) > 1 else widths.pop()}
 
 
 def _data_dir(data: DataDir) -> Facts:

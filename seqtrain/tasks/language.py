@@ -8,11 +8,9 @@ from seqtrain.graphs.compiler import GraphCompiler
 from seqtrain.graphs.lang import (
     BACKOFF,
     DECODING_GRAPH,
-    END,
     EPSILON,
     RECORD,
     SPACE,
-    START,
     Lang,
     load_lang,
     spelled_in,
@@ -25,7 +23,7 @@ from seqtrain.kaldi.filenames import open_output
 from seqtrain.kaldi.fsts import FST, from_graph
 from seqtrain.kaldi.writing import write_object, write_table
 from seqtrain.lm.arpa import arpa_text, read_arpa
-from seqtrain.lm.ngram import estimate
+from seqtrain.lm.ngram import END, START, estimate
 from seqtrain.model.model_file import load_model
 from seqtrain.util.errors import InputError, Skip, located
 from seqtrain.util.files import read_text, rows
@@ -93,7 +91,7 @@ def make_lang(
 
 
 def make_lm(text: Path, arpa: Path, order: int, keyed: bool, lexicon: Path | None) -> None:
-    """From a data directory or its `text`, or with `keyed` false, from one sentence a line."""
+    """Estimate a model from a data directory or its `text`, or with `keyed` false, from one sentence a line."""
     text = text / "text" if text.is_dir() else text
     lines = list(read_transcripts(text).values()) if keyed else [row for _, row in rows(read_text(text))]
     vocabulary = read_lexicon(lexicon, needs_phones=False).keys() - _RESERVED if lexicon else ()
@@ -105,7 +103,7 @@ def make_lm(text: Path, arpa: Path, order: int, keyed: bool, lexicon: Path | Non
 
 
 def make_graphs(lang_dir: Path, folder: Path, lm: str | None, data_dirs: list[Path], phone_lm_order: int) -> None:
-    """The folder gets a copy of the lang directory too, so that it is whole by itself."""
+    """Write the graphs. The folder gets a copy of the lang directory too, so that it is whole by itself."""
     if not (lm or data_dirs):
         raise InputError("give --lm for a decoding graph, or --data for LF-MMI's graphs")
     lang = load_lang(lang_dir)

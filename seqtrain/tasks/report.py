@@ -21,8 +21,10 @@ Transcripts = dict[str, list[str]]
 
 def write_report(folders: Sequence[Path], output: str | None, references: Sequence[str]) -> None:
     given = [read_text_table(name) for name in references]
-    page = render([Run.read(folder, _error_rates(folder, given)) for folder in dict.fromkeys(folders)])
-    with open_output(output := output or str(folders[0] / "report.html")) as stream:
+    runs = [Run.read(folder, _error_rates(folder, given)) for folder in dict.fromkeys(folders)]
+    page = render(runs)
+    output = output or str(folders[0] / "report.html")
+    with open_output(output) as stream:
         stream.write(page.encode(errors="replace"))
     log.info("wrote %s", output)
 
@@ -41,7 +43,7 @@ def _error_rates(folder: Path, given: Sequence[Transcripts]) -> dict[str, ErrorR
 
 
 def _reference(decoded: Path, hypotheses: Transcripts, given: Sequence[Transcripts]) -> Transcripts | None:
-    """The smallest given one that has all the keys, or else the text of the data directory that was decoded."""
+    """Choose the smallest given one that has all the keys, or else the text of the data directory that was decoded."""
     if fitting := [each for each in given if hypotheses and hypotheses.keys() <= each.keys()]:
         return min(fitting, key=len)
     if (decoded / DECODED).is_file():

@@ -52,7 +52,7 @@ Lattices = Iterator[tuple[str, Lattice]]
 
 
 def _adapted(read: Callable[[], Lattices], names: dict[int, str], weights: Weights, topics: TopicOptions) -> Lattices:
-    """The lattices are read twice: for each recording's best words, and then to take its topics."""
+    """Read the lattices twice: for each recording's best words, and then to adapt them to its topics."""
     model = TopicModel.load(topics.model)
     heard = dict[str, list[int]]()
     segments = read_keyed_lines(topics.segments) if topics.segments else None
@@ -98,7 +98,7 @@ def rescore(
     oracle: str | None = None,
     topics: TopicOptions | None = None,
 ) -> tuple[int, int] | None:
-    """Writes `text`; with `topics` or `lms`, the old LM and the new, also lattices.
+    """Write `text`, and with `topics` or `lms`, the old LM and the new, also lattices.
 
     With `oracle`, returns its errors and words.
     """

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from seqtrain.decoding.error_rate import ErrorRate, error_rate
 from seqtrain.graphs.lang import SPACE
@@ -17,7 +17,7 @@ _CONFUSIONS = 10
 
 
 def read_text_table(name: str, ignored: Collection[str] = ()) -> dict[str, list[str]]:
-    """From a `text` file, a folder that holds one, or a specifier."""
+    """Read transcripts from a `text` file, a folder that holds one, or a specifier."""
     name = str(Path(name, "text")) if Path(name).is_dir() else parse_read(name).name
     with located(name), open_input(name) as source:
         lines = keyed_lines(decode(source.rest()))
@@ -55,7 +55,10 @@ class Scoring:
             return error_rate(self._references, hypotheses, "CER" if self._characters else "WER")
 
     def by_speaker(self, rate: ErrorRate, utt2spk: Path | None) -> dict[str, ErrorRate]:
-        """By default, from the `utt2spk` beside the reference, if there is one."""
+        """Split the errors by speaker.
+
+        By default they come from the `utt2spk` beside the reference, if there is one.
+        """
         reference = Path(self._name)
         path = utt2spk or (reference if reference.is_dir() else reference.parent) / "utt2spk"
         speakers = read_keyed_lines(path) if utt2spk or path.is_file() else {}
@@ -67,11 +70,46 @@ class Scoring:
         return {speaker: rate.of(keys) for speaker, keys in spoken.items()}
 
 
-def figures(rate: ErrorRate) -> dict[str, Any]:
-    counts = {rate.name.lower(): rate.percent, "errors": rate.errors, "words": rate.words, **rate.kinds}
-    return counts | {"sentences": len(rate.lengths), "wrong_sentences": sum(map(bool, rate.edits.values()))}
+class Section(NamedTuple):
+    """One part of the result, for JSON and for people."""
+
+    facts: dict[str, object]
+    lines: list[str]
 
 
-def commonest_confusions(rate: ErrorRate) -> list[dict[str, Any]]:
-    pairs = rate.confusions.most_common(_CONFUSIONS)
-    return [{"reference": said, "hypothesis": heard, "count": count} for (said, heard), count in pairs]
+def summary_of(rate: ErrorRate) -> Section:
+    return Section({**_figures(rate), "missing_sentences": rate.missing}, [str(rate)])
+
+
+def details_of(rate: ErrorRate, speakers: dict[str, ErrorRate]) -> Section:
+    low, high = rate.interval()
+    confusions = rate.confusions.most_common(_CONFUSIONS)
+    facts: dict[str, object] = {
+        "interval": (low, high),
+        "speakers": {name: _figures(each) for name, each in speakers.items()},
+        "confusions": [{"reference": said, "hypothesis": heard, "count": count} for (said, heard), count in confusions],
+    }
+    lines = [
+        f"95% interval: {low:.2f} to {high:.2f}",
+        *(f"speaker {name}: {each}" for name, each in speakers.items()),
+        *(f"{count} x {said or '*'} -> {heard or '*'}" for (said, heard), count in confusions),
+    ]
+    return Section(facts, lines)
+
+
+def comparison(rate: ErrorRate, other: ErrorRate) -> Section:
+    difference, (low, high), p_value = rate.compared_with(other)
+    facts = {**_figures(other), "difference": difference, "interval": (low, high), "p_value": p_value}
+    line = f"against {other.percent:.2f}: {difference:+.2f}, 95% interval {low:+.2f} to {high:+.2f}, p = {p_value:.4f}"
+    return Section({"against": facts}, [line])
+
+
+def _figures(rate: ErrorRate) -> dict[str, object]:
+    return {
+        rate.name.lower(): rate.percent,
+        "errors": rate.errors,
+        "words": rate.words,
+        **rate.kinds,
+        "sentences": len(rate.lengths),
+        "wrong_sentences": sum(1 for edits in rate.edits.values() if edits),
+    }

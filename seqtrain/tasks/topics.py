@@ -37,10 +37,11 @@ def train_topics(
     kept = split_documents(text, settings.min_length)
     with Team(threads) as team, located(corpus):
         lda = Lda(text.words, kept, settings, team, ranks)
-        log.info("%s words, %s documents, %s tokens", *(f"{n:,}" for n in (len(text.words), len(kept), lda.num_tokens)))
+        log.info("%s", f"{len(text.words):,} words, {len(kept):,} documents, {lda.num_tokens:,} tokens")
         for sweep in range(1, settings.sweeps + 1):
             lda.sweep()
-            watch(sweep / settings.sweeps, status := f"sweep {sweep}/{settings.sweeps}")
+            status = f"sweep {sweep}/{settings.sweeps}"
+            watch(sweep / settings.sweeps, status)
             if sweep * _LOGGED_SWEEPS % settings.sweeps < _LOGGED_SWEEPS:
                 log.info("%s: joint log-likelihood %.4f a token", status, lda.log_likelihood())
     if ranks.is_first:
@@ -62,9 +63,9 @@ def infer_topics(
             given = [np.array([each for each in own if each is not None], np.int32) for own in numbers]
             for key, mixture in zip(batch, infer(model, given, settings, team), strict=True):
                 write(key, mixture)
-            done = done + len(batch)
-            known = known + sum(map(len, given))
-            tokens = tokens + sum(map(len, batch.values()))
+            done += len(batch)
+            known += sum(map(len, given))
+            tokens += sum(map(len, batch.values()))
         if not known:
             raise InputError(f"{corpus}: " + (f"{path} knows none of its words" if tokens else "it holds no words"))
     log.info("%d documents; %d of %d tokens are not in the model, and were left out", done, tokens - known, tokens)

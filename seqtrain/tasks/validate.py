@@ -1,16 +1,17 @@
 """`seqtrain validate`: the checks that `train` makes, and more, going on past each fault to list them all."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from seqtrain.criteria.objective import Objective
+from seqtrain.criteria.term import Term
+from seqtrain.data.checks import SetUp, faults_of
 from seqtrain.data.feature_reader import FeatureReader
-from seqtrain.data.sources import Sources
 from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.model.model_file import load_model
-from seqtrain.training.config import Request
+from seqtrain.training.request import Request
 from seqtrain.util.errors import InputError, Skip, check_shared_key
 from seqtrain.util.files import fields, read_keyed_lines
 
@@ -20,6 +21,9 @@ class Problem:
     key: str | None  # None if it is not about one utterance
     message: str
 
+    def __str__(self) -> str:
+        return self.message if not self.key or self.key in self.message else f"{self.key}: {self.message}"
+
 
 @dataclass
 class Report:
@@ -28,29 +32,33 @@ class Report:
     problems: list[Problem] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self._seen: set[str] = set()
+        self._seen_errors: set[str] = set()
 
     def add(self, key: str | None, message: object) -> None:
         self.problems.append(Problem(key, str(message)))
 
+    def add_error(self, error: InputError, key: str | None = None) -> None:
+        """List an error. A file that cannot be read fails every check that needs it, and is listed once."""
+        if str(error) not in self._seen_errors:
+            self._seen_errors.add(str(error))
+            self.add(key if key and key in str(error) else None, error)
+
     @contextmanager
     def noting(self, key: str | None = None) -> Iterator[None]:
-        """A file that cannot be read fails every check that needs it, and is listed once."""
         try:
             yield
         except InputError as error:
-            if str(error) not in self._seen:
-                self._seen.add(str(error))
-                self.add(key if key and key in str(error) else None, error)
+            self.add_error(error, key)
 
 
 def validate(data_dir: Path, request: Request, model_path: Path | None = None) -> Report:
     data = DataDir(data_dir)
-    report = Report()
-    request = request.with_implied_criterion()
     model = load_model(model_path) if model_path else None
+    request = request.with_implied_criterion()
     is_supervised = bool(request.config().supervision.criterion)
-    settings = (request.training_config(model) if is_supervised else request.config()).features
+    config = request.training_config(model) if is_supervised else request.config()
+
+    report = Report()
     keys: list[str] = []
     with report.noting():
         keys = data.keys
@@ -59,13 +67,16 @@ def validate(data_dir: Path, request: Request, model_path: Path | None = None) -
     _check_lists(data, keys, report)
 
     sources = None
-    objectives = []
+    terms: list[Term] = []
     if is_supervised:
         with report.noting():
             sources, terms = request.open(model.outputs(model_path) if model else None, [data])
-            objectives = [Objective([term]) for term in terms]
-    reader = model.reader(data) if model else FeatureReader(data, settings)
-    _check_utterances(reader, keys, sources, objectives, report)
+    reader = model.reader(data) if model else FeatureReader(data, config.features)
+    _check_utterances(reader, keys, terms, report)
+    if sources:
+        for _, error in faults_of(SetUp(sources, Objective.without_model(terms), keys, data.path / "feats.scp")):
+            report.add_error(error)
+
     report.utterances = len(keys)
     report.usable = len(set(keys) - {problem.key for problem in report.problems})
     report.problems = list(dict.fromkeys(report.problems))
@@ -73,13 +84,12 @@ def validate(data_dir: Path, request: Request, model_path: Path | None = None) -
 
 
 def _check_lists(data: DataDir, keys: list[str], report: Report) -> None:
-    for name in ("text", "utt2spk"):
-        with report.noting():
-            if data.has(name) and keys:
-                listed = (data.text if name == "text" else data.speakers).keys()
-                check_shared_key("feats.scp", keys, name, listed)
-                for key in sorted(listed ^ set(keys)):
-                    report.add(key, f"in {name}, but not in feats.scp" if key in listed else f"not in {name}")
+    with report.noting():
+        if keys and data.has("text"):
+            _check_same_keys("text", data.text, keys, report)
+    with report.noting():
+        if keys and data.has("utt2spk"):
+            _check_same_keys("utt2spk", data.speakers, keys, report)
     with report.noting():
         if data.has("spk2utt"):
             lines = read_keyed_lines(data.path / "spk2utt")
@@ -88,33 +98,37 @@ def _check_lists(data: DataDir, keys: list[str], report: Report) -> None:
                 report.add(key, "spk2utt and utt2spk disagree")
 
 
-def _check_utterances(
-    reader: FeatureReader, keys: list[str], sources: Sources | None, objectives: list[Objective], report: Report
-) -> None:
-    stated: dict[str, str] = {}
+def _check_same_keys(name: str, listed: Collection[str], keys: list[str], report: Report) -> None:
+    check_shared_key("feats.scp", keys, name, listed)
+    for key in sorted(set(listed) ^ set(keys)):
+        report.add(key, f"in {name}, but not in feats.scp" if key in listed else f"not in {name}")
+
+
+def _check_utterances(reader: FeatureReader, keys: list[str], terms: list[Term], report: Report) -> None:
+    stated_lengths: dict[str, str] = {}
     with report.noting():
         if reader.data.has("utt2num_frames"):
-            stated = read_keyed_lines(reader.data.path / "utt2num_frames")
+            stated_lengths = read_keyed_lines(reader.data.path / "utt2num_frames")
     for key in keys:
-        features = None
         with report.noting(key):
-            features = reader.stored(key)
-        if features is None or isinstance(features, Skip):
-            if features:
-                report.add(key, features)
-            continue
-        if stated.get(key, str(len(features))) != str(len(features)):
-            report.add(key, f"utt2num_frames says {stated[key]}, but there are {len(features)} frames")
+            _check_utterance(reader, key, stated_lengths.get(key), terms, report)
+
+
+def _check_utterance(
+    reader: FeatureReader, key: str, stated_length: str | None, terms: list[Term], report: Report
+) -> None:
+    features = reader.stored(key)
+    if isinstance(features, Skip):
+        report.add(key, features)
+        return
+    if stated_length not in (None, str(len(features))):
+        report.add(key, f"utt2num_frames says {stated_length}, but there are {len(features)} frames")
+    with report.noting(key):
+        normalised = reader.with_cmvn(key, features) if reader.data.cmvn else features
+        if isinstance(normalised, Skip) and normalised.reason != "no speaker":  # that is listed already
+            report.add(key, normalised)
+    for term in terms:
         with report.noting(key):
-            if reader.data.cmvn and isinstance(skip := reader.normalised(key), Skip) and skip.reason != "no speaker":
-                report.add(key, skip)
-        for objective in objectives:
-            with report.noting(key):
-                if isinstance(found := objective.prepare(key, reader.settings.output_frames(len(features))), Skip):
-                    report.add(key, found)
-    for check in (sources.check_lattices_match, sources.check_alignments_are_paths) if sources else ():
-        with report.noting():
-            check()
-    for objective in objectives:
-        with report.noting():
-            objective.check_set_up(keys)
+            supervision = term.prepare(key, reader.settings.output_frames(len(features)))
+            if isinstance(supervision, Skip):
+                report.add(key, supervision)

@@ -46,6 +46,6 @@ class TopicAdaptation:
         return factors - np.logaddexp.reduce(factors + np.log(self._unigram))
 
     def gains(self, recording: str, words: Ints) -> Floats:
-        """What to add to the graph score of arcs with these words."""
+        """Compute what to add to the graph score of arcs with these words."""
         by_number = self._gains(recording)
         return np.array([by_number[self._numbers[word]] if word in self._numbers else 0.0 for word in words.tolist()])

@@ -12,7 +12,7 @@ PAIR = np.dtype([("word", np.int32), ("context", np.int32), ("count", np.float32
 
 
 def cooccurrences(text: Text, window: int, budget_bytes: int) -> Iterator[np.ndarray]:
-    """Arrays of PAIR, in which each ordered pair of words comes once."""
+    """Yield arrays of PAIR, in which each ordered pair of words comes once."""
     most_pairs = np.minimum(2 * window * text.counts, len(text.words))
     for first, stop in slices_within(8 * text.counts + 2 * PAIR.itemsize * most_pairs, budget_bytes):
         pairs = np.empty(most_pairs[first:stop].sum(), PAIR)
@@ -23,7 +23,7 @@ def cooccurrences(text: Text, window: int, budget_bytes: int) -> Iterator[np.nda
 
 @kernel
 def _positions(tokens: Ints, first: int, starts: Ints) -> Ints:
-    """Where each word of the slice stands."""
+    """Find where each word of the slice stands."""
     positions = np.empty(starts[-1], np.int64)
     filled = starts.copy()
     for position, word in enumerate(tokens):

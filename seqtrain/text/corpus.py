@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from seqtrain.kaldi.filenames import open_input
 from seqtrain.util.arrays import Ints
@@ -23,12 +23,13 @@ _LINE_END = re.compile(rb"\n")
 
 
 def lines_of(name: str) -> Iterator[tuple[int, list[bytes]]]:
-    """The number and the fields of each line that is not blank. They are known to be UTF-8."""
+    """Yield the number and the fields of each line that is not blank. They are known to be UTF-8."""
     with located(name), open_input(name) as source:
         source.accept(codecs.BOM_UTF8)
         number = 0
         while block := source.take(len(source.peek(_BLOCK))) + source.until(_LINE_END):
-            block += b"\n" * source.accept(b"\n")
+            if source.accept(b"\n"):
+                block += b"\n"
             for line in block.splitlines():
                 number += 1
                 try:
@@ -40,14 +41,14 @@ def lines_of(name: str) -> Iterator[tuple[int, list[bytes]]]:
 
 
 def documents(name: str, keys: bool | None) -> Iterator[tuple[str, list[bytes]]]:
-    """A line each. By default there are keys in a file called `text`; with none, the line's number is its key."""
+    """Yield a document a line. By default a file called `text` has keys; with none, the line's number is its key."""
     name = str(Path(name, "text")) if Path(name).is_dir() else name
     has_keys = Path(name).name in ("text", "text.gz") if keys is None else keys
     for number, words in lines_of(name):
         yield (words[0].decode(), words[1:]) if has_keys else (str(number), words)
 
 
-def spooled(blocks: Iterable[np.ndarray], dtype: Any) -> np.ndarray:
+def spooled(blocks: Iterable[np.ndarray], dtype: DTypeLike) -> np.ndarray:
     """End to end, in a temporary file that goes when the array does."""
     with tempfile.TemporaryFile() as file:
         for block in blocks:
@@ -57,7 +58,7 @@ def spooled(blocks: Iterable[np.ndarray], dtype: Any) -> np.ndarray:
 
 
 def find_word(numbers: Mapping[str, int], word: str) -> int | None:
-    """Transcripts are often in capitals, and written text is not."""
+    """Look a word up as it is, and then in lower case: transcripts are often in capitals, and written text is not."""
     return numbers.get(word, numbers.get(word.lower()))
 
 
@@ -69,7 +70,7 @@ class Text:
 
     @classmethod
     def read(cls, name: str, keys: bool | None, min_count: int, drop_commonest: int = 0) -> "Text":
-        """Words that are left out leave no gap."""
+        """Read and number a corpus. Words that are left out leave no gap."""
         numbers: dict[bytes, int] = defaultdict(count().__next__)
 
         def blocks() -> Iterator[Ints]:
@@ -91,7 +92,7 @@ class Text:
         )
         kept = np.argsort(-counts, kind="stable")[drop_commonest : np.count_nonzero(counts >= min_count)]
         if len(kept) == 0:
-            dropped = f", apart from the {drop_commonest} commonest" * bool(drop_commonest)
+            dropped = f", apart from the {drop_commonest} commonest" if drop_commonest else ""
             raise InputError(
                 f"{name}: none of its {len(numbers):,} words occurs {min_count} times{dropped}; lower --min-count"
             )
@@ -104,7 +105,7 @@ class Text:
 
 
 def slices_within(sizes: Ints, budget: int) -> Iterator[tuple[int, int]]:
-    """Consecutive words whose sizes add up to no more than the budget, or else one word."""
+    """Yield consecutive words whose sizes add up to no more than the budget, or else one word."""
     ends = np.cumsum(sizes)
     first = 0
     while first < len(sizes):

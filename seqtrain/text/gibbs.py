@@ -25,7 +25,10 @@ def _count(k: int, change: int, in_all: int, in_document: Ints, totals: Ints, fa
 
 @kernel
 def sweep(shard: Shard, documents: Documents, totals: Ints, priors: Priors, state: Ints, changes: Ints) -> int:
-    """Returns how many rows of `changes` it has filled. `totals` is the worker's own copy."""
+    """Resample each token's topic.
+
+    Return how many rows of `changes` it has filled. `totals` is the worker's own copy.
+    """
     topics = len(totals)
     words = len(shard.first) - 1
     changed = 0

@@ -70,7 +70,7 @@ class Glove:
         self._rates[0, dim] = self._rates[1, dim + 1] = 1.0  # biases have far to go, and AdaGrad soon slows them
 
     def _batches(self, text: Text) -> Iterator[np.ndarray]:
-        """Each takes an equal share of every shuffled slice, and is shuffled again."""
+        """Yield batches. Each takes an equal share of every shuffled slice, and is shuffled again."""
         budget = self._settings.megabytes << 20
         sizes = []
 
@@ -91,17 +91,12 @@ class Glove:
             _shuffle(pairs, self._state)
             job = pairs["word"] % self._workers * self._workers + pairs["context"] % self._workers
             self._sizes.append(np.bincount(job, minlength=self._workers**2))
-            _as_examples(
-                pairs,
-                job,
-                offsets_of(self._sizes[-1]),
-                self._settings.x_max,
-                examples := np.empty(len(pairs), _EXAMPLE),
-            )
+            examples = np.empty(len(pairs), _EXAMPLE)
+            _as_examples(pairs, job, offsets_of(self._sizes[-1]), self._settings.x_max, examples)
             yield examples
 
     def epoch(self) -> float:
-        """Returns the mean loss."""
+        """Train for one epoch, and return the mean loss."""
         workers = self._workers
         loss = np.zeros(1)
         own = range(workers)[even_parts(workers, self._ranks.count)[self._ranks.index]]
@@ -132,7 +127,7 @@ class Glove:
         return loss
 
     def vectors(self) -> Floats:
-        """The sum of each word's two."""
+        """Add up each word's two vectors."""
         return self._table[:, 0, : self._settings.dim].reshape(2, self._words, -1).sum(axis=0)
 
 

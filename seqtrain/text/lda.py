@@ -68,7 +68,7 @@ class _Sampler:
         self.documents.cursor[:] = self.documents.first[:-1]
 
     def sweep(self, shard: Shard, totals: Ints, priors: Priors) -> Ints:
-        """All threads' changes. Shards must come in order."""
+        """Resample a shard, and return all threads' changes. Shards must come in order."""
 
         def work(worker: tuple[Documents, Ints, Ints]) -> Ints:
             documents, state, changes = worker
@@ -122,7 +122,7 @@ class Lda:
             self._add_up(number, self._sampler.sweep(shard, self._totals, self._priors))
 
     def log_likelihood(self) -> float:
-        """log p(words, topics), for each token."""
+        """Compute log p(words, topics), for each token."""
         alpha, beta, all_beta, _ = self._priors
         first = self.documents.first
         topics = len(self._totals)
@@ -143,7 +143,7 @@ class Lda:
 
 
 def infer(model: TopicModel, documents: Sequence[Ints], settings: SamplingSettings, team: Team) -> Iterator[Floats]:
-    """Each document's mixture of topics, as the mean over the second half of the sweeps."""
+    """Estimate each document's mixture of topics, as the mean over the second half of the sweeps."""
     priors = Priors(model.alpha, model.beta, len(model.words) * model.beta, 0)
     at_once = max(1, (1 << 24) // model.topics)
     for start in range(0, len(documents), at_once):
@@ -176,7 +176,7 @@ def infer(model: TopicModel, documents: Sequence[Ints], settings: SamplingSettin
 
 @kernel
 def _rising(counts: Ints, prior: float) -> float:
-    """The sum of log(Gamma(count + prior) / Gamma(prior))."""
+    """Compute the sum of log(Gamma(count + prior) / Gamma(prior))."""
     total = -len(counts) * math.lgamma(prior)
     for count in counts:
         total += math.lgamma(count + prior)
@@ -185,7 +185,7 @@ def _rising(counts: Ints, prior: float) -> float:
 
 @kernel
 def _of_documents(first: Ints, topic: Ints, topics: int, alpha: float) -> float:
-    """As `_rising`, over each document's count of each topic."""
+    """Do as `_rising`, over each document's count of each topic."""
     total = 0.0
     seen = np.zeros(topics, np.int32)
     for d in range(len(first) - 1):

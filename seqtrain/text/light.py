@@ -38,7 +38,10 @@ class _Alias(NamedTuple):
 
 @kernel
 def _build(alias: _Alias, start: int, stop: int, pile: Ints) -> float:
-    """`stay` holds weights at first, and their sum is returned. This is Vose's method, with both piles in one array."""
+    """Build an alias table.
+
+    `stay` holds weights at first, and their sum is returned. This is Vose's method, with both piles in one array.
+    """
     total = 0.0
     small = 0
     large = len(pile)
@@ -49,7 +52,7 @@ def _build(alias: _Alias, start: int, stop: int, pile: Ints) -> float:
         alias.other[i] = i
         if alias.stay[i] < 1:
             pile[small] = i
-            small = small + 1
+            small += 1
         else:
             pile[large - 1] = i
             large = large - 1
@@ -59,8 +62,8 @@ def _build(alias: _Alias, start: int, stop: int, pile: Ints) -> float:
         small -= 1
         if alias.stay[giver] < 1:
             pile[small] = giver
-            small = small + 1
-            large = large + 1
+            small += 1
+            large += 1
     return total
 
 
@@ -73,7 +76,7 @@ def _draw(alias: _Alias, start: int, stop: int, state: Ints) -> int:
 
 @inline
 def _slot(table: Ints, start: int, mask: int, k: int) -> int:
-    """Of topic k, or else the free one where it would go."""
+    """Find the slot of topic k, or else the free one where it would go."""
     i = k & mask
     while table[start + i, _KEY] != k + 1 and table[start + i, _KEY] != 0:
         i = (i + 1) & mask
@@ -82,7 +85,7 @@ def _slot(table: Ints, start: int, mask: int, k: int) -> int:
 
 @inline
 def _hashed(shard: Shard, topics: int) -> tuple[Ints, Ints]:
-    """The hash tables, end to end, and where each starts. In a sweep a word gains at most one topic a token."""
+    """Build the hash tables, end to end, and where each starts. In a sweep a word gains at most one topic a token."""
     words = len(shard.first) - 1
     starts = np.zeros(words + 1, np.int64)
     for w in range(words):
@@ -105,7 +108,10 @@ def _hashed(shard: Shard, topics: int) -> tuple[Ints, Ints]:
 
 @kernel
 def sweep(shard: Shard, documents: Documents, totals: Ints, priors: Priors, state: Ints, changes: Ints) -> int:
-    """Returns how many rows of `changes` it has filled. `totals` is the worker's own copy."""
+    """Resample each token's topic.
+
+    Return how many rows of `changes` it has filled. `totals` is the worker's own copy.
+    """
     topics = len(totals)
     words = len(shard.first) - 1
     changed = 0

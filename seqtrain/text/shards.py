@@ -25,13 +25,16 @@ class Shard(NamedTuple):
         return Shard(low, first - first[0], self.topic[first[0] : first[-1]], self.tokens[first[0] : first[-1]])
 
     def of_words(self, words: Ints) -> "Shard":
-        """Numbered from 0 in that order."""
+        """Keep these words, numbered from 0 in that order."""
         sizes = self.first[words - self.low + 1] - self.first[words - self.low]
         entries = ranges(self.first[words - self.low], sizes)
         return Shard(0, offsets_of(sizes), self.topic[entries], self.tokens[entries])
 
     def changed(self, changes: Ints, totals: Ints) -> "Shard":
-        """Each row of `changes` is (word, old topic or -1, new topic). `totals`, by topic, follow them."""
+        """Apply changes.
+
+        Each row of `changes` is (word, old topic or -1, new topic). `totals`, by topic, follow them.
+        """
         return Shard(self.low, *_changed(self, changes, totals))
 
 

@@ -62,14 +62,14 @@ class TopicModel:
         return find_word(self._numbers, word)
 
     def probabilities(self, mixture: Floats, words: Ints) -> Floats:
-        """Of these words, in a document with this mixture of topics."""
+        """Compute the probabilities of these words, in a document with this mixture of topics."""
         share = mixture / (self.totals + len(self.words) * self.beta)
         own = self.counts.of_words(words)
         word_of_entry = np.repeat(np.arange(len(words)), np.diff(own.first))
         return np.bincount(word_of_entry, own.tokens * share[own.topic], len(words)) + self.beta * share.sum()
 
     def top_words(self, count: int) -> Iterator[list[str]]:
-        """For each topic, commonest first."""
+        """Yield the words for each topic, commonest first."""
         order = np.lexsort((-self.counts.tokens, self.counts.topic))
         for entries in np.split(order, np.cumsum(np.bincount(self.counts.topic, minlength=self.topics))[:-1]):
             yield [self.words[i] for i in self._word_of_entry[entries[:count]]]

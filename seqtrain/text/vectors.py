@@ -18,6 +18,8 @@ class WordVectors:
     words: Sequence[str]
     values: Floats
 
+    checksummed_fields = ("words", "values")
+
     @cached_property
     def _numbers(self) -> dict[str, int]:
         return {word: i for i, word in reversed(list(enumerate(self.words)))}
@@ -26,7 +28,7 @@ class WordVectors:
         return find_word(self._numbers, word)
 
     def neighbours(self, number: int, count: int) -> Iterator[tuple[str, float]]:
-        """By cosine, nearest first."""
+        """Yield the nearest words by cosine, nearest first."""
         lengths = np.maximum(np.linalg.norm(self.values, axis=1), 1e-15)
         cosines = self.values @ self.values[number] / (lengths * lengths[number])
         order = np.argsort(-cosines, kind="stable")
@@ -41,7 +43,7 @@ class WordVectors:
 
     @classmethod
     def read(cls, name: str, is_wanted: Callable[[str], bool] = lambda word: True) -> "WordVectors":
-        """The first line, with the two sizes, may be absent, as in Stanford's files."""
+        """Read the wanted vectors. The first line, with the two sizes, may be absent, as in Stanford's files."""
         words = []
         rows = []
         dim = None
@@ -53,7 +55,7 @@ class WordVectors:
                 dim = int(values[0])
                 continue
             dim = len(values) if dim is None else dim
-            seen = seen + 1
+            seen += 1
             with located(name, f"line {number}"):
                 if len(values) != dim or dim == 0:
                     raise InputError(
@@ -65,7 +67,6 @@ class WordVectors:
                     if not np.abs(rows[-1]).max() < 1e15:
                         raise InputError(f"{words[-1]} has a value that is NaN, infinite or huge")
         if not seen or promised not in (None, seen):
-            raise InputError(
-                f"{name}: it holds {seen} vectors" + f", and its first line says {promised}" * bool(promised)
-            )
+            claim = f", and its first line says {promised}" if promised else ""
+            raise InputError(f"{name}: it holds {seen} vectors{claim}")
         return cls(words, np.array(rows, np.float32).reshape(len(rows), dim or 0))

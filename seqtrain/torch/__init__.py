@@ -1,6 +1,6 @@
 """seqtrain's criteria as losses for your own PyTorch training loop. docs/pytorch.md describes them."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from seqtrain.util.extras import from_extra
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 __all__ = ["CTCLoss", "CriterionLoss", "ctc_loss"]
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     # Imported on first use, so that CTC needs nothing that reads files.
     if name != "CriterionLoss":
         raise AttributeError(f"module 'seqtrain.torch' has no attribute {name!r}")

@@ -1,11 +1,11 @@
 """Losses whose gradients are computed along with them."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd.function import FunctionCtx
 
 from seqtrain.runtime.device import IS_SIMULATED
 
@@ -19,7 +19,10 @@ def takes_kernels(x: Tensor) -> bool:
 
 
 def as_numpy(x: Tensor) -> np.ndarray:
-    """In float32 or float64, on the CPU, for use inside `compute`. It shares the tensor's memory where it can."""
+    """Give a float32 or float64 array on the host, for use inside `compute`.
+
+    It shares the tensor's memory where it can.
+    """
     return (x if x.dtype in _NUMPY_TYPES else x.float()).numpy(force=not x.is_cpu)
 
 
@@ -30,7 +33,7 @@ class WithGradients(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(ctx: Any, compute: Compute, is_padded: bool, *scores: Tensor) -> Tensor:
+    def forward(ctx: FunctionCtx, compute: Compute, is_padded: bool, *scores: Tensor) -> Tensor:
         losses, ctx.grads = compute(scores)
         ctx.compute = compute
         ctx.is_padded = is_padded
@@ -39,7 +42,7 @@ class WithGradients(torch.autograd.Function):
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, incoming: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: FunctionCtx, incoming: Tensor) -> tuple[Tensor | None, ...]:
         # They are given away, which spares autograd a copy. A second backward pass computes them again.
         grads = ctx.grads or ctx.compute(ctx.saved_tensors)[1]
         ctx.grads = None

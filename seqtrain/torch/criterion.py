@@ -2,19 +2,23 @@
 
 import math
 import os
-from collections.abc import Sequence
-from functools import cached_property, partial
-from typing import Any
+from collections.abc import Mapping, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from seqtrain.criteria.objective import Objective, Term
-from seqtrain.criteria.registry import build_terms, is_criterion
-from seqtrain.data.sources import Outputs, Sources, SupervisionSettings
+from seqtrain.criteria.adapter import as_criterion, is_criterion
+from seqtrain.criteria.objective import Objective, Supervisions
+from seqtrain.criteria.protocol import Derivative
+from seqtrain.criteria.registry import build_terms
+from seqtrain.criteria.term import Term
+from seqtrain.data.checks import SetUp, check_set_up
+from seqtrain.data.sources import Sources
+from seqtrain.data.supervision import SupervisionSettings
+from seqtrain.runtime.device import finite_flags
 from seqtrain.torch.autograd import WithGradients, as_numpy, takes_kernels
 from seqtrain.util.errors import InputError, Skip
-from seqtrain.util.settings import convert
 from seqtrain.util.tally import Tally
 
 _ENOUGH_TO_JUDGE = 20  # utterances
@@ -23,40 +27,34 @@ _ENOUGH_TO_JUDGE = 20  # utterances
 class CriterionLoss(torch.nn.Module):
     """`criterion` is what `--criterion` takes, or an object with `prepare` and `compute`.
 
-    The keywords are the flags of `seqtrain derivs`, with `_` for `-`.
+    The keywords are the flags of `seqtrain derivs`, with `_` for `-`. `labels` and `alignments` may also be mappings
+    from keys to integer sequences.
     """
 
-    def __init__(self, criterion: Any, *, num_outputs: int, **options: Any) -> None:
+    def __init__(self, criterion: object, *, num_outputs: int, **options: object) -> None:
         super().__init__()
-        options = {
-            name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in options.items()
-        }
-        files = {name: options.pop(name) for name in SupervisionSettings.__struct_fields__ if name in options}
-        name = criterion if isinstance(criterion, str) else type(criterion).__name__
-        settings = convert(files | {"criterion": name, "num_outputs": num_outputs}, SupervisionSettings)
-        self._sources = Sources(settings, Outputs(num_outputs, "num_outputs"))
-        self._tally = Tally(settings.max_skipped)
-        if isinstance(criterion, str):
-            self._on_cpu = Objective(build_terms(self._sources, {}, options, {}))
-        elif is_criterion(criterion) and not (options or files.keys() - {"max_skipped"}):
-            self._on_cpu = Objective([Term(name, 1.0, criterion)])
-        else:
-            raise InputError("expected a criterion's name and options, or else an object with `prepare` and `compute`")
-        self._is_judged = False
+        self._arguments = criterion, num_outputs, options
+        self._sources, self._objective = _build(*self._arguments)
+        self._tally = Tally(self._sources.settings.max_skipped)
+        self._next_check = _ENOUGH_TO_JUDGE
+
+    def __getstate__(self) -> dict[str, object]:
+        """Leave out the open files and the locks, which a copy gets anew from the same arguments."""
+        return {name: value for name, value in super().__getstate__().items() if name not in ("_sources", "_objective")}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        super().__setstate__(state)
+        self._sources, self._objective = _build(*self._arguments)
 
     @property
     def skipped(self) -> dict[str, Skip]:
         """The utterances that could not be used, by key."""
         return dict(self._tally.skipped)
 
-    @cached_property
-    def _on_gpu(self) -> Objective:
-        from seqtrain.cuda.objective import DeviceObjective
-
-        return DeviceObjective(self._on_cpu.terms)
-
-    def forward(self, scores: Sequence[Tensor] | Tensor, keys: Sequence[str], lengths: Any = None) -> Tensor:
-        """The loss of each utterance, from `[T, V]` tensors, or from one `[N, T, V]` tensor and its lengths.
+    def forward(
+        self, scores: Sequence[Tensor] | Tensor, keys: Sequence[str], lengths: Sequence[int] | Tensor | None = None
+    ) -> Tensor:
+        """Compute the loss of each utterance, from `[T, V]` tensors, or from one `[N, T, V]` tensor and its lengths.
 
         A skipped utterance has a loss and a gradient of zero. Scores that are not finite give NaN in both.
         """
@@ -66,48 +64,69 @@ class CriterionLoss(torch.nn.Module):
         frames = [len(x) for x in scores] if lengths is None else torch.as_tensor(lengths).tolist()
         if len(frames) != len(keys) or not all(0 <= n <= len(x) for n, x in zip(frames, scores, strict=True)):
             raise InputError(f"expected {len(keys)} lengths that fit the scores, got {frames}")
-        supervisions = [
-            self._on_cpu.prepare(key, n) if n else Skip("no frames") for key, n in zip(keys, frames, strict=True)
+
+        prepared = [
+            self._objective.prepare(key, n) if n else Skip("no frames") for key, n in zip(keys, frames, strict=True)
         ]
-        losses = WithGradients.apply(
-            partial(self._compute, keys, supervisions), False, *(x[:n] for x, n in zip(scores, frames, strict=True))
-        )
-        self._judge()
+        unpadded = [x[:n] for x, n in zip(scores, frames, strict=True)]
+        losses = WithGradients.apply(partial(self._compute, keys, prepared), False, *unpadded)
+        self._check_set_up()
         return losses
 
     def _compute(
-        self, keys: Sequence[str], supervisions: list[Any], scores: Sequence[Tensor]
+        self, keys: Sequence[str], prepared: list[Supervisions | Skip], scores: Sequence[Tensor]
     ) -> tuple[Tensor, list[Tensor]]:
-        is_finite = torch.stack([x.isfinite().all() for x in scores]).tolist()
-        used = [i for i, each in enumerate(supervisions) if is_finite[i] and not isinstance(each, Skip)]
-        on_gpu = takes_kernels(scores[0])
-        given: list[Any] = [scores[i].detach() if on_gpu else as_numpy(scores[i].float().contiguous()) for i in used]
-        objective = self._on_gpu if on_gpu else self._on_cpu
-        with torch.autocast(scores[0].device.type, enabled=False):
-            results = (
-                dict(zip(used, objective.compute(given, [supervisions[i] for i in used]), strict=True)) if used else {}
-            )
         losses = []
         grads = []
-        for i, (key, x) in enumerate(zip(keys, scores, strict=True)):
-            if isinstance(result := results.get(i, supervisions[i]), Skip):
+        for key, x, result in zip(keys, scores, self._results(prepared, scores), strict=True):
+            if result is None:
+                losses.append(math.nan)
+                grads.append(torch.full_like(x, math.nan))
+            elif isinstance(result, Skip):
                 self._tally.skip(key, result)
-            if isinstance(result, Skip) or i not in results:
-                losses.append(0.0 if isinstance(result, Skip) else math.nan)
-                grads.append(torch.full_like(x, losses[-1]))
+                losses.append(0.0)
+                grads.append(torch.zeros_like(x))
             else:
                 self._tally.count(key)
                 losses.append(result.loss)
-                # Copied, because a plug-in may keep its own.
-                grads.append(result.grad if on_gpu else torch.tensor(result.grad, device=x.device))
+                grads.append(torch.asarray(result.grad, copy=True))  # a plug-in may keep its own
         return torch.tensor(losses, dtype=torch.float64), grads
 
-    def _judge(self) -> None:
-        """The checks that `train` makes on its whole corpus, on what has been seen."""
-        if len(self._tally.done) + len(self._tally.skipped) >= _ENOUGH_TO_JUDGE:
+    def _results(self, prepared: list[Supervisions | Skip], scores: Sequence[Tensor]) -> list[Derivative | Skip | None]:
+        """Compute what can be computed. None stands for scores that are not finite."""
+        given = [x.detach().float() for x in scores]
+        if not takes_kernels(scores[0]):
+            given = [as_numpy(x.contiguous()) for x in given]
+        is_finite = finite_flags(given)
+        usable = {i: each for i, each in enumerate(prepared) if is_finite[i] and not isinstance(each, Skip)}
+        results: list[Derivative | Skip | None] = [each if isinstance(each, Skip) else None for each in prepared]
+        if usable:
+            with torch.autocast(scores[0].device.type, enabled=False):
+                computed = self._objective.compute([given[i] for i in usable], list(usable.values()))
+            for i, result in zip(usable, computed, strict=True):
+                results[i] = result
+        return results
+
+    def _check_set_up(self) -> None:
+        """Make the checks of `train` on what has been seen, each time that it has doubled."""
+        seen = len(self._tally.done) + len(self._tally.skipped)
+        if seen >= _ENOUGH_TO_JUDGE:
             self._tally.check(self._sources.settings.criterion)
-            self._sources.check_lattices_match()
-            self._sources.check_alignments_are_paths()
-            if not self._is_judged:
-                self._on_cpu.check_set_up(sorted(self._tally.done))
-                self._is_judged = True
+        if seen >= self._next_check:
+            check_set_up(SetUp(self._sources, self._objective, sorted(self._tally.done), "the batches"))
+            self._next_check = 2 * seen
+
+
+def _build(criterion: object, num_outputs: int, keywords: Mapping[str, object]) -> tuple[Sources, Objective]:
+    plain = {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in keywords.items()}
+    supervision = {name: value for name, value in plain.items() if name in SupervisionSettings.__struct_fields__}
+    options = {name: value for name, value in plain.items() if name not in supervision}
+    name = criterion if isinstance(criterion, str) else type(criterion).__name__
+    sources = Sources.of(num_outputs, criterion=name, **supervision)
+    if isinstance(criterion, str):
+        terms = build_terms(sources, {}, options, {})
+    elif is_criterion(criterion) and plain.keys() <= {"max_skipped"}:
+        terms = [Term(name, 1.0, as_criterion(criterion))]
+    else:
+        raise InputError("expected a criterion's name and options, or else an object with `prepare` and `compute`")
+    return sources, Objective.without_model(terms)

@@ -4,10 +4,10 @@ import math
 import operator
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from seqtrain.criteria.ctc_loss import BadLogits, check_labels, exact_loss, utterance_loss
@@ -17,8 +17,8 @@ from seqtrain.util.arrays import Floats, Ints, offsets_of
 from seqtrain.util.errors import InputError, located
 
 
-def ctc_loss(logits: Sequence[Tensor], labels: Sequence[Any], blank: int = 0) -> Tensor:
-    """The CTC loss of each utterance, as `seqtrain.ctc_loss` gives it, in a tensor that can be differentiated.
+def ctc_loss(logits: Sequence[Tensor], labels: Sequence[Tensor | ArrayLike], blank: int = 0) -> Tensor:
+    """Compute each utterance's CTC loss, as `seqtrain.ctc_loss` does, in a tensor that can be differentiated.
 
     `logits` holds unnormalised `[T, V]` tensors on one device, and `labels` integer sequences, of any lengths.
     """
@@ -26,51 +26,55 @@ def ctc_loss(logits: Sequence[Tensor], labels: Sequence[Any], blank: int = 0) ->
         raise InputError(f"{len(logits)} tensors of logits, but {len(labels)} of labels")
     if len(logits) == 0:
         return torch.zeros(0)
-    compute = _list_on_gpu if takes_kernels(logits[0]) else _list_on_cpu
-    return WithGradients.apply(
-        partial(compute, [_integers(each) for each in labels], operator.index(blank)), False, *logits
-    )
+    on_list = _list_on_gpu if takes_kernels(logits[0]) else _list_on_cpu
+    compute = partial(on_list, [_as_array(each) for each in labels], operator.index(blank))
+    return WithGradients.apply(compute, False, *logits)
 
 
 class CTCLoss(torch.nn.CTCLoss):
     """In place of `torch.nn.CTCLoss`. It applies log-softmax itself, so it takes logits too."""
 
-    def forward(self, log_probs: Tensor, targets: Tensor, input_lengths: Any, target_lengths: Any) -> Tensor:
+    def forward(
+        self, log_probs: Tensor, targets: Tensor, input_lengths: Tensor | ArrayLike, target_lengths: Tensor | ArrayLike
+    ) -> Tensor:
         if log_probs.ndim not in (2, 3) or self.reduction not in ("none", "mean", "sum"):
-            raise InputError(
-                f"expected [T, N, C] or [T, C] scores and a reduction, got {log_probs.shape}, {self.reduction}"
-            )
-        x = log_probs if log_probs.ndim == 3 else log_probs[:, None]
-        frames = _integers(input_lengths).ravel()
-        counts = _integers(target_lengths).ravel()
-        y = _integers(targets)
-        y = y if log_probs.ndim == 3 else y.reshape(1, -1)
-        if not (
-            x.shape[1] and len(frames) == len(counts) == x.shape[1] and 0 <= frames.min() <= frames.max() <= len(x)
-        ):
-            raise InputError(f"expected {x.shape[1]} input lengths of at most {len(x)}, and as many target lengths")
-        if counts.min() < 0 or not (
-            len(y) == counts.sum() if y.ndim == 1 else len(y) == len(counts) and y.shape[1] >= counts.max()
-        ):
-            raise InputError(f"targets of shape {y.shape} do not fit the target lengths")
-        y = y.astype(np.int64) if (y == y.round()).all() else y  # PyTorch takes whole floats too
-        labels = (
-            np.split(y, offsets_of(counts)[1:-1])
-            if y.ndim == 1
-            else [row[:n] for row, n in zip(y, counts, strict=True)]
-        )
+            found = f"{log_probs.shape}, {self.reduction}"
+            raise InputError(f"expected [T, N, C] or [T, C] scores and a reduction, got {found}")
+        is_batched = log_probs.ndim == 3
+        x = log_probs if is_batched else log_probs[:, None]
+        frames = _as_array(input_lengths).ravel()
+        counts = _as_array(target_lengths).ravel()
+        longest, batch, _ = x.shape
+        if not (batch and len(frames) == len(counts) == batch and 0 <= frames.min() <= frames.max() <= longest):
+            raise InputError(f"expected {batch} input lengths of at most {longest}, and as many target lengths")
+        labels = _split_targets(_as_array(targets) if is_batched else _as_array(targets).reshape(1, -1), counts)
 
-        compute = _padded_on_gpu if takes_kernels(x) else _padded_on_cpu
-        losses = WithGradients.apply(partial(compute, frames, labels, self.blank), True, x)
+        on_padded = _padded_on_gpu if takes_kernels(x) else _padded_on_cpu
+        losses = WithGradients.apply(partial(on_padded, frames, labels, self.blank), True, x)
         if self.zero_infinity:
             losses = losses.masked_fill(losses == math.inf, 0)
         if self.reduction == "mean":
             return (losses / losses.new_tensor(counts).clamp(min=1)).mean()
-        return losses.sum() if self.reduction == "sum" or log_probs.ndim == 2 else losses
+        return losses if self.reduction == "none" and is_batched else losses.sum()
 
 
-def _integers(values: Any) -> Ints:
+def _as_array(values: Tensor | ArrayLike) -> Ints:
     return values.numpy(force=not values.is_cpu) if isinstance(values, Tensor) else np.asarray(values)
+
+
+def _split_targets(targets: Ints, counts: Ints) -> list[Ints]:
+    """Take each utterance's labels from a padded `[N, L]` array, or from one that has them end to end."""
+    is_padded = targets.ndim > 1
+    fits = (
+        len(targets) == len(counts) and targets.shape[1] >= counts.max() if is_padded else len(targets) == counts.sum()
+    )
+    if counts.min() < 0 or not fits:
+        raise InputError(f"targets of shape {targets.shape} do not fit the target lengths")
+    if (targets == targets.round()).all():  # PyTorch takes whole floats too
+        targets = targets.astype(np.int64)
+    if is_padded:
+        return [row[:count] for row, count in zip(targets, counts, strict=True)]
+    return np.split(targets, offsets_of(counts)[1:-1])
 
 
 def _on_cpu(x: Floats, y: Ints, blank: int) -> tuple[float, Floats]:

@@ -1,1 +1,1 @@
-"""Models, and how they are trained: the window step, optimisers and the epoch loop."""
+"""A training run: its settings, the survey of its data, its epochs, and the folder that lets it resume."""

@@ -10,41 +10,39 @@ The optimisers' moments are averaged too, so that between blocks every rank has 
 
 import numpy as np
 
-from seqtrain.engines.optimisers import Optimiser
+from seqtrain.engines.engine import EngineState
 from seqtrain.runtime.ranks import Ranks
+from seqtrain.training.config import BmufSettings
 from seqtrain.util.arrays import Floats
-from seqtrain.util.settings import BelowOne, Natural, Positive, Settings
-
-
-class BmufSettings(Settings, frozen=True):
-    windows: Natural = 0  # in each rank's job; with 0, gradients are summed instead
-    momentum: BelowOne | None = None  # by default 1 - 1 / ranks
-    rate: Positive = 1.0
 
 
 class BlockMomentum:
-    def __init__(self, settings: BmufSettings, weights: Floats, optimiser: Optimiser, ranks: Ranks) -> None:
-        self._weights = weights
-        self._optimiser = optimiser
+    def __init__(self, settings: BmufSettings, num_weights: int, ranks: Ranks) -> None:
+        self.velocity = np.zeros(num_weights, np.float32)
         self._ranks = ranks
         self._rate = settings.rate
         self._momentum = 1 - 1 / ranks.count if settings.momentum is None else settings.momentum
-        self._start = np.empty_like(weights)
-        self.velocity = np.zeros_like(weights)
 
-    def begin(self) -> None:
-        self._start[:] = self._weights
+    def merge(self, start: EngineState, end: EngineState) -> EngineState:
+        """Merge each rank's state at the end of a block. A rank that made no update counts for nothing."""
+        updates = self._ranks.gather(end.optimiser_steps - start.optimiser_steps, int)
+        arrays = dict(end.arrays)
+        if "buffers" in arrays:
+            self._ranks.copy_first(arrays["buffers"])
+        if not any(updates):
+            return EngineState(arrays, start.optimiser_steps)
 
-    def merge(self, updates: list[int]) -> None:
-        """`updates` is how many each rank made. A rank that had no job counts for nothing."""
-        own = updates[self._ranks.index]
-        change = self._weights - self._start
-        if busy := np.count_nonzero(updates):
-            for array in (change, *self._optimiser.moments.values()):
-                array *= np.float32(bool(own) / busy)
-                self._ranks.sum(array)
-            self._optimiser.steps += max(updates) - own
-            change *= self._rate
-            self.velocity *= self._momentum
-            self.velocity += change
-            self._weights[:] = self._start + change + self._momentum * self.velocity
+        own_share = 1 / np.count_nonzero(updates) if updates[self._ranks.index] else 0.0
+        change = self._rate * self._mean(arrays["weights"] - start.arrays["weights"], own_share)
+        self.velocity *= self._momentum
+        self.velocity += change
+        arrays["weights"] = start.arrays["weights"] + change + self._momentum * self.velocity
+        for moment in "mean", "square":
+            if moment in arrays:
+                arrays[moment] = self._mean(arrays[moment], own_share)
+        return EngineState(arrays, start.optimiser_steps + max(updates))
+
+    def _mean(self, own: Floats, own_share: float) -> Floats:
+        weighted = own * np.float32(own_share)
+        self._ranks.sum(weighted)
+        return weighted

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
 from seqtrain.engines.outcome import Outcome
 from seqtrain.training.metrics import EpochMetrics, Point
 from seqtrain.util.array_file import ArrayFile
-from seqtrain.util.arrays import Floats
 from seqtrain.util.errors import InputError, Skip
 
 FORMAT_VERSION = 1
@@ -27,19 +27,35 @@ class Progress(msgspec.Struct, forbid_unknown_fields=True):
     curve: list[Point] = []
     optimiser_steps: int = 0
     failures_in_a_row: int = 0
-    skips: dict[str, Skip] = {}  # found since the survey
+    skips: dict[str, Skip] = {}  # found in training, since the survey
 
     @property
     def epoch(self) -> int:
         return len(self.history) + 1
 
+    @property
+    def is_at_start(self) -> bool:
+        return self.epoch == 1 and self.window == 0
 
-def save_checkpoint(path: Path, progress: Progress, arrays: Mapping[str, Floats]) -> None:
+    def close_epoch(self, metrics: EpochMetrics) -> None:
+        self.history.append(metrics)
+        self.window = 0
+        self.so_far = Outcome()
+        self.seconds = 0.0
+        self.curve = []
+
+
+def checkpoint_name(progress: Progress) -> str:
+    """Name a checkpoint so that later ones sort later."""
+    return f"{progress.epoch:06}-{progress.window:09}.checkpoint"
+
+
+def save_checkpoint(path: Path, progress: Progress, arrays: Mapping[str, np.ndarray]) -> None:
     _FILE.write(path, progress, arrays)
 
 
-def load_checkpoint(path: Path, arrays: Mapping[str, Floats]) -> Progress:
-    """Fills `arrays`. After an error their values are of no use."""
+def load_checkpoint(path: Path, arrays: Mapping[str, np.ndarray]) -> Progress:
+    """Fill `arrays`, and return the place. After an error their values are of no use."""
     with _FILE.read(path) as contents:
         progress = contents.header(Progress)
         for name, array in arrays.items():

@@ -1,6 +1,7 @@
 """An experiment folder, which one process holds at a time.
 
-A run is finished when there is a final model, and unfinished when there are checkpoints. With neither, it starts.
+A run is finished when there is a final model, and can be resumed when there are checkpoints. What any other run has
+left is set aside, never deleted, when a new one starts.
 """
 
 import fcntl
@@ -9,58 +10,128 @@ import re
 import shutil
 from collections.abc import Mapping
 from contextlib import ExitStack
+from itertools import count
 from pathlib import Path
 
+import numpy as np
+
 from seqtrain.model.model import Model
-from seqtrain.model.model_file import FINAL_MODEL, save_model
-from seqtrain.training.checkpoint import Progress, load_checkpoint, save_checkpoint
-from seqtrain.training.example import EXAMPLE
+from seqtrain.model.model_file import FINAL_MODEL, model_path, save_model
+from seqtrain.scorers.protocol import ScorerWeights
+from seqtrain.training.checkpoint import Progress, checkpoint_name, load_checkpoint, save_checkpoint
+from seqtrain.training.log_file import LOG, LogFile
 from seqtrain.training.metrics import METRICS, best_epoch, write_metrics
+from seqtrain.training.pictures import PICTURES
 from seqtrain.training.record import RECORD, Record
+from seqtrain.training.tensorboard import EVENTS
 from seqtrain.util.array_file import NewerFormat
-from seqtrain.util.arrays import Floats
 from seqtrain.util.errors import InputError
+from seqtrain.util.files import write_text
 
 log = logging.getLogger(__name__)
 
 CHECKPOINTS = "checkpoints"
 BEST_MODEL = "best.model"
-_EPOCH_MODEL = r"epoch-([0-9]+)\.model"
+DIVERGED = "diverged"
+SET_ASIDE = "set-aside"
+
+_EPOCH_MODEL = re.compile(r"epoch-([0-9]+)\.model")
 _KEPT_CHECKPOINTS = 2
 
 
 class Experiment(ExitStack):
-    def __init__(self, folder: Path) -> None:
+    """With `restart`, whatever run the folder holds makes way for the new one."""
+
+    def __init__(self, folder: Path, restart: bool = False) -> None:
         super().__init__()
         self.folder = folder
+        self._restart = restart
         self._is_held = False
+        self._log_file = self.enter_context(LogFile())
 
     @property
     def is_finished(self) -> bool:
-        return (self.folder / FINAL_MODEL).exists()
-
-    def _checkpoints(self) -> list[Path]:
-        """Oldest first."""
-        return sorted((self.folder / CHECKPOINTS).glob("[0-9]*.checkpoint"))
-
-    def _kept_models(self) -> list[Path]:
-        pattern = f"{_EPOCH_MODEL}|{re.escape(BEST_MODEL)}"
-        return [path for path in self.folder.glob("*.model") if re.fullmatch(pattern, path.name)]
+        return not self._restart and (self.folder / FINAL_MODEL).exists()
 
     def check(self, record: Record) -> None:
-        """Refuse a folder that is in use, or that holds another run. It creates no folder."""
+        """Refuse a folder that is in use, or that holds another run worth keeping. It creates no folder."""
         if self.folder.is_dir() and not self.is_finished:
             self._hold()
-        has_record = (self.folder / RECORD).exists()
-        if self.is_finished and not has_record:
-            raise InputError(f"{self.folder} already holds a trained model; remove it, or choose another folder")
-        if (self.is_finished or self._checkpoints()) and (changes := Record.read(self.folder).differences(record)):
+        if self.is_finished and not (self.folder / RECORD).exists():
+            raise InputError(f"{self.folder} already holds a trained model; give --restart, or choose another folder")
+        if (self.is_finished or self._is_under_way()) and (changes := Record.read(self.folder).differences(record)):
             holds = "already holds a trained model" if self.is_finished else "holds an unfinished run"
-            raise InputError(f"{self.folder} {holds}, of another set-up: {'; '.join(changes)}. Choose another folder")
-        if has_record and "init" in record.paths and any(map(Path(record.paths["init"]).samefile, self._kept_models())):
-            raise InputError(f"{record.paths['init']} would be replaced by this run; choose another folder")
+            advice = "Choose another folder, or give --restart to set that run aside"
+            raise InputError(f"{self.folder} {holds}, of another set-up: {'; '.join(changes)}. {advice}")
+        init = record.paths.get("init")
+        if init and any(map(model_path(Path(init)).samefile, self._models())):
+            raise InputError(f"{init} would be replaced by this run; choose another folder")
+
+    def begin(self, record: Record, arrays: Mapping[str, np.ndarray]) -> Progress:
+        """Fill `arrays` from the newest sound checkpoint of this run, or else leave them for a new start."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.check(record)
+        for draft in [*self.folder.glob(".*.part"), *self.folder.glob(f"{CHECKPOINTS}/.*.part")]:
+            draft.unlink()
+
+        if self._checkpoints() and not self._restart and not Record.read(self.folder).differences(record):
+            self._log_file.write_to(self.folder / LOG)
+            for change in Record.read(self.folder).changes_of_layout(record):
+                log.warning("%s; with this scorer or update, the model depends on it", change)
+            progress = self._resume(arrays)
+            (self.folder / DIVERGED).unlink(missing_ok=True)
+            return progress
+
+        self._set_aside()
+        self._restart = False
+        self._log_file.write_to(self.folder / LOG)
+        record.write(self.folder)
+        return Progress()
+
+    def save(self, progress: Progress, arrays: Mapping[str, np.ndarray]) -> None:
+        save_checkpoint(self.folder / CHECKPOINTS / checkpoint_name(progress), progress, arrays)
+        for old in self._checkpoints()[:-_KEPT_CHECKPOINTS]:
+            old.unlink()
+
+    def record_epoch(self, progress: Progress, model: Model[ScorerWeights], keep: int) -> None:
+        """Write an epoch's models and figures. It comes before the checkpoint, so a run that dies does it again."""
+        last = progress.history[-1]
+        if keep:
+            save_model(model, self.folder / f"epoch-{last.epoch}.model")
+        if best_epoch(progress.history) is last:
+            save_model(model, self.folder / BEST_MODEL)
+        write_metrics(self.folder, progress.history)
+        for path in self._models():
+            if (match := _EPOCH_MODEL.fullmatch(path.name)) and int(match[1]) <= last.epoch - keep:
+                path.unlink()
+
+    def mark_diverged(self) -> None:
+        """Let a run with other settings have the folder. The checkpoints stay."""
+        write_text(self.folder / DIVERGED, "This run diverged. A run with other settings will set it aside.\n")
+
+    def finish(self, model: Model[ScorerWeights]) -> None:
+        save_model(model, self.folder / FINAL_MODEL)
+        self.drop_checkpoints()
+
+    def drop_checkpoints(self) -> None:
+        shutil.rmtree(self.folder / CHECKPOINTS, ignore_errors=True)
+
+    def _checkpoints(self) -> list[Path]:
+        """List them, oldest first."""
+        return sorted((self.folder / CHECKPOINTS).glob("[0-9]*.checkpoint"))
+
+    def _models(self) -> list[Path]:
+        paths = sorted(self.folder.glob("*.model"))
+        return [path for path in paths if path.name in (FINAL_MODEL, BEST_MODEL) or _EPOCH_MODEL.fullmatch(path.name)]
+
+    def _is_under_way(self) -> bool:
+        """Say whether the folder holds a sound run that has a checkpoint past its start."""
+        if self._restart or (self.folder / DIVERGED).exists():
+            return False
+        return any(path.name != checkpoint_name(Progress()) for path in self._checkpoints())
 
     def _hold(self) -> None:
+        """Lock the folder. The system lets go when the process ends, however it does."""
         if self._is_held:
             return
         try:
@@ -68,31 +139,28 @@ class Experiment(ExitStack):
         except OSError as error:
             raise InputError(f"{self.folder}: cannot write here: {error.strerror}") from None
         try:
-            fcntl.lockf(
-                lock, fcntl.LOCK_EX | fcntl.LOCK_NB
-            )  # the system lets go when the process ends, however it does
+            fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except (BlockingIOError, PermissionError):
             raise InputError(f"{self.folder} is in use by another run") from None
         except OSError as error:
             log.warning("%s cannot be locked (%s), so take care that no other run uses it", self.folder, error.strerror)
         self._is_held = True
 
-    def begin(self, record: Record, arrays: Mapping[str, Floats]) -> Progress:
-        """Fill `arrays` from the newest sound checkpoint, or else start the run with them."""
-        self.folder.mkdir(parents=True, exist_ok=True)
-        self.check(record)
-        for draft in [*self.folder.glob(".*.part"), *self.folder.glob(f"{CHECKPOINTS}/.*.part")]:
-            draft.unlink()
-        if self._checkpoints():
-            return self._resume(arrays)
-        if (self.folder / RECORD).exists():
-            for left_over in [*self._kept_models(), self.folder / METRICS, self.folder / EXAMPLE]:
-                left_over.unlink(missing_ok=True)
-        record.write(self.folder)
-        self.save(progress := Progress(), arrays)
-        return progress
+    def _set_aside(self) -> None:
+        """Move an earlier run into a folder of its own, where it is whole. Its record goes last."""
+        results = [self.folder / name for name in (FINAL_MODEL, CHECKPOINTS, METRICS, PICTURES)] + self._models()
+        if not any(path.exists() for path in results):
+            (self.folder / DIVERGED).unlink(missing_ok=True)
+            return
+        target = next(path for number in count(1) if not (path := self.folder / f"{SET_ASIDE}-{number}").exists())
+        target.mkdir()
+        for path in results + [self.folder / name for name in (EVENTS, DIVERGED, LOG, RECORD)]:
+            if path.exists():
+                path.rename(target / path.name)
+        log.info("the earlier run in this folder is set aside in %s", target)
 
-    def _resume(self, arrays: Mapping[str, Floats]) -> Progress:
+    def _resume(self, arrays: Mapping[str, np.ndarray]) -> Progress:
+        """Pass over damaged checkpoints. An error of the disk is no damage, and stops the run."""
         damaged: list[Path] = []
         for path in reversed(self._checkpoints()):
             try:
@@ -107,29 +175,4 @@ class Experiment(ExitStack):
                 each.rename(each.with_suffix(".damaged"))
             log.info("resuming from %s, at window %d of epoch %d", path, progress.window + 1, progress.epoch)
             return progress
-        raise InputError(f"no checkpoint can be read; to start again, remove {self.folder / CHECKPOINTS}")
-
-    def save(self, progress: Progress, arrays: Mapping[str, Floats]) -> None:
-        name = f"{progress.epoch:06}-{progress.window:09}.checkpoint"
-        save_checkpoint(self.folder / CHECKPOINTS / name, progress, arrays)
-        for old in self._checkpoints()[:-_KEPT_CHECKPOINTS]:
-            old.unlink()
-
-    def record_epoch(self, progress: Progress, model: Model, keep: int) -> None:
-        """Before the epoch's checkpoint, so that a run which dies in between writes these again."""
-        last = progress.history[-1]
-        if keep:
-            save_model(model, self.folder / f"epoch-{last.epoch}.model")
-        if best_epoch(progress.history) is last:
-            save_model(model, self.folder / BEST_MODEL)
-        write_metrics(self.folder, progress.history)
-        for path in self._kept_models():
-            if (match := re.fullmatch(_EPOCH_MODEL, path.name)) and int(match[1]) <= last.epoch - keep:
-                path.unlink()
-
-    def finish(self, model: Model) -> None:
-        save_model(model, self.folder / FINAL_MODEL)
-        self.drop_checkpoints()
-
-    def drop_checkpoints(self) -> None:
-        shutil.rmtree(self.folder / CHECKPOINTS, ignore_errors=True)
+        raise InputError(f"{self.folder / CHECKPOINTS}: no checkpoint can be read; to start again, give --restart")

@@ -34,6 +34,9 @@ class EpochMetrics(msgspec.Struct, kw_only=True):
     epoch: int
     train: dict[str, float]  # the loss and the criterion's statistics, per frame
     valid: dict[str, float]
+    valid_error_rate: float | None = None  # a percentage, where the criterion can count errors
+    valid_error_unit: str | None = None
+    valid_skipped: int = 0  # utterances, in this epoch
     learning_rate: float
     frames_per_second: float  # as stored, before subsampling
     padding: float
@@ -48,8 +51,9 @@ class EpochMetrics(msgspec.Struct, kw_only=True):
 
 
 def best_epoch(history: Sequence[EpochMetrics]) -> EpochMetrics | None:
-    """By validation loss; of equals, the first."""
-    return min((each for each in history if "loss" in each.valid), key=lambda each: each.valid["loss"], default=None)
+    """Find the epoch with the lowest validation loss; of equals, the first."""
+    validated = (each for each in history if "loss" in each.valid)
+    return min(validated, key=lambda each: each.valid["loss"], default=None)
 
 
 def write_metrics(folder: Path, history: Sequence[EpochMetrics]) -> None:
@@ -62,6 +66,7 @@ def read_metrics(folder: Path) -> list[EpochMetrics]:
     for number, line in enumerate(read_text(path).split("\n"), 1):
         if line.strip():
             with located(path, f"line {number}"):
-                check_version(fields := from_json(line, dict), FORMAT_VERSION)
+                fields = from_json(line, dict)
+                check_version(fields, FORMAT_VERSION)
                 history.append(convert(fields, EpochMetrics))
     return history

@@ -4,32 +4,43 @@ import logging
 
 import numpy as np
 
+from seqtrain.engines.loading import Runnable
 from seqtrain.model.model import Model
+from seqtrain.scorers.network import Network
 from seqtrain.text.vectors import WordVectors
 from seqtrain.util.errors import InputError, examples
 
 log = logging.getLogger(__name__)
 
 
-def start_from_vectors(model: Model, name: str) -> WordVectors:
-    """Returns those that were read. They share one scale, which makes them as large as random weights would be."""
+def start_from_vectors(model: Model[Runnable], name: str) -> WordVectors:
+    """Set the weights of each word that has a vector, and return the vectors that were read.
+
+    They share one scale, which makes them as large as random weights would be.
+    """
     units = model.units
-    settings = model.scorer.settings
-    if units is None or units.kind != "word" or not model.has_blank or settings.is_module:
+    if units is None or units.kind != "word" or not model.has_blank or not isinstance(model.scorer, Network):
         raise InputError("--init-output needs --criterion ctc, --units word and a built-in scorer")
     wanted = {spelling for word in units.symbols for spelling in (word, word.lower())}
     vectors = WordVectors.read(name, wanted.__contains__)
-    weights = model.scorer.arrays[f"{settings.layers}.weights"]
-    if (dim := vectors.values.shape[1]) != len(weights):
+    weights = model.scorer.arrays[f"{model.scorer.settings.layers}.weights"]  # [hidden, outputs]
+    dim = vectors.values.shape[1]
+    if dim != len(weights):
         raise InputError(
             f"{name}: the vectors have {dim} values, but the scorer's last hidden layer has {len(weights)}. "
             f"Use `embed --dim {len(weights)}`, or change the last of scorer.width"
         )
-    found = {column: row for column, word in enumerate(units.symbols, 1) if (row := vectors.find(word)) is not None}
-    if not (chosen := vectors.values[list(found.values())]).any():
+
+    rows = {column: vectors.find(word) for column, word in enumerate(units.symbols, 1)}
+    found = {column: row for column, row in rows.items() if row is not None}
+    chosen = vectors.values[list(found.values())]
+    if not chosen.any():
         raise InputError(f"{name} has no vector for any of the words, such as {examples(units.symbols)}")
-    weights[:, list(found)] = chosen.T * np.sqrt(np.square(weights).mean() / np.square(chosen, dtype=float).mean())
-    missing = [word for column, word in enumerate(units.symbols, 1) if column not in found]
-    rest = f"; {len(missing)} have none, and start at random: {examples(missing)}" * bool(missing)
-    log.info("%d of %d words start from their vectors%s", len(found), len(units.symbols), rest)
+    scale = np.sqrt(np.square(weights).mean() / np.square(chosen, dtype=float).mean())
+    weights[:, list(found)] = chosen.T * scale
+
+    summary = f"{len(found)} of {len(units.symbols)} words start from their vectors"
+    if missing := [word for column, word in enumerate(units.symbols, 1) if column not in found]:
+        summary += f"; {len(missing)} have none, and start at random: {examples(missing)}"
+    log.info("%s", summary)
     return vectors

@@ -4,79 +4,104 @@ import platform
 from collections.abc import Iterator, Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
-from seqtrain.criteria.objective import Term
-from seqtrain.data.sources import PATH_OPTIONS
+from seqtrain.criteria.term import Term
+from seqtrain.data.options import PATH_OPTIONS
 from seqtrain.training.config import Config
 from seqtrain.util.array_file import check_version
 from seqtrain.util.errors import located
 from seqtrain.util.files import read_text, write_text
-from seqtrain.util.settings import convert, from_json, merged
+from seqtrain.util.settings import Table, convert, from_json, merged
 
 FORMAT_VERSION = 1
 RECORD = "run.json"
 
-# Files are compared by what they hold, and the others cannot change the weights.
+# Files are compared by what they hold, and the next three cannot change the weights.
 _FREE = {f"supervision.{option}" for option in PATH_OPTIONS}
 _FREE |= {"training.activation_megabytes", "training.checkpoint_minutes", "training.keep_models"}
+_LAYOUT = "training.streams", "training.chunk_frames"
 
 
 class Record(msgspec.Struct, kw_only=True):
     format_version: int = FORMAT_VERSION
-    config: dict[str, Any]  # every setting, defaults and the seed included
+    config: dict[str, object]  # every setting, defaults and the seed included
+    criterion_defaults: dict[str, object] = {}  # by criterion, for the options that an older run does not have
     paths: dict[str, str]
     data: dict[str, str] = {}  # a size or a checksum of each part, as training sees it
     versions: dict[str, str]
 
     @classmethod
     def of(cls, config: Config, terms: Sequence[Term], paths: Mapping[str, Path | None]) -> "Record":
-        criteria = {term.name: {name: _as_json(value) for name, value in term.options.items()} for term in terms}
-        versions = {name: version(name) for name in ("seqtrain", "numpy", "numba")}
+        libraries = {name: version(name) for name in ("seqtrain", "numpy", "numba")}
         return cls(
-            config=_as_json(config) | {"criteria": criteria},
+            config={**_as_table(config), "criteria": {term.name: _recordable(term.options) for term in terms}},
+            criterion_defaults={term.name: _recordable(term.defaults) for term in terms},
             paths={name: str(path) for name, path in paths.items() if path},
-            versions=versions | {"python": platform.python_version()},
+            versions=libraries | {"python": platform.python_version()},
         )
-
-    def settings(self) -> dict[str, Any]:
-        """By dotted name. One that is newer than this run has its default."""
-        return dict(_flattened(merged(_as_json(Config()), self.config)))
-
-    def differences(self, now: "Record") -> list[str]:
-        """The data are compared once both have been surveyed."""
-        before = self.settings()
-        after = now.settings()
-        if now.data:
-            before = before | self.data
-            after = after | now.data
-        return [
-            f"{name} was {before.get(name, 'not given')}, and is now {after.get(name, 'not given')}"
-            for name in before | after
-            if before.get(name) != after.get(name) and name not in _FREE
-        ]
-
-    def write(self, folder: Path) -> None:
-        write_text(folder / RECORD, msgspec.json.format(msgspec.json.encode(self)).decode() + "\n")
 
     @classmethod
     def read(cls, folder: Path) -> "Record":
         text = read_text(folder / RECORD)
         with located(folder / RECORD):
-            check_version(fields := from_json(text, dict), FORMAT_VERSION)
+            fields = from_json(text, dict)
+            check_version(fields, FORMAT_VERSION)
             return convert(fields, cls)
 
+    def write(self, folder: Path) -> None:
+        write_text(folder / RECORD, msgspec.json.format(msgspec.json.encode(self)).decode() + "\n")
 
-def _as_json(value: object) -> Any:
-    """As it will read back. A plug-in's default may be any object, and then only its type is recorded."""
-    try:
-        return msgspec.json.decode(msgspec.json.encode(value, order="deterministic"))
-    except TypeError:
-        return type(value).__name__
+    def settings(self, criterion_defaults: Table | None = None) -> dict[str, object]:
+        """List the settings by dotted name. One that is newer than this run has its default."""
+        defaults = {**_as_table(Config()), "criteria": criterion_defaults or {}}
+        return dict(_flattened(merged(defaults, self.config)))
+
+    def differences(self, now: "Record") -> list[str]:
+        """Say in what way `now` is another run. The data are compared once both have been surveyed."""
+        changes = self._changes(now)
+        return [change for name, change in changes.items() if name not in _FREE and name not in _LAYOUT]
+
+    def changes_of_layout(self, now: "Record") -> list[str]:
+        """Say how streams and chunks have changed, if that changes the gradient by more than rounding."""
+        settings = self.settings()
+        is_module = ":" in str(settings["scorer.name"])
+        if not is_module and settings["training.update"] == "window":
+            return []
+        return [change for name, change in self._changes(now).items() if name in _LAYOUT]
+
+    def _changes(self, now: "Record") -> dict[str, str]:
+        before = self.settings(now.criterion_defaults)
+        after = now.settings(now.criterion_defaults)
+        if now.data:
+            before |= self.data
+            after |= now.data
+        return {
+            name: f"{name} was {before.get(name, 'not given')}, and is now {after.get(name, 'not given')}"
+            for name in before | after
+            if before.get(name) != after.get(name)
+        }
 
 
-def _flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _as_table(config: Config) -> Table:
+    return msgspec.json.decode(msgspec.json.encode(config, order="deterministic"))
+
+
+def _recordable(options: Mapping[str, object]) -> dict[str, object]:
+    """Give each option the value that it will read back as. Of one that JSON cannot hold, only the type is kept."""
+    recorded = {}
+    for name, value in options.items():
+        try:
+            recorded[name] = msgspec.json.decode(msgspec.json.encode(value, order="deterministic"))
+        except TypeError:
+            recorded[name] = type(value).__name__
+    return recorded
+
+
+def _flattened(table: Table, prefix: str = "") -> Iterator[tuple[str, object]]:
     for name, value in table.items():
-        yield from _flattened(value, f"{prefix}{name}.") if isinstance(value, Mapping) else [(prefix + name, value)]
+        if isinstance(value, Mapping):
+            yield from _flattened(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value

@@ -1,21 +1,46 @@
 """How ranks share the windows of an epoch, and agree on new weights. Between steps all have the same state."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
 
-from seqtrain.criteria.objective import NOT_FINITE
-from seqtrain.engines.numba_engine import Workers
-from seqtrain.engines.optimisers import Optimiser
+import numpy as np
+
+from seqtrain.engines.engine import Engine
 from seqtrain.engines.outcome import Outcome
-from seqtrain.engines.window import Utterance
+from seqtrain.runtime.interruption import Interruption
 from seqtrain.runtime.ranks import Ranks
-from seqtrain.runtime.threads import Team, even_parts
+from seqtrain.runtime.threads import even_parts
 from seqtrain.training.block_momentum import BlockMomentum
-from seqtrain.training.config import Config
-from seqtrain.util.arrays import Floats
+from seqtrain.training.config import BmufSettings
+from seqtrain.training.windows import PlannedWindow, WindowReader
 
-Job = list[tuple[float, list[str]]]  # one rank's windows of one step: the share of the run that is done, and keys
-Loaded = Iterator[tuple[float, Sequence[Utterance]]]
+
+@dataclass
+class StepResult:
+    outcome: Outcome = field(default_factory=Outcome)
+    signal: int = 0  # that some rank has received
+    is_abandoned: bool = False  # the signal cut its reading short, so it has changed nothing
+
+    def pooled(self, ranks: Ranks, interruption: Interruption) -> "StepResult":
+        """Add up what all ranks have, so that all take the same decision."""
+        self.signal = interruption.number
+        total = StepResult()
+        for each in ranks.gather(self, StepResult):
+            total.outcome.add(each.outcome)
+            total.signal = total.signal or each.signal
+            total.is_abandoned |= each.is_abandoned
+        return total
+
+
+class Steps(Protocol):
+    windows_a_step: int
+    arrays: dict[str, np.ndarray]  # its own state, for a checkpoint
+
+    def job(self, windows: Sequence[PlannedWindow]) -> list[PlannedWindow]:
+        """Choose this rank's work among the windows of one step."""
+
+    def step(self, job: Sequence[PlannedWindow], reader: WindowReader) -> StepResult: ...
 
 
 class SummedGradients:
@@ -23,67 +48,55 @@ class SummedGradients:
 
     windows_a_step = 1
 
-    def __init__(self, config: Config, scorer: Any, workers: Workers, team: Team, ranks: Ranks) -> None:
-        self.optimiser = Optimiser(config.optimiser, scorer.weights, team)
-        self.arrays: dict[str, Floats] = {"weights": scorer.weights, **self.optimiser.moments}  # for a checkpoint
-        self._buffers = scorer.buffers  # such as BatchNorm's statistics; the first rank's count
-        if len(self._buffers):
-            self.arrays["buffers"] = self._buffers
-        self._gradient = scorer.gradient
-        self._workers = workers
+    def __init__(self, engine: Engine, ranks: Ranks, interruption: Interruption) -> None:
+        self.arrays: dict[str, np.ndarray] = {}
+        self._engine = engine
         self._ranks = ranks
-        self._by_chunk = config.training.update == "chunk"
+        self._interruption = interruption
 
-    def job(self, windows: Job) -> Job:
-        return [(done, keys[even_parts(len(keys), self._ranks.count)[self._ranks.index]]) for done, keys in windows]
+    def job(self, windows: Sequence[PlannedWindow]) -> list[PlannedWindow]:
+        (window,) = windows
+        share = even_parts(len(window.keys), self._ranks.count)[self._ranks.index]
+        return [window._replace(keys=window.keys[share])]
 
-    def step(self, loaded: Loaded, own: Outcome) -> Outcome:
-        """`own` is added to what this rank reports."""
-        ((done, utterances),) = loaded
-        return self._window(done, utterances, own, self._ranks)
-
-    def _window(self, done: float, utterances: Sequence[Utterance], own: Outcome, ranks: Ranks) -> Outcome:
-        if self._by_chunk:
-            outcome = own.add([self._workers.update_by_chunk(utterances, lambda n: self._update(n, done, own))])
-        else:
-            own.add([self._workers.take_gradient(utterances)])
-            outcome = Outcome()
-            with outcome.timing("exchange" if ranks.count > 1 else "update"):
-                outcome.add(ranks.gather(own, Outcome))
-                ranks.sum(self._gradient)
-                ranks.copy_first(self._buffers)
-            if not outcome.not_finite:
-                with outcome.timing("update"):
-                    self._update(outcome.totals.frames, done, outcome)
-        is_lost = outcome.totals.frames == 0 and any(skip.reason == NOT_FINITE for skip in outcome.skips.values())
-        outcome.failed_updates += bool(outcome.not_finite or is_lost)
-        return outcome
-
-    def _update(self, frames: int, done: float, outcome: Outcome) -> None:
-        if frames and self.optimiser.update(self._gradient, frames, done):
-            outcome.updates += 1
-        elif frames:
-            outcome.failed_updates += 1
+    def step(self, job: Sequence[PlannedWindow], reader: WindowReader) -> StepResult:
+        own = StepResult()
+        utterances = reader.take(own.outcome)
+        own.is_abandoned = utterances is None
+        result = own.pooled(self._ranks, self._interruption)
+        if not result.is_abandoned:
+            result.outcome.add(self._engine.step(utterances or [], job[0].progress, self._ranks))
+        return result
 
 
-class MergedBlocks(SummedGradients):
+class MergedBlocks:
     """A step is a job of several whole windows for each rank, and BMUF merges what they learnt."""
 
-    def __init__(self, config: Config, scorer: Any, workers: Workers, team: Team, ranks: Ranks) -> None:
-        super().__init__(config, scorer, workers, team, ranks)
-        self.windows_a_step = config.bmuf.windows * ranks.count
-        self._blocks = BlockMomentum(config.bmuf, scorer.weights, self.optimiser, ranks)
-        self.arrays["velocity"] = self._blocks.velocity
+    def __init__(self, engine: Engine, ranks: Ranks, interruption: Interruption, settings: BmufSettings) -> None:
+        self.windows_a_step = settings.windows * ranks.count
+        self._engine = engine
+        self._ranks = ranks
+        self._interruption = interruption
+        self._momentum = BlockMomentum(settings, engine.state().arrays["weights"].size, ranks)
+        self.arrays: dict[str, np.ndarray] = {"velocity": self._momentum.velocity}
 
-    def job(self, windows: Job) -> Job:
+    def job(self, windows: Sequence[PlannedWindow]) -> list[PlannedWindow]:
         return list(self._ranks.share(windows))
 
-    def step(self, loaded: Loaded, own: Outcome) -> Outcome:
-        self._blocks.begin()
-        own.add([self._window(done, utterances, Outcome(), Ranks()) for done, utterances in loaded])
-        outcome = Outcome()
-        with outcome.timing("exchange"):
-            by_rank = self._ranks.gather(own, Outcome)
-            self._blocks.merge([each.updates for each in by_rank])
-            self._ranks.copy_first(self._buffers)
-        return outcome.add(by_rank)
+    def step(self, job: Sequence[PlannedWindow], reader: WindowReader) -> StepResult:
+        start = self._engine.state()
+        own = StepResult()
+        for window in job:
+            utterances = reader.take(own.outcome)
+            if utterances is None:
+                own.is_abandoned = True
+                break
+            own.outcome.add(self._engine.step(utterances, window.progress, Ranks()))
+
+        exchange = Outcome()
+        with exchange.timing("exchange"):
+            result = own.pooled(self._ranks, self._interruption)
+            agreed = start if result.is_abandoned else self._momentum.merge(start, self._engine.state())
+            self._engine.load_state(agreed)
+        result.outcome.add(exchange)
+        return result

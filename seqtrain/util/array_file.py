@@ -1,5 +1,6 @@
 """The container of seqtrain's own files: an uncompressed zip of one JSON header and .npy arrays, never a pickle."""
 
+import errno
 import io
 import json
 import tokenize
@@ -9,10 +10,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 import numpy as np
+from numpy.typing import DTypeLike
 
 from seqtrain.util.errors import InputError, located
 from seqtrain.util.files import whole_file
@@ -22,6 +24,7 @@ T = TypeVar("T")
 
 # What zipfile, json and numpy raise for a damaged file.
 _DAMAGE = zipfile.BadZipFile, zlib.error, tokenize.TokenError, EOFError, LookupError, OSError, RuntimeError, ValueError
+_LARGE_MEMBER = 1 << 30  # bytes
 
 
 class NewerFormat(InputError):
@@ -29,12 +32,16 @@ class NewerFormat(InputError):
 
 
 def check_version(fields: object, newest: int) -> None:
-    if (version := convert(fields, dict).get("format_version")) not in range(1, newest + 1):
+    """Refuse a JSON object whose `format_version` is not one of 1 to `newest`."""
+    version = convert(fields, dict).get("format_version")
+    if version not in range(1, newest + 1):
         kind = NewerFormat if isinstance(version, int) and version > newest else InputError
         raise kind(f"its format version is {version}, and this seqtrain reads up to version {newest}; upgrade")
 
 
 class Contents:
+    """The header and the arrays of an open file. Arrays are read-only, and checked as they are read."""
+
     def __init__(self, archive: zipfile.ZipFile, header_name: str, newest: int) -> None:
         if any(member.compress_type != zipfile.ZIP_STORED for member in archive.infolist()):
             raise zipfile.BadZipFile("its members are compressed")
@@ -46,22 +53,23 @@ class Contents:
     def header(self, kind: type[T]) -> T:
         return convert(self._fields, kind)
 
-    def array(self, name: str, dtype: Any, *shape: int, optional: bool = False) -> Any:
-        """With no shape it is a vector of any length."""
-        if optional and name not in self.unread:
-            return None
+    def array(self, name: str, dtype: DTypeLike, *shape: int) -> np.ndarray:
+        """Read an array of this shape, or with no shape a vector of any length."""
         values = self.any_shape(name, dtype)
         if values.shape != (shape or (values.size,)):
             raise InputError(f"damaged: {name} is {values.dtype} {values.shape}")
         return values
 
-    def any_shape(self, name: str, dtype: Any) -> Any:
-        """Read-only."""
+    def optional(self, name: str, dtype: DTypeLike, *shape: int) -> np.ndarray | None:
+        return self.array(name, dtype, *shape) if name in self.unread else None
+
+    def any_shape(self, name: str, dtype: DTypeLike) -> np.ndarray:
         self.unread.discard(name)
-        stream = io.BytesIO(data := self._archive.read(f"{name}.npy"))
+        data = self._archive.read(f"{name}.npy")
+        stream = io.BytesIO(data)
         np.lib.format.read_magic(stream)
-        shape, transposed, stored_type = np.lib.format.read_array_header_1_0(stream)
-        if stored_type != dtype or transposed:
+        shape, is_transposed, stored_type = np.lib.format.read_array_header_1_0(stream)
+        if stored_type != dtype or is_transposed:
             raise InputError(f"damaged: {name} is {stored_type} {shape}")
         values = np.frombuffer(data, dtype, offset=stream.tell()).reshape(shape)
         if not np.isfinite(values).all():
@@ -82,14 +90,16 @@ class ArrayFile:
             # A bare ZipInfo has a fixed date, so equal contents make equal files.
             archive.writestr(zipfile.ZipInfo(f"{self.noun}.json"), msgspec.json.format(msgspec.json.encode(header)))
             for name, array in arrays.items():
-                if array is not None:
-                    if not np.isfinite(array).all():
-                        raise InputError(f"{path}: not written, because {name} holds NaN or infinity")
-                    with archive.open(f"{name}.npy", "w", force_zip64=array.nbytes >= 1 << 30) as member:
-                        np.save(member, np.asarray(array, order="C"), allow_pickle=False)
+                if array is None:
+                    continue
+                if not np.isfinite(array).all():
+                    raise InputError(f"{path}: not written, because {name} holds NaN or infinity")
+                with archive.open(f"{name}.npy", "w", force_zip64=array.nbytes >= _LARGE_MEMBER) as member:
+                    np.save(member, np.asarray(array, order="C"), allow_pickle=False)
 
     @contextmanager
     def read(self, path: Path) -> Iterator[Contents]:
+        """Open a file. Damage is an InputError; a failure of the disk, which may pass, stays an OSError."""
         with located(path):
             if not path.exists():
                 raise InputError(f"no such {self.noun}")
@@ -99,4 +109,14 @@ class ArrayFile:
             except InputError:
                 raise
             except _DAMAGE as error:
+                if failure := _system_failure(error):
+                    raise OSError(failure.errno, failure.strerror, str(path)) from error
                 raise InputError(f"not a seqtrain {self.noun}, or a damaged one ({error}){self.hint}") from None
+
+
+def _system_failure(error: BaseException) -> OSError | None:
+    """Find an error of the system, which zipfile may have wrapped. EINVAL only means a damaged offset."""
+    for each in error, error.__context__:
+        if isinstance(each, OSError) and each.errno not in (None, errno.EINVAL):
+            return each
+    return None

@@ -16,6 +16,8 @@ class Skip:
     reason: str
     detail: str = ""
 
+    checksummed_fields = ("reason", "detail")
+
     def __str__(self) -> str:
         return f"{self.reason} ({self.detail})" if self.detail else self.reason
 
@@ -31,15 +33,23 @@ class located:  # a class, since it is entered for every value that is read and 
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         if isinstance(error, InputError):
-            raise type(error)(": ".join(map(str, (*self._places, error)))) from None
+            error.args = (": ".join(map(str, (*self._places, error))),)
 
 
 def examples(names: Iterable[object], limit: int = 3) -> str:
+    """List the first few names, for a message."""
     first = [str(name) for name in islice(names, limit + 1)]
-    return ", ".join(first[:limit]) + (", ..." if len(first) > limit else "") or "nothing"
+    if len(first) > limit:
+        first[limit] = "..."
+    return ", ".join(first) or "nothing"
+
+
+def flag(option: str) -> str:
+    """Spell an option as it is typed on the command line."""
+    return "--" + option.replace("_", "-")
 
 
 def check_shared_key(name: object, keys: Collection[str], other_name: object, other_keys: Collection[str]) -> None:
-    """Two tables with no key in common are of different corpora."""
+    """Refuse two tables that have no key in common, since they are of different corpora."""
     if set(keys).isdisjoint(other_keys):
         raise InputError(f"no key matches: {name} has {examples(keys)}; {other_name} has {examples(other_keys)}")

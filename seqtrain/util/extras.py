@@ -1,12 +1,13 @@
 """Libraries that only some commands need."""
 
 from importlib import import_module
-from typing import Any
+from types import ModuleType
 
 from seqtrain.util.errors import InputError
 
 
-def from_extra(extra: str, module: str) -> Any:
+def from_extra(extra: str, module: str) -> ModuleType:
+    """Import a module, or say which of seqtrain's extras installs it."""
     try:
         return import_module(module)
     except ModuleNotFoundError:

@@ -14,12 +14,19 @@ _BLANKS = " \t\r\n\f\v"
 _SEPARATOR = re.compile(f"[{_BLANKS}]+")
 
 
-def decode(data: bytes) -> str:
+def decode(data: bytes, first_line: int = 1) -> str:
     try:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InputError("not UTF-8 text" + (f" at line {line}" if b"\n" in data else "")) from None
+        line = first_line + data.count(b"\n", 0, error.start)
+        place = f" at line {line}" if line > 1 or b"\n" in data else ""
+        raise InputError(f"not UTF-8 text{place}") from None
+
+
+def split_lines(text: str) -> list[str]:
+    """Split at the line ends of Unix, Windows and old Macs, and at none of Unicode's others."""
+    lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    return lines if lines[-1] else lines[:-1]
 
 
 def read_text(path: Path | str) -> str:
@@ -33,14 +40,14 @@ def fields(line: str, maxsplit: int = 0) -> list[str]:
 
 
 def rows(text: str, maxsplit: int = 0) -> Iterator[tuple[int, list[str]]]:
-    """The number and the fields of each line that is not blank."""
-    for number, line in enumerate(re.split(r"\r\n|\r|\n", text), 1):
+    """Yield the number and the fields of each line that is not blank."""
+    for number, line in enumerate(split_lines(text), 1):
         if row := fields(line, maxsplit):
             yield number, row
 
 
 def keyed_lines(text: str) -> dict[str, str]:
-    """Lines of a key and an optional value, as in `text`, `utt2spk` and scp files."""
+    """Parse lines of a key and an optional value, as in `text`, `utt2spk` and scp files."""
     values: dict[str, str] = {}
     for number, (key, *value) in rows(text, maxsplit=1):
         if key in values:
@@ -88,7 +95,7 @@ def _replacing(path: Path) -> Iterator[BinaryIO]:
 
 
 def write_keyed_lines(path: Path | str, values: Mapping[str, object]) -> None:
-    """Sorted by key, as Kaldi wants them."""
+    """Write lines sorted by key, as Kaldi wants them."""
     write_text(path, "".join(f"{key} {values[key]}".rstrip(" ") + "\n" for key in sorted(values)))
 
 

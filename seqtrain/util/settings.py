@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeAlias, TypeVar, overload
 
 import msgspec
 from msgspec import Meta
@@ -18,6 +18,8 @@ NonNegative = Annotated[float, Meta(ge=0, le=_FINITE)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 BelowOne = Annotated[float, Meta(ge=0, lt=1)]
 
+Table: TypeAlias = Mapping[str, Any]  # of TOML or JSON, before it is checked
+
 T = TypeVar("T")
 
 
@@ -25,7 +27,14 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """The base of every section of a TOML file, and of the header of a model."""
 
 
-def convert(value: object, kind: type[T]) -> T:
+@overload
+def convert(value: object, kind: type[T]) -> T: ...
+@overload
+def convert(value: object, kind: object) -> Any: ...
+
+
+def convert(value: object, kind: object) -> Any:
+    """Check plain values against a type or an annotation, and build it from them."""
     try:
         return msgspec.convert(value, kind)
     except msgspec.ValidationError as error:
@@ -42,9 +51,9 @@ def from_json(text: str, kind: type[T]) -> T:
         raise InputError(str(error)) from None
 
 
-def merged(*layers: Mapping[str, Any]) -> dict[str, Any]:
-    """Nested tables, each overriding those before it. None stands for "not given"."""
-    result: dict[str, Any] = {}
+def merged(*layers: Table) -> Table:
+    """Merge nested tables, each overriding those before it. None stands for "not given"."""
+    result: dict[str, object] = {}
     for layer in layers:
         for key, value in layer.items():
             if isinstance(value, Mapping):

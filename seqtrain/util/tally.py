@@ -30,7 +30,7 @@ class Tally:
             self.done.discard(key)
 
     def restore(self, skipped: Mapping[str, Skip]) -> None:
-        """Skips that have been named before."""
+        """Take in skips that have been named before."""
         self.skipped |= skipped
         self.done -= skipped.keys()
 
@@ -41,14 +41,14 @@ class Tally:
             raise InputError(f"{source}: holds no utterances")
         if self.done and len(self.skipped) <= self.max_skipped * total:
             return
-        commonest, _ = self._reasons().most_common(1)[0]
+        commonest, _ = self.reasons().most_common(1)[0]
         example = next(f"{key}: {why}" for key, why in self.skipped.items() if why.reason == commonest)
         verdict = f"too many skips (the limit is {self.max_skipped:.0%})" if self.done else "no usable utterance"
         raise InputError(f"{source}: {verdict}: {self}. For example, {example}")
 
-    def _reasons(self) -> Counter[str]:
+    def reasons(self) -> Counter[str]:
         return Counter(why.reason for why in self.skipped.values())
 
     def __str__(self) -> str:
-        reasons = ", ".join(f"{reason}: {count}" for reason, count in self._reasons().most_common())
+        reasons = ", ".join(f"{reason}: {count}" for reason, count in self.reasons().most_common())
         return f"{len(self.done)} utterances done, {len(self.skipped)} skipped" + (f" ({reasons})" if reasons else "")

@@ -15,13 +15,13 @@ import sys
 import tempfile
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[1]))
+sys.path.insert(0, str(Path(__file__).parents[2]))
 
 import typer
-from synthetic import write_corpus
 
 from seqtrain.cli import main
 from seqtrain.cli.app import app
+from tests.helpers.synthetic import write_corpus
 
 
 class StopAfterFirstEpoch(io.StringIO):

@@ -1,0 +1,71 @@
+"""The process around a command: logging, signals, and errors as one line and an exit status."""
+
+import logging
+import os
+import signal
+import sys
+import time
+import traceback
+
+from seqtrain.cli.app import Invocation, app
+from seqtrain.runtime.launcher import joined_world
+from seqtrain.util.errors import InputError
+from seqtrain.util.logs import EachWarningOnce, line_of
+
+log = logging.getLogger("seqtrain")
+
+_SECONDS_TO_PASS_ON_OUTPUT = 0.3  # a launcher drops what it has not read when the job is aborted
+
+
+class _ToStderr(logging.Handler):
+    """It looks up sys.stderr for each line, since a progress bar replaces that while it runs."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.addFilter(EachWarningOnce())
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(line_of(record), file=sys.stderr, flush=True)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # idle BLAS threads must not spin on the cores that we need
+    for number in signal.SIGTERM, signal.SIGUSR1:
+        signal.signal(number, lambda received, _: sys.exit(128 + received))  # unwind, to remove unfinished files
+    log.handlers = [_ToStderr()]
+    log.setLevel(logging.INFO)
+    try:
+        _run(arguments)
+    except BaseException as error:
+        _abort_other_ranks(error)
+        raise
+
+
+def _run(arguments: list[str] | None) -> None:
+    invocation = Invocation()
+    try:
+        app(arguments, prog_name="seqtrain", obj=invocation)
+    except (InputError, OSError, MemoryError) as error:
+        if invocation.shows_traceback:
+            traceback.print_exc()
+        log.error("%s", _message(error))
+    sys.exit(1)
+
+
+def _message(error: Exception) -> str:
+    if isinstance(error, MemoryError):
+        return "out of memory"
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return str(error)
+
+
+def _abort_other_ranks(error: BaseException) -> None:
+    """End the whole MPI job if this rank has failed, or the others would wait for it for ever."""
+    status = error.code if isinstance(error, SystemExit) else 1
+    world = joined_world()
+    if status and world:
+        if not isinstance(error, SystemExit):
+            traceback.print_exc()
+        time.sleep(_SECONDS_TO_PASS_ON_OUTPUT)
+        world.Abort(status if isinstance(status, int) else 1)

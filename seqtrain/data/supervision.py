@@ -1,0 +1,34 @@
+"""The options that say where the supervision is, and what the scores' columns stand for."""
+
+from dataclasses import dataclass
+
+from seqtrain.graphs.units import UnitKind, Units
+from seqtrain.util.arrays import Ints
+from seqtrain.util.settings import Count, Settings, Share
+from seqtrain.util.tally import MAX_SKIPPED
+
+
+class SupervisionSettings(Settings, frozen=True):
+    criterion: str | None = None
+    labels: str | None = None
+    units: UnitKind | None = None
+    lexicon: str | None = None
+    alignments: str | None = None
+    transition_model: str | None = None
+    lattices: str | None = None
+    den_graph: str | None = None
+    num_graphs: str | None = None
+    normalization_graph: str | None = None
+    num_outputs: Count | None = None
+    max_skipped: Share = MAX_SKIPPED
+    max_dropped: Share = 0.5
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """The columns of scores, or of a model, that exist already."""
+
+    count: int
+    origin: str  # for messages
+    units: Units | None = None
+    pdf_of_id: Ints | None = None

@@ -1,0 +1,133 @@
+"""Making a scorer ready to run, with the code that the user names and on the device that they ask for."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
+
+import msgspec
+
+from seqtrain.criteria.objective import Objective
+from seqtrain.engines.engine import Engine
+from seqtrain.engines.numba_engine import NumbaEngine, count_shares
+from seqtrain.engines.settings import EngineSettings
+from seqtrain.model.model import Model
+from seqtrain.model.model_file import load_model
+from seqtrain.model.stored_module import StoredModule
+from seqtrain.runtime.device import Device, claim_gpu
+from seqtrain.runtime.threads import Team
+from seqtrain.scorers.network import Network
+from seqtrain.scorers.products import product_threads
+from seqtrain.scorers.settings import ScorerSettings
+from seqtrain.util.errors import InputError, located
+from seqtrain.util.extras import from_extra
+
+if TYPE_CHECKING:
+    from seqtrain.engines.module_scorer import ModuleScorer
+
+log = logging.getLogger(__name__)
+
+Runnable: TypeAlias = "Network | ModuleScorer"
+
+
+def new_scorer(settings: ScorerSettings, inputs: int, outputs: int, seed: int, gpu: Device | None) -> Runnable:
+    """Build a scorer with random weights."""
+    if settings.is_module:
+        return _module_scorer().from_factory(settings, inputs, outputs, seed, gpu)
+    network = Network(settings, inputs, outputs)
+    network.randomise(seed)
+    return network
+
+
+def copy_scorer(source: Network | StoredModule, settings: ScorerSettings, gpu: Device | None) -> Runnable:
+    """Build a scorer from `settings`, and copy the weights of `source` into it."""
+    if isinstance(source, StoredModule):
+        return _module_scorer().from_stored(source, settings, gpu)
+    return Network(settings, source.inputs, source.outputs, source.weights.copy())
+
+
+def placed(scorer: Runnable, gpu: Device | None) -> Runnable:
+    """Move a built-in scorer to the GPU, as a PyTorch module. A user's module is built where it will run."""
+    if gpu is not None and isinstance(scorer, Network):
+        return _module_scorer().from_network(scorer, gpu)
+    return scorer
+
+
+def _module_scorer() -> "type[ModuleScorer]":
+    from_extra("torch", "torch")
+    from seqtrain.engines.module_scorer import ModuleScorer
+
+    return ModuleScorer
+
+
+@contextmanager
+def open_engine(scorer: Runnable, objective: Objective, settings: EngineSettings) -> Iterator[Engine]:
+    """Give the engine that suits the scorer, with its threads."""
+    if isinstance(scorer, Network):
+        blas_threads = settings.threads if count_shares(settings) == 1 else 1
+        with Team(settings.threads) as team, product_threads(blas_threads):
+            yield NumbaEngine(scorer, objective, settings, team)
+    else:
+        from seqtrain.engines.torch_engine import TorchEngine
+
+        with scorer_threads(scorer, settings.threads):
+            yield TorchEngine(scorer, objective, settings)
+
+
+@contextmanager
+def scorer_threads(scorer: Runnable, threads: int) -> Iterator[None]:
+    """Let BLAS, and PyTorch if the scorer needs it, use so many threads for a while."""
+    if isinstance(scorer, Network):
+        with product_threads(threads):
+            yield
+        return
+    import torch
+
+    usual = torch.get_num_threads()
+    try:
+        with product_threads(threads):
+            torch.set_num_threads(threads)
+            yield
+    finally:
+        torch.set_num_threads(usual)
+
+
+def unnamed_code(name: str) -> InputError:
+    return InputError(f"the model's scorer is Python code, which runs only if you name it: give --scorer {name}")
+
+
+@dataclass(frozen=True)
+class ModelToRun:
+    """A model file, and how the user wants it to run."""
+
+    path: Path
+    scorer: str | None = None
+    cuda: bool = False
+    threads: int = 1
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    @contextmanager
+    def open(self) -> Iterator[Model[Runnable]]:
+        gpu = claim_gpu() if self.cuda else None
+        stored = load_model(self.path)
+        with located(self.path):
+            scorer = placed(copy_scorer(stored.scorer, self._settings(stored.scorer.settings), gpu), gpu)
+        model = stored.with_scorer(scorer)
+        del stored  # or the weights would be held twice
+        with scorer_threads(scorer, self.threads):
+            yield model
+
+    def _settings(self, stored: ScorerSettings) -> ScorerSettings:
+        if not stored.is_module:
+            if self.scorer not in (None, stored.name):
+                raise InputError(f"--scorer is {self.scorer}, but this is a built-in {stored.name}")
+            return stored
+        if ":" not in (self.scorer or ""):
+            raise unnamed_code(stored.name)
+        if self.scorer != stored.name:
+            log.warning("%s was trained with the scorer %s, and runs with %s", self.path, stored.name, self.scorer)
+        return msgspec.structs.replace(stored, name=self.scorer)

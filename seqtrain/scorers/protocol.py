@@ -1,0 +1,54 @@
+"""What a scorer is."""
+
+from typing import Any, Protocol
+
+import numpy as np
+
+from seqtrain.runtime.device import Array
+from seqtrain.scorers.settings import ScorerSettings
+from seqtrain.streams.chunk import Chunk
+from seqtrain.util.arrays import Floats
+
+# Each kind of scorer has its own. The window step only hands them back to it.
+State = Any
+Tape = Any
+
+
+class ScorerWeights(Protocol):
+    """All that a model file holds of a scorer, on the host."""
+
+    @property
+    def settings(self) -> ScorerSettings: ...
+
+    @property
+    def inputs(self) -> int: ...
+
+    @property
+    def outputs(self) -> int: ...
+
+    @property
+    def arrays(self) -> dict[str, Floats]:
+        """The parameters by name."""
+
+    @property
+    def weights(self) -> Floats:
+        """The parameters end to end."""
+
+    @property
+    def buffers(self) -> np.ndarray:
+        """The bytes of the rest of its state, such as BatchNorm's statistics."""
+
+
+class Scorer(ScorerWeights, Protocol):
+    """A network that can run."""
+
+    delay: int  # frames by which its scores lag its input
+    can_be_chunked: bool  # if not, each stream of a chunk holds a whole utterance
+
+    def initial_state(self, streams: int) -> State: ...
+
+    def forward(self, chunk: Chunk, state: State, *, record: bool) -> tuple[Array, State, Tape]:
+        """Return the `[T, S, outputs]` scores, the next chunk's state, and with `record` a tape for `backward`."""
+
+    def backward(self, tape: Tape, d_scores: Array, d_state: State) -> State:
+        """Add to the gradient of the weights, and return that of the state that the chunk started from."""

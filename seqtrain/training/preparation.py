@@ -1,0 +1,146 @@
+"""All that comes before a run's first step: its settings are checked, its data surveyed, and its first model made."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+from seqtrain.criteria.objective import Objective
+from seqtrain.data.feature_reader import FeatureReader
+from seqtrain.engines.loading import Runnable, copy_scorer, placed, unnamed_code
+from seqtrain.kaldi.data_dir import DataDir
+from seqtrain.model.model import Model
+from seqtrain.model.model_file import load_model
+from seqtrain.runtime.device import claim_gpu
+from seqtrain.runtime.ranks import Ranks
+from seqtrain.training.config import Config
+from seqtrain.training.corpus import Corpus, held_out_keys
+from seqtrain.training.initial_model import random_model, suited_to
+from seqtrain.training.output_vectors import start_from_vectors
+from seqtrain.training.record import Record
+from seqtrain.training.request import Request, criterion_defaults
+from seqtrain.training.survey import survey
+from seqtrain.util.checksums import checksum, checksum_text
+from seqtrain.util.errors import InputError, examples
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """What `train` takes besides its settings."""
+
+    init: Path | None = None
+    init_output: str | None = None
+    valid_dir: Path | None = None
+    threads: int = 1
+    cuda: bool = False
+    restart: bool = False
+    tensorboard: bool = False
+
+
+@dataclass(frozen=True)
+class Prepared:
+    config: Config
+    record: Record
+    model: Model[Runnable]
+    objective: Objective
+    corpus: Corpus
+    valid: Corpus | None
+    is_continued: bool  # from an --init model
+
+
+class Preparation:
+    """Making one is quick, and gives a `record` of the settings.
+
+    `complete` reads the data, and adds their checksums.
+    """
+
+    def __init__(self, data_dir: Path, request: Request, options: RunOptions, ranks: Ranks) -> None:
+        if options.init and options.init_output:
+            raise InputError("--init-output starts a new model, so it does not go with --init")
+        self._options = options
+        self._ranks = ranks
+        self._gpu = claim_gpu() if options.cuda else None
+        self._given = given = load_model(options.init) if options.init else None
+        if given and given.scorer.settings.is_module and not request.config().scorer.is_module:
+            raise InputError(f"{options.init}: {unnamed_code(given.scorer.settings.name)}")
+        self._config = request.training_config(given)
+        _check_schedule(self._config, options, ranks)
+
+        self._data = [DataDir(path) for path in (data_dir, options.valid_dir) if path]
+        outputs = given.outputs(options.init) if given else None
+        self._sources, self._terms = request.open(outputs, self._data, criterion_defaults(given))
+        paths = {"data": data_dir, "valid": options.valid_dir, "init": options.init}
+        self.record = Record.of(self._config, self._terms, paths)
+
+    def complete(self) -> Prepared:
+        data = self._data[0]
+        corpus = self._survey(self._given.reader(data) if self._given else FeatureReader(data, self._config.features))
+        self.record.data |= {name: checksum_text(total) for name, total in self._sources.file_checksums().items()}
+        valid = None
+        if not self._options.valid_dir and self._config.training.valid_share:
+            corpus, valid = self._hold_out(corpus)
+        model = self._first_model(corpus)
+        if self._options.valid_dir:
+            valid = self._survey(model.reader(self._data[1]), prefix="validation ")
+            if shared := sorted(valid.lengths.keys() & corpus.lengths.keys()):
+                log.warning("%d validation utterances are also trained on: %s", len(shared), examples(shared))
+        _warn_of_short_windows(self._config, model.scorer.outputs)
+        objective = Objective(self._terms, model.normalisation)
+        return Prepared(self._config, self.record, model, objective, corpus, valid, self._given is not None)
+
+    def _survey(self, reader: FeatureReader, prefix: str = "") -> Corpus:
+        corpus, description = survey(reader, self._sources, Objective.without_model(self._terms), self._ranks)
+        self.record.data |= {prefix + name: value for name, value in description.items()}
+        return corpus
+
+    def _hold_out(self, corpus: Corpus) -> tuple[Corpus, Corpus]:
+        held = held_out_keys(corpus.lengths, corpus.reader.data.speakers, self._config.training.valid_share)
+        if not held:
+            log.warning("too few utterances to hold any out: the validation figure is of the training data")
+        valid = corpus.subset(held) if held else corpus
+        self.record.data["held-out keys"] = checksum_text(checksum(list(valid.lengths)))
+        return corpus.subset(corpus.lengths.keys() - held), valid
+
+    def _first_model(self, corpus: Corpus) -> Model[Runnable]:
+        given = self._given
+        vectors = self._options.init_output
+        if given:
+            arrays = given.scorer.weights, given.log_priors, given.front_end.shift, given.front_end.scale
+            self.record.data["init"] = checksum_text(checksum(arrays))
+            model = given.with_scorer(copy_scorer(given.scorer, self._config.scorer, self._gpu))
+        else:
+            model = random_model(self._config, corpus, self._sources, self._gpu)
+        model = suited_to(self._terms[0].criterion, model, corpus, self._sources, self._ranks, is_new=given is None)
+        if vectors:
+            self.record.data["init-output"] = checksum_text(checksum(start_from_vectors(model, vectors)))
+        return model.with_scorer(placed(model.scorer, self._gpu))
+
+
+def _check_schedule(config: Config, options: RunOptions, ranks: Ranks) -> None:
+    training = config.training
+    if options.cuda and training.update == "chunk":
+        raise InputError("--update chunk does not go with --device cuda, where utterances are scored whole")
+    if training.patience and not (options.valid_dir or training.valid_share):
+        raise InputError("--patience needs validation data: give --valid, or a training.valid_share")
+    if training.patience and training.average_epochs > 1:
+        raise InputError("--patience keeps the best epoch, so it does not go with training.average_epochs")
+    if ranks.count > 1 and not config.bmuf.windows:
+        if training.update == "chunk":
+            raise InputError("--update chunk on several ranks needs --bmuf")
+        if ranks.count > training.window_utterances:
+            log.warning("some of the %d ranks will be idle; raise training.window_utterances", ranks.count)
+
+
+def _warn_of_short_windows(config: Config, outputs: int) -> None:
+    training = config.training
+    allowed = training.frames_in_a_window(outputs)
+    if allowed < training.window_frames:
+        log.warning(
+            "with %d outputs a window holds only %d frames, where training.window_frames is %d; "
+            "for more, raise training.window_scores to %d",
+            outputs,
+            allowed,
+            training.window_frames,
+            outputs * training.window_frames,
+        )

@@ -1,0 +1,129 @@
+"""What the user asked for. Flags override the TOML file, that the initial model, and that the defaults."""
+
+import tomllib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import msgspec
+
+from seqtrain.criteria.registry import Options, build_terms, parse_mixture
+from seqtrain.criteria.term import Term
+from seqtrain.data.sources import Sources
+from seqtrain.data.supervision import Outputs
+from seqtrain.kaldi.data_dir import DataDir
+from seqtrain.model.model import Model
+from seqtrain.scorers.protocol import ScorerWeights
+from seqtrain.training.config import Config
+from seqtrain.util.errors import InputError, located
+from seqtrain.util.files import read_text
+from seqtrain.util.settings import Settings, Table, convert, merged
+
+_FLAT_START: Table = {"features": {"subsampling": 3}, "training": {"epochs": 40}}
+_ON_LATTICES: Table = {"optimiser": {"learning_rate": 1e-4}, "training": {"epochs": 4}}
+_DEFAULTS_BY_CRITERION = {
+    "ctc": _FLAT_START,
+    "lfmmi": _FLAT_START,
+    "mmi": _ON_LATTICES,
+    "smbr": _ON_LATTICES,
+    "mpfe": _ON_LATTICES,
+}
+_DEFAULTS_BY_SCORER: Mapping[str, Table] = {
+    "dnn": {"scorer": {"layers": 3, "width": 512}, "features": {"splice": 5}},
+    "lstm": {"scorer": {"layers": 2}},
+    "blstm": {"scorer": {"layers": 2, "width": 160}},
+}
+_CRITERION_IMPLIED_BY = {
+    "den_graph": "lfmmi",
+    "num_graphs": "lfmmi",
+    "lattices": "mmi",
+    "alignments": "ce",
+    "transition_model": "ce",
+    "labels": "ctc",
+    "units": "ctc",
+    "lexicon": "ctc",
+}
+_MAY_CHANGE_WITH_INIT = "dropout", "options"
+
+
+def criterion_defaults(model: Model[ScorerWeights] | None) -> Options:
+    """Give the options in which `train` and `evaluate` differ from `derivs`, which has no model."""
+    defaults = {"output_l2": 5e-5}
+    if model:
+        defaults["acoustic_scale"] = model.acoustic_scale
+    return defaults
+
+
+@dataclass(frozen=True)
+class Request:
+    """`flags` is shaped like the TOML file; `criterion_flags` go to the criteria."""
+
+    file: Path | None = None
+    flags: Table = field(default_factory=dict)
+    criterion_flags: Options = field(default_factory=dict)
+
+    def config(self) -> Config:
+        """Fill in the plain defaults."""
+        return convert(self._given(), Config)
+
+    def training_config(self, initial: Model[ScorerWeights] | None) -> Config:
+        """Fill in the defaults that suit the criterion, and the scorer or else the initial model."""
+        given = self._given()
+        plain = convert(given, Config)
+        main = next(iter(parse_mixture(plain.supervision.criterion)))
+        defaults = _DEFAULTS_BY_CRITERION.get(main, {})
+        if initial is None:
+            subsampling = convert(merged(defaults, given), Config).features.subsampling
+            splicing = {"features": {"splice": subsampling // 2}}
+            defaults = merged(defaults, splicing, _DEFAULTS_BY_SCORER.get(plain.scorer.name, {}))
+        else:
+            fixed = {"features": initial.front_end.settings, "scorer": initial.scorer.settings}
+            defaults = merged(defaults, msgspec.to_builtins(fixed))
+
+        config = convert(merged(defaults, given), Config)
+        _check_scorer_keys(config, given)
+        if initial is not None:
+            _check_same("features", config.features, initial.front_end.settings)
+            _check_same("scorer", config.scorer, initial.scorer.settings)
+        return config
+
+    def with_implied_criterion(self, otherwise: str | None = None) -> "Request":
+        """With no --criterion, take the plainest that reads the files given. It is for commands that train nothing."""
+        settings = self.config().supervision
+        implied = (name for option, name in _CRITERION_IMPLIED_BY.items() if getattr(settings, option))
+        criterion = settings.criterion or next(implied, otherwise)
+        return replace(self, flags=merged(self.flags, {"supervision": {"criterion": criterion}}))
+
+    def open(
+        self, outputs: Outputs | None, data: Iterable[DataDir] = (), defaults: Options | None = None
+    ) -> tuple[Sources, list[Term]]:
+        """Open the supervision, and build the criteria on it."""
+        config = self.config()
+        sources = Sources(config.supervision, outputs, data)
+        return sources, build_terms(sources, config.criteria, self.criterion_flags, defaults or {})
+
+    def _given(self) -> Table:
+        if self.file is None:
+            return merged(self.flags)
+        text = read_text(self.file)
+        with located(self.file):
+            try:
+                table = tomllib.loads(text)
+            except tomllib.TOMLDecodeError as error:
+                raise InputError(str(error)) from None
+            convert(table, Config)  # so that an error in it names the file
+        return merged(table, self.flags)
+
+
+def _check_scorer_keys(config: Config, given: Table) -> None:
+    if config.scorer.is_module:
+        if unused := given.get("scorer", {}).keys() - {"name", "options"}:
+            raise InputError(f"scorer.{min(unused)} is for the built-in scorers; a factory's go under [scorer.options]")
+    elif config.scorer.options is not msgspec.UNSET:
+        raise InputError(f"[scorer.options] is for a module:factory scorer, not for {config.scorer.name}")
+
+
+def _check_same(section: str, wanted: Settings, fixed: Settings) -> None:
+    for name, value in msgspec.structs.asdict(fixed).items():
+        if name not in _MAY_CHANGE_WITH_INIT and getattr(wanted, name) != value:
+            raise InputError(f"{section}.{name} is {getattr(wanted, name)}, but the --init model has {value}")
