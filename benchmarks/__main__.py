@@ -59,7 +59,7 @@ def main():
                     else:
                         notes.append(result)
             except Absent as why:
-                print(f"| {name} | skipped: {why} |" + " |" * 5, flush=True)
+                print(f"| {name} | skipped: {why} |" + " |" * 4, flush=True)
 
 
 main()

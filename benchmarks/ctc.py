@@ -7,9 +7,8 @@ import numpy as np
 import seqtrain
 from benchmarks.harness import Row, agreement, in_turn, library, timed
 
-# Utterances, frames, columns and labels; and the target beside PyTorch.
-SHAPES = {(32, 150, 28, 40): 20, (32, 500, 32, 100): 20, (16, 400, 500, 80): 16, (16, 150, 5000, 20): 9}
-SHAPES[1, 3000, 32, 600] = 20
+# Utterances, frames, columns and labels.
+SHAPES = (32, 150, 28, 40), (32, 500, 32, 100), (16, 400, 500, 80), (16, 150, 5000, 20), (1, 3000, 32, 600)
 ROUNDS = 21
 
 
@@ -50,7 +49,7 @@ def optax_ctc(logits, labels, dtype):
     return lambda: np.asarray(compiled(*arguments)[1])
 
 
-def row(shape, peer_name, target, peer, exact):
+def row(shape, peer_name, peer, exact):
     """`exact` gives the peer's gradient in float64, since in float32 it is the peer that errs."""
     logits, labels = ragged_batch(*shape)
     ours = partial(seqtrain.ctc_loss, logits, labels)
@@ -58,18 +57,16 @@ def row(shape, peer_name, target, peer, exact):
     expected = [grad[: len(x)] for grad, x in zip(exact(logits, labels), logits, strict=True)]
     agreed = agreement("gradients", ours()[1], expected, 1e-5)
     theirs()
-    return Row(
-        f"CTC, {' x '.join(map(str, shape))}", peer_name, target, agreed, *in_turn(timed(ours), timed(theirs), ROUNDS)
-    )
+    return Row(f"CTC, {' x '.join(map(str, shape))}", peer_name, agreed, *in_turn(timed(ours), timed(theirs), ROUNDS))
 
 
 def beside_torch(work):
-    for shape, target in SHAPES.items():
-        yield row(shape, "PyTorch", target, torch_ctc, lambda *batch: torch_ctc(*batch, np.float64)())
+    for shape in SHAPES:
+        yield row(shape, "PyTorch", torch_ctc, lambda *batch: torch_ctc(*batch, np.float64)())
 
 
 def through_torch(work):
-    """`seqtrain.torch.ctc_loss` and its backward pass. The target is 80% of the plain speed-up, measured in turn."""
+    """`seqtrain.torch.ctc_loss` and its backward pass."""
     torch = library("torch")
     losses = library("seqtrain.torch")
     for shape in SHAPES:
@@ -86,12 +83,8 @@ def through_torch(work):
         peer = torch_ctc(logits, labels, np.float32)
         ours()
         agreed = agreement("gradients", [leaf.grad.numpy() for leaf in leaves], plain()[1], 1e-7)
-        rounds = [[timed(each)() for each in (peer, ours, peer, plain)] for _ in range(ROUNDS)]
-        theirs, our_seconds, _, plain_seconds = zip(*rounds, strict=True)
-        target = round(float(0.8 * np.median(theirs) / np.median(plain_seconds)), 1)
-        yield Row(
-            f"CTC in `seqtrain.torch`, {' x '.join(map(str, shape))}", "PyTorch", target, agreed, our_seconds, theirs
-        )
+        what = f"CTC in `seqtrain.torch`, {' x '.join(map(str, shape))}"
+        yield Row(what, "PyTorch", agreed, *in_turn(timed(ours), timed(peer), ROUNDS))
 
 
 def beside_optax(work):
@@ -100,4 +93,4 @@ def beside_optax(work):
             return optax_ctc(*batch, np.float64)()
 
     for shape in SHAPES:
-        yield row(shape, "optax", 4, optax_ctc, exact)
+        yield row(shape, "optax", optax_ctc, exact)

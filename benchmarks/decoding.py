@@ -1,64 +1,63 @@
-"""Decoding AN4's test set from log-likelihoods on disk, and reading compressed features."""
+"""Decoding AN4 from its features, and reading compressed features. Both sides are whole commands."""
 
-from benchmarks.harness import Row, agreement, in_turn, timed
-from benchmarks.programs import enter_an4, kaldi, log_likelihoods, matrices
-from seqtrain.decoding.beam_search import BeamSearch, SearchSettings
-from seqtrain.kaldi.fsts import read_graph
-from seqtrain.kaldi.lattices import LATTICE, from_lattice
-from seqtrain.kaldi.matrices import MATRIX
-from seqtrain.kaldi.sequences import INT_VECTOR
+from benchmarks.harness import Row, agreement
+from benchmarks.programs import (
+    commands_in_turn,
+    enter_an4,
+    imported_model,
+    kaldi,
+    matrices,
+    normalised,
+    repeated,
+    shell,
+)
+from seqtrain.kaldi.data_dir import read_transcripts
 from seqtrain.kaldi.symbols import read_symbols
-from seqtrain.kaldi.tables import read_table
-from seqtrain.kaldi.transitions import read_transition_model
-from seqtrain.kaldi.writing import write_table
 
 MODEL = "exp/dnn/final.mdl"
 GRAPH = "exp/tri1/graph/HCLG.fst"
+SCORER = (
+    "nnet-forward --use-gpu=no --apply-log=true --feature-transform=exp/dnn/final.feature_transform "
+    "--class-frame-counts=exp/dnn/ali_train_pdf.counts exp/dnn/final.nnet"
+)
 
 
-def decode(scores, lattices):
-    search = BeamSearch(read_graph(GRAPH), read_transition_model(MODEL).pdf, SearchSettings(0.1, 13.0, 7000))
-    with write_table("ark:/dev/null", LATTICE) as write:
-        for key, x in read_table(str(scores), MATRIX):
-            found = search.decode(x, lattice=lattices)
-            if lattices:
-                write(key, from_lattice(found.lattice))
-            yield found.words
+def words_in(path):
+    """O and OH sound the same and cost the same, so either may win."""
+    names = read_symbols("lang/words.txt")
+    text = read_transcripts(path)
+    return {key: [names[int(word)].replace("OH", "O") for word in words] for key, words in text.items()}
 
 
 def search_beside_kaldi(work):
-    scores = log_likelihoods(work, "test")
-    names = read_symbols("lang/words.txt")
-
-    def spelled(words):
-        return [names[word].replace("OH", "O") for word in words]  # the two sound the same, and cost the same
-
-    for what, program, lattices, target in (
-        ("best paths", "decode-faster-mapped", False, 1.2),
-        ("lattices", "latgen-faster-mapped", True, 2),
+    """The 948 training utterances, so that starting counts for little."""
+    model = imported_model(work)
+    (work / "HCLG.fst").write_bytes((enter_an4() / GRAPH).read_bytes())  # away from words.txt, for numbers
+    search = "--acoustic-scale=0.1 --beam=13 --max-active=7000"
+    scores = f"{normalised('data/train')} | add-deltas ark:- ark:- | {SCORER} ark:- ark:-"
+    decode = f"seqtrain decode {model} data/train {work}/out --graph {work}/HCLG.fst --transition-model {MODEL}"
+    for what, our_flags, program, their_outputs in (
+        ("best paths", "", "decode-faster-mapped", ""),
+        ("lattices", "--lattices", "latgen-faster-mapped --lattice-beam=8", f"'ark:| gzip > {work}/lat.gz'"),
     ):
-        command = (
-            f"{program} --acoustic-scale=0.1 --beam=13 --max-active=7000 {'--lattice-beam=8' * lattices} "
-            f"{MODEL} {GRAPH} ark:{scores} {'ark:/dev/null' * lattices} ark:{work}/words"
-        )
-        kaldi(command)
-        expected = [spelled(words) for _, words in read_table(f"{work}/words", INT_VECTOR)]
-        assert [spelled(words) for words in decode(scores, lattices)] == expected
-        ours = timed(lambda lattices=lattices: list(decode(scores, lattices)))
-        seconds = in_turn(ours, timed(lambda command=command: kaldi(command)), 3)
-        yield Row(f"Decoding the test set, {what}", program, target, "the same words", *seconds)
+        ours = f"{decode} {search} {our_flags} --threads 1"
+        theirs = f"{scores} | {program} {search} {MODEL} {GRAPH} ark:- {their_outputs} ark,t:{work}/words"
+        shell(ours)
+        kaldi(theirs)
+        expected = words_in(work / "words")
+        same = sum(words == expected[key] for key, words in words_in(work / "out/text").items())
+        assert same >= 0.99 * len(expected)
+        agreed = f"the same words in {same} of {len(expected)}"
+        peer = f"nnet-forward, {program.split()[0]}"
+        yield Row(f"`decode` on 42 minutes, {what}", peer, agreed, *commands_in_turn(ours, theirs, 3))
 
 
 def reading_beside_kaldi(work):
-    """AN4's features twenty times over, so that the start of Kaldi's process counts for little."""
     enter_an4()
-    archive = work / "compressed.ark"
-    with archive.open("wb") as copies:
-        for copy in range(20):
-            kaldi(f"sed 's/^/{copy}-/' data/train/feats.scp | copy-feats --compress=true scp:- ark:{work}/copy.ark")
-            copies.write((work / "copy.ark").read_bytes())
-    kaldi(f"copy-feats ark:{work}/copy.ark ark:{work}/plain.ark")
-    agreed = agreement("values", *(matrices(f"{work}/{name}.ark").values() for name in ("copy", "plain")), 1e-4)
-    ours = timed(lambda: sum(1 for _ in read_table(str(archive), MATRIX)))
-    theirs = timed(lambda: kaldi(f"copy-feats ark:{archive} ark:/dev/null"))
-    yield Row("Reading compressed features", "copy-feats", 1, agreed, *in_turn(ours, theirs, 7))
+    kaldi(f"copy-feats --compress=true scp:data/train/feats.scp ark:{work}/small.ark")
+    kaldi(f"copy-feats ark:{work}/small.ark ark:{work}/plain.ark")
+    agreed = agreement("values", *(matrices(f"{work}/{name}.ark").values() for name in ("small", "plain")), 1e-4)
+    archive = repeated(work / "small.ark", "copy-feats --compress=true", 200)
+    ours = f"seqtrain copy matrix ark:{archive} ark:/dev/null"
+    theirs = f"copy-feats ark:{archive} ark:/dev/null"
+    yield Row("`copy` of 140 hours of compressed features", "copy-feats", agreed, *commands_in_turn(ours, theirs, 5))

@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 
 from benchmarks.harness import Row, agreement, in_turn, timed
-from benchmarks.programs import enter_an4, imported_model, kaldi, matrices, shell
+from benchmarks.programs import enter_an4, imported_model, kaldi, matrices, normalised, shell
 from seqtrain.kaldi.matrices import COMPRESSED_MATRIX
 from seqtrain.kaldi.writing import write_table
 from seqtrain.training.metrics import read_metrics
@@ -47,10 +47,6 @@ def figure(pattern, log):
     return np.array(float(re.search(pattern + r" ([-0-9.e]+[0-9])", log)[1]))
 
 
-def normalised(data):
-    return f"apply-cmvn --norm-vars=true --utt2spk=ark:{data}/utt2spk scp:{data}/cmvn.scp scp:{data}/feats.scp ark:-"
-
-
 def smbr_beside_kaldi(work):
     model = imported_model(work)
 
@@ -69,7 +65,7 @@ def smbr_beside_kaldi(work):
 
     accuracies = figure("frame-accuracy is", theirs()), figure("train loss [^;]* expected accuracy", ours())
     agreed = agreement("accuracies", *zip(accuracies), 0.01)
-    yield Row("An sMBR epoch", "nnet-train-mpe-sequential", 1.5, agreed, *in_turn(timed(ours), timed(theirs), 3))
+    yield Row("An sMBR epoch", "nnet-train-mpe-sequential", agreed, *in_turn(timed(ours), timed(theirs), 3))
 
 
 def with_few_lengths(data):
@@ -137,7 +133,7 @@ def lfmmi_beside_kaldi(work):
 
     losses = -figure("Overall average objective function for 'output' is", theirs()), figure("train loss", ours())
     agreed = "losses {1:.2f} and {0:.2f}".format(*losses)  # the optimisers differ, so these only show that both learn
-    yield Row("An LF-MMI epoch", "nnet3-chain-train", 1.7, agreed, *in_turn(timed(ours), timed(theirs), 3))
+    yield Row("An LF-MMI epoch", "nnet3-chain-train", agreed, *in_turn(timed(ours), timed(theirs), 3))
 
 
 def two_threads(work):
@@ -155,4 +151,4 @@ def two_threads(work):
         padding = re.findall(r"[0-9]+% padding.*", logs[1])[-1]
         spent = re.search("time: (.*)", logs[1])[1]
         yield f"Two epochs of {name} on one thread: {padding}; {spent}"
-        yield Row(f"Training with {name} on two threads", "one thread", 1.6, agreed, *times)
+        yield Row(f"Training with {name} on two threads", "one thread", agreed, *times)

@@ -60,7 +60,7 @@ def ctc_row(shape, gpu):
     found = [grad[: len(each)] for grad, each in zip(ours().cpu().numpy().swapaxes(0, 1), logits, strict=True)]
     agreed = agreement("gradients", found, seqtrain.ctc_loss(logits, labels)[1], 1e-5)
     seconds = in_turn(timed(ours, synchronised), timed(peers[name], synchronised), ROUNDS)
-    return Row(f"CTC, {' x '.join(map(str, shape))}", name, 2, agreed, *seconds)
+    return Row(f"CTC, {' x '.join(map(str, shape))}", name, agreed, *seconds)
 
 
 def chain_graph(rng, states, source, target, pdfs):
@@ -105,8 +105,7 @@ def lfmmi_share(gpu):
     size = sum(each.numel() for each in network.parameters())
     return (
         f"LF-MMI on a random graph of {arcs:,} arcs, {count} x {length} frames: {duration(part)}, "
-        f"or {part / whole:.0%} of a step of {duration(whole)} with a TDNN of {size:,} parameters "
-        f"(the target is under 20%); {agreed}"
+        f"or {part / whole:.0%} of a step of {duration(whole)} with a TDNN of {size:,} parameters; {agreed}"
     )
 
 

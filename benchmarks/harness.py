@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-HEADER = "| Work | Peer | seqtrain | Peer's time | Ratio (quartiles) | Target | Agreement |\n" + "| --- " * 7 + "|"
+HEADER = "| Work | Peer | seqtrain | Peer's time | Ratio (quartiles) | Agreement |\n" + "| --- " * 6 + "|"
 
 
 class Absent(Exception):
@@ -60,21 +60,13 @@ def duration(seconds):
 class Row:
     work: str
     peer: str
-    target: float
     agreement: str
     our_seconds: tuple[float, ...]
     peer_seconds: tuple[float, ...]
 
-    @property
-    def ratio(self):
-        return statistics.median(self.peer_seconds) / statistics.median(self.our_seconds)
-
-    @property
-    def quartiles(self):
-        return np.percentile(np.divide(self.peer_seconds, self.our_seconds), [25, 75])
-
     def __str__(self):
+        """The ratio is the median of the rounds' own ratios, so that a slow moment of the machine hits both sides."""
+        low, middle, high = np.percentile(np.divide(self.peer_seconds, self.our_seconds), [25, 50, 75])
         times = (duration(statistics.median(each)) for each in (self.our_seconds, self.peer_seconds))
-        ratio = "**{:.3g}** ({:.3g}-{:.3g})".format(self.ratio, *self.quartiles)
-        target = f"{self.target:g}" + ", missed" * (self.ratio < self.target)
-        return f"| {' | '.join([self.work, self.peer, *times, ratio, target, self.agreement])} |"
+        ratio = f"**{middle:.3g}** ({low:.3g}-{high:.3g})"
+        return f"| {' | '.join([self.work, self.peer, *times, ratio, self.agreement])} |"

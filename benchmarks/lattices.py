@@ -1,18 +1,13 @@
-"""Reading AN4's 948 lattices, alignments and score matrices, and computing the derivatives."""
+"""The derivatives for AN4's lattices, from score matrices on disk. Both sides are whole commands."""
 
 import numpy as np
 
-from benchmarks.harness import Row, agreement, in_turn, timed
-from benchmarks.programs import kaldi, log_likelihoods, unzipped
-from seqtrain.criteria.objective import Objective
-from seqtrain.data.supervision import Outputs
-from seqtrain.engines.inference import derivatives
-from seqtrain.kaldi.matrices import MATRIX
+from benchmarks.harness import Row, agreement
+from benchmarks.programs import commands_in_turn, kaldi, log_likelihoods, matrices, repeated, shell, unzipped
 from seqtrain.kaldi.sequences import POSTERIOR
 from seqtrain.kaldi.tables import read_table
-from seqtrain.training.request import Request
-from seqtrain.util.tally import Tally
 
+COPIES = 10
 MODEL = "exp/dnn/final.mdl"
 PDFS = 208
 SCALE = 0.1
@@ -27,33 +22,36 @@ def dense(rspecifier):
         yield matrix
 
 
+def our_command(criterion, scores, lattices, alignments):
+    tables = f"--lattices ark:{lattices} --alignments ark:{alignments} --transition-model {MODEL}"
+    options = "--no-drop-frames" if criterion == "mmi" else "--silence-phones 1"
+    return f"seqtrain derivs ark:{scores} ark:- --criterion {criterion} {tables} {options}"
+
+
+def their_command(criterion, scores, lattices, alignments):
+    """It ends with the same derivatives, as posteriors of pdfs."""
+    if criterion == "mmi":
+        reference = f"'ark:ali-to-post ark:{alignments} ark:- |'"
+        sums = (
+            f"lattice-to-post --acoustic-scale={SCALE} ark:- ark:- | sum-post --scale2=-1 {reference} ark,s,cs:- ark:-"
+        )
+    else:
+        options = f"--acoustic-scale={SCALE} --silence-phones=1 --one-silence-class=true"
+        sums = f"lattice-to-smbr-post {options} {MODEL} ark,s,cs:{alignments} ark:- ark:-"
+    rescored = f"lattice-rescore-mapped {MODEL} ark:{lattices} ark,s,cs:{scores} ark:-"
+    return f"{rescored} | {sums} | post-to-pdf-post {MODEL} ark:- ark:-"
+
+
 def beside_kaldi(work):
-    scores = log_likelihoods(work, "train")
-    lattices = unzipped(work, "exp/dnn_denlats/lat.1.gz")
-    alignments = work / "alignments"
-    kaldi(f"copy-int-vector 'ark:gunzip -c exp/dnn_ali/ali.1.gz |' ark:{alignments}")
-    rescore = f"lattice-rescore-mapped {MODEL} ark:{lattices} ark,s,cs:{scores} ark:-"
-    reference = f"'ark:ali-to-post ark:{alignments} ark:- |'"
-    peers = {  # the program, its arguments, what turns its output into a derivative, and our options
-        "mmi": ("lattice-to-post", "", f"sum-post --scale2=-1 {reference} ark:- ark:-", {"drop_frames": False}),
-        "smbr": (
-            "lattice-to-smbr-post",
-            f"--silence-phones=1 --one-silence-class=true {MODEL} ark,s,cs:{alignments}",
-            "cat",
-            {"silence_phones": "1"},
-        ),
-    }
-    for name, (program, arguments, finish, options) in peers.items():
-        command = f"{rescore} | {program} --acoustic-scale={SCALE} {arguments} ark:- ark:-"
-        files = {"criterion": name, "alignments": str(alignments), "lattices": str(lattices), "transition_model": MODEL}
-
-        def gradients(request=Request(None, {"supervision": files}, options)):  # noqa: B008
-            objective = Objective.without_model(request.open(Outputs(PDFS, "the scores"))[1])
-            return (each.grad for _, _, each in derivatives(objective, read_table(str(scores), MATRIX), Tally()))
-
-        kaldi(f"{command} | {finish} | post-to-pdf-post {MODEL} ark:- ark:{work}/posteriors")
-        agreed = agreement("gradients", (grad / -SCALE for grad in gradients()), dense(f"{work}/posteriors"), 2e-3)
-        ours = timed(lambda gradients=gradients: sum(1 for _ in gradients()))
-        theirs = timed(lambda command=command: kaldi(f"{command} > /dev/null"))
-        what = f"Reading 948 lattices, and {'MMI' if name == 'mmi' else 'sMBR'} derivatives"
-        yield Row(what, f"lattice-rescore-mapped, {program}", 3, agreed, *in_turn(ours, theirs, 5))
+    once = log_likelihoods(work, "train"), unzipped(work, "exp/dnn_denlats/lat.1.gz"), work / "alignments"
+    kaldi(f"copy-int-vector 'ark:gunzip -c exp/dnn_ali/ali.1.gz |' ark:{once[2]}")
+    copiers = "copy-feats", "lattice-copy", "copy-int-vector"
+    many = [repeated(archive, copier, COPIES) for archive, copier in zip(once, copiers, strict=True)]
+    for criterion, name, program in ("mmi", "MMI", "lattice-to-post"), ("smbr", "sMBR", "lattice-to-smbr-post"):
+        shell(f"{our_command(criterion, *once)} > {work}/gradients")
+        kaldi(f"{their_command(criterion, *once)} > {work}/posteriors")
+        found = (grad / -SCALE for grad in matrices(f"{work}/gradients").values())
+        agreed = agreement("gradients", found, dense(f"{work}/posteriors"), 2e-3)
+        commands = (f"{command(criterion, *many)} > /dev/null" for command in (our_command, their_command))
+        what = f"`derivs` on {948 * COPIES:,} lattices, {name}"
+        yield Row(what, f"lattice-rescore-mapped, {program}", agreed, *commands_in_turn(*commands, 3))

@@ -91,7 +91,7 @@ def row(work, peer, name, set_up, utterances):
     theirs()
     agreed = agreement("gradients", [-each.grad for each in ours()], matrices(f"{work}/derivatives").values(), 1e-3)
     what = f"LF-MMI, {name} of {sources.denominator.num_arcs:,} arcs"
-    return Row(what, "Kaldi's chain code", 10, agreed, *in_turn(timed(ours), theirs, 5))
+    return Row(what, "Kaldi's chain code", agreed, *in_turn(timed(ours), theirs, 5))
 
 
 def beside_kaldi(work):

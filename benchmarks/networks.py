@@ -17,9 +17,9 @@ FRAMES = 150
 INPUTS = 120
 OUTPUTS = 208
 NETWORKS = {
-    "TDNN 5 x 512": (ScorerSettings("tdnn", 5, 512, dropout=0.0), 1.7),
-    "LSTM 3 x 256": (ScorerSettings("lstm", 3, 256, dropout=0.0), 1.1),
-    "BLSTM 3 x 256": (ScorerSettings("blstm", 3, 256, dropout=0.0), 1.1),
+    "TDNN 5 x 512": ScorerSettings("tdnn", 5, 512, dropout=0.0),
+    "LSTM 3 x 256": ScorerSettings("lstm", 3, 256, dropout=0.0),
+    "BLSTM 3 x 256": ScorerSettings("blstm", 3, 256, dropout=0.0),
 }
 
 
@@ -120,7 +120,7 @@ def beside_torch(work):
     lengths = [FRAMES, *rng.integers(int(0.85 * FRAMES), FRAMES, UTTERANCES - 1)]  # as in a window of like lengths
     inputs = [rng.standard_normal((length, INPUTS), np.float32) for length in lengths]
     gradients = [rng.standard_normal((length, OUTPUTS), np.float32) for length in lengths]
-    for name, (settings, target) in NETWORKS.items():
+    for name, settings in NETWORKS.items():
         scorer = Network(settings, INPUTS, OUTPUTS)
         scorer.randomise(0)
         theirs = torch_step(scorer, inputs, gradients)
@@ -130,4 +130,4 @@ def beside_torch(work):
         peak = sgemm_peak()
         share = direct_operations(scorer) / statistics.median(seconds[0]) / peak
         yield f"{name}: {share:.0%} of the sgemm peak of {peak / 1e9:.0f} GFLOP/s"
-        yield Row(f"A training step, {name}", "PyTorch", target, agreed, *seconds)
+        yield Row(f"A training step, {name}", "PyTorch", agreed, *seconds)

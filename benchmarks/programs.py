@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks.harness import Absent
+from benchmarks.harness import Absent, in_turn, timed
 from seqtrain.kaldi.matrices import MATRIX
 from seqtrain.kaldi.tables import read_table
 
@@ -22,6 +22,7 @@ def enter_an4():
     if not AN4.is_dir():
         raise Absent("kaldi-an4 is absent")
     os.chdir(AN4)
+    return AN4
 
 
 def kaldi_prefix():
@@ -47,6 +48,25 @@ def shell(command):
 def kaldi(command):
     kaldi_prefix()
     return shell(command)
+
+
+def commands_in_turn(ours, theirs, rounds):
+    """The CPU time of two shell commands, each from its start to its end."""
+    kaldi_prefix()
+    return in_turn(timed(lambda: shell(ours)), timed(lambda: shell(theirs)), rounds)
+
+
+def normalised(data):
+    return f"apply-cmvn --norm-vars=true --utt2spk=ark:{data}/utt2spk scp:{data}/cmvn.scp scp:{data}/feats.scp ark:-"
+
+
+def repeated(archive, copier, copies):
+    """An archive with so many copies of each entry, under sorted keys. `copier` is the Kaldi program for its kind."""
+    kaldi(f"""
+        {copier} ark:{archive} ark,scp:{archive}.once,{archive}.scp
+        for copy in $(seq -w {copies}); do sed "s/^/$copy-/" {archive}.scp; done | {copier} scp:- ark:{archive}.many
+    """)
+    return f"{archive}.many"
 
 
 def matrices(rspecifier):

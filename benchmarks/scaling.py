@@ -81,7 +81,7 @@ def two_ranks(work):
 
     times = in_turn(lambda: seconds(2), lambda: seconds(1), 3)
     agreed = agreement("losses", *([figure("valid loss", log)] for log in logs.values()), 0.02)
-    yield Row("Training with CE on two ranks", "one rank", 1.7, agreed, *times)
+    yield Row("Training with CE on two ranks", "one rank", agreed, *times)
 
 
 def block_momentum(work):

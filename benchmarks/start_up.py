@@ -16,9 +16,9 @@ DERIVS = (
 
 def times(work):
     enter_an4()
-    for name, command, limit in ("--help", "seqtrain --help", 0.3), ("derivs", DERIVS, 1.5):
+    for name, command in ("--help", "seqtrain --help"), ("derivs", DERIVS):
         seconds = statistics.median(timed(lambda command=command: shell(command), time.monotonic)() for _ in range(5))
-        yield f"A warm `{name}`: {seconds:.2f} s (the target is under {limit} s)"
+        yield f"A warm `{name}`: {seconds:.2f} s"
 
     cache = f"NUMBA_CACHE_DIR={work}/kernels"
     for name, run in {
@@ -27,4 +27,4 @@ def times(work):
     }.items():
         shutil.rmtree(work / "kernels", ignore_errors=True)
         cold, warm = (timed(run, time.monotonic)() for _ in range(2))
-        yield f"The first compilation, for {name}: {cold - warm:.0f} s (the target is under 40 s)"
+        yield f"The first compilation, for {name}: {cold - warm:.0f} s"

@@ -15,8 +15,8 @@ from seqtrain.runtime.threads import Team
 from seqtrain.text.corpus import Text
 from seqtrain.text.lda import Lda, LdaSettings, SamplingSettings, infer, split_documents
 
-# Topics: the joint log-likelihood to reach, and the target for tomotopy's time over ours.
-GOALS = {100: (-9.36, 0.5), 1000: (-10.19, 1.0)}
+# Topics: the joint log-likelihood to reach.
+GOALS = {100: -9.36, 1000: -10.19}
 MOST_SWEEPS = 600
 
 
@@ -75,7 +75,7 @@ def topics_beside_tomotopy(work):
     held_out = [np.searchsorted(seen, each[np.isin(each, seen)]) for each in held_out]
     yield f"{len(training):,} documents, {len(numbers):,} tokens, {len(words):,} words; {len(held_out):,} are held out"
 
-    for topics, (goal, target) in GOALS.items():
+    for topics, goal in GOALS.items():
         peer = tomotopy.LDAModel(k=topics, alpha=10 / topics, eta=0.01, seed=1)
         peer.optim_interval = 0
         for each in training:
@@ -88,7 +88,7 @@ def topics_beside_tomotopy(work):
             lda = Lda(words, training, settings, Team(1), Ranks())
             ours = time_to_reach(goal, lambda n, lda=lda: [lda.sweep() for _ in range(n)], lda.log_likelihood)
             agreed = f"{ours[2]:.3f} in {ours[1]} sweeps, and {theirs[2]:.3f} in {theirs[1]}"
-            yield Row(f"{topics:,} topics, `{sampler}`", "tomotopy", target, agreed, ours[:1], theirs[:1])
+            yield Row(f"{topics:,} topics, `{sampler}`", "tomotopy", agreed, ours[:1], theirs[:1])
             if sampler == "gibbs":
                 for _ in range(ours[1], settings.sweeps):
                     lda.sweep()
