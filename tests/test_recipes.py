@@ -45,3 +45,31 @@ def test_weights_are_chosen_on_dev_and_applied_to_test(run, corpus):
     run("decode", "exp", "my test", "expected", *graph, "--acoustic-scale", 1)
     assert Path("exp/decode_test/text").read_text() == Path("expected/text").read_text()
     assert len(Path("expected/text").read_text().splitlines()) == 22
+
+
+def test_a_mistyped_option_leaves_a_finished_run_whole(corpus):
+    arguments = STEPS / "train.sh", "data", "exp", *SUPERVISION["ce"], "--epochs", 1
+    assert shell(*arguments).returncode == 0
+    model = Path("exp/final.model").read_bytes()
+    assert shell(*arguments, "--epoks", 2).returncode != 0
+    assert Path("exp/final.model").read_bytes() == model
+
+
+def test_copying_data_loses_nothing_and_leaks_nothing(corpus):
+    Path("data/features.json").write_text("{}")
+    Path("data").rename("snr=10")
+    before = Path("snr=10/text").read_text()
+    Path("other").write_text("x1\n")
+    for arguments in (
+        ("./snr=10/",),
+        ("copy", "except", "absent"),
+        ("copy", "except", "other"),
+        ("copy", "but", "other"),
+    ):
+        assert shell(STEPS / "copy_data.sh", "snr=10", ".", *arguments).returncode != 0
+    assert Path("snr=10/text").read_text() == before and not Path("copy").exists()
+
+    Path("held").write_bytes(b"\xef\xbb\xbfs0-u00\r\n")
+    assert shell(STEPS / "copy_data.sh", "snr=10", ".", "copy", "except", "held").returncode == 0
+    assert Path("copy/text").read_text() == before.split("\n", 1)[1]
+    assert Path("copy/features.json").exists()

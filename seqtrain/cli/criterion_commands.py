@@ -5,6 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from seqtrain.cli.app import command
+from seqtrain.cli.display import say
 from seqtrain.cli.options import Counts, JobOption, Scores, Supervision, text
 from seqtrain.runtime.job import Job
 from seqtrain.util.errors import InputError
@@ -38,7 +39,7 @@ def gradcheck(
     failed = []
     for key, error in gradient_errors(scores_rspec, supervision.request(), utterances):
         passes = error <= tolerance
-        print(f"{key} {error:.2g} {'ok' if passes else 'WRONG'}")
+        say(f"{key} {error:.2g} {'ok' if passes else 'WRONG'}")
         if not passes:
             failed.append(key)
     if failed:

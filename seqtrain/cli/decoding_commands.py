@@ -6,7 +6,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from seqtrain.cli.app import command
-from seqtrain.cli.display import show
+from seqtrain.cli.display import say, show
+from seqtrain.cli.messages import keep_warnings_in
 from seqtrain.cli.options import (
     DataDir,
     JobOption,
@@ -54,6 +55,7 @@ def decode(
         "lattice_beam": lattice_beam,
     }
     options = GraphOptions(graph, words, transition_model, search, lattices)
+    keep_warnings_in(out_dir, "decode", Job.parse(job))
     decode(running.model(model), data_dir, out_dir, options, Job.parse(job))
 
 
@@ -64,12 +66,15 @@ def align(
     lang_dir: Annotated[Path, Argument(help="From `seqtrain lang` or `seqtrain graph`.")],
     out_dir: OutDir,
     running: Running,
-    frame_shift: Annotated[float, Option(min=1e-6, max=10, help="Seconds between stored frames.")] = 0.01,
+    frame_shift: Annotated[
+        float | None, Option(min=1e-6, max=10, help="Seconds between stored frames. [default: the data's or model's]")
+    ] = None,
     job: JobOption = None,
 ) -> None:
     """Write alignments to OUT_DIR/ali.gz, and word times to OUT_DIR/ctm; with --job, to ali.J.gz and ctm.J."""
     from seqtrain.tasks.align import align_data
 
+    keep_warnings_in(out_dir, "align", Job.parse(job))
     align_data(running.model(model), data_dir, lang_dir, out_dir, frame_shift=frame_shift, job=Job.parse(job))
 
 
@@ -105,6 +110,7 @@ def rescore(
     adapting = TopicOptions(topics, segments, weight) if topics else None
     scales = {"acoustic_scale": acoustic_scale, "lm_scale": lm_scale, "insertion_penalty": insertion_penalty}
     lms = (old_lm, lm) if old_lm and lm else None
+    keep_warnings_in(out_dir, "rescore")
     found = rescore(lattices, out_dir, words, convert(scales, Weights), lms, nbest, oracle, adapting)
     if found:
         errors, total = found
@@ -113,9 +119,10 @@ def rescore(
 
 @command
 def score(
-    reference: Annotated[str, Argument(help="A `text` file, or a folder with one.")],
+    reference: Annotated[str, Argument(help="A `text` or `trn` file, or a folder with a `text`.")],
     hypothesis: Annotated[str, Argument(help="The same.")],
-    cer: Annotated[bool, Option("--cer", help="Count characters, spaces included, and not words.")] = False,
+    cer: Annotated[bool, Option("--cer", help="Count characters, and not words.")] = False,
+    fold_case: Annotated[bool, Option("--fold-case", help="Take upper and lower case for the same.")] = False,
     ignore: Annotated[list[str] | None, text("Drop this word from both sides. May be repeated.", "WORD")] = None,
     lexicon: Annotated[Path | None, text("Spell the reference as phones, for a phone error rate.", "FILE")] = None,
     details: Annotated[bool, Option("--details", help="Add the interval, the speakers and the confusions.")] = False,
@@ -126,7 +133,7 @@ def score(
     """Print the word error rate, in Kaldi's form."""
     from seqtrain.tasks.score import Scoring, comparison, details_of, summary_of
 
-    scoring = Scoring(reference, ignore or (), lexicon, cer)
+    scoring = Scoring(reference, ignore or (), lexicon, cer, fold_case)
     rate = scoring.rate(hypothesis)
     sections = [summary_of(rate)]
     if details or utt2spk or as_json:
@@ -136,4 +143,6 @@ def score(
     if as_json:
         show({name: value for section in sections for name, value in section.facts.items()}, as_json)
     else:
-        print("\n".join(line for section in sections for line in section.lines))
+        for section in sections:
+            for line in section.lines:
+                say(line)

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
 
+from seqtrain.util.text import printable
 from seqtrain.util.watcher import Watcher
 
 log = logging.getLogger(__name__)
@@ -16,12 +17,17 @@ log = logging.getLogger(__name__)
 _SECONDS_BETWEEN_LINES = 30
 
 
+def say(line: object) -> None:
+    """Print a line for people. Words and keys in it cannot act on the terminal."""
+    print(printable(str(line)))
+
+
 def show(facts: Mapping[str, object], as_json: bool) -> None:
     if as_json:
         print(json.dumps(facts, indent=2))
         return
     for name, value in facts.items():
-        print(f"{name.replace('_', ' ')}: {_plain(value)}")
+        say(f"{name.replace('_', ' ')}: {_plain(value)}")
 
 
 def _plain(value: object) -> str:

@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from seqtrain.cli.app import command
-from seqtrain.cli.display import show
+from seqtrain.cli.display import say, show
 from seqtrain.cli.options import DataDir, Json, Subsampling, Supervision, text
 from seqtrain.util.errors import InputError
 
@@ -63,7 +63,7 @@ def validate(
         show(asdict(report), as_json)
     else:
         for problem in report.problems:
-            print(problem)
+            say(problem)
         print(f"{report.utterances} utterances, {report.usable} with no problem of their own")
     if report.problems:
         raise InputError(f"{data_dir}: problems found: {len(report.problems)}")

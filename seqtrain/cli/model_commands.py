@@ -10,7 +10,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from seqtrain.cli.app import command
-from seqtrain.cli.display import progress, show
+from seqtrain.cli.display import progress, say, show
+from seqtrain.cli.messages import warnings_are_in
 from seqtrain.cli.options import (
     Counts,
     DataDir,
@@ -88,6 +89,7 @@ def train(
 ) -> None:
     """Train a model, alone or under mpiexec or srun."""
     from seqtrain.tasks.train import train
+    from seqtrain.training.log_file import LOG
     from seqtrain.training.preparation import RunOptions
 
     request = supervision.request(
@@ -115,7 +117,9 @@ def train(
     )
     ranks = join_ranks()
     with progress() as watch:
-        train(data_dir, exp_dir, request, options, ranks, watch)
+        has_trained = train(data_dir, exp_dir, request, options, ranks, watch)
+    if has_trained:
+        warnings_are_in(exp_dir / LOG)
 
 
 @command
@@ -168,7 +172,7 @@ def evaluate(
             show(evaluation.figures(top), as_json)
             return
         for key, frames in evaluation.predictions(top):
-            print(json.dumps({"key": key, "frames": frames}) if as_json else _as_posterior(key, frames))
+            say(json.dumps({"key": key, "frames": frames}) if as_json else _as_posterior(key, frames))
 
 
 def _as_posterior(key: str, frames: list[list[tuple[str, float]]]) -> str:

@@ -8,6 +8,7 @@ from typer import Argument, BadParameter, Option
 
 from seqtrain.cli.app import command
 from seqtrain.cli.display import progress
+from seqtrain.cli.messages import keep_warnings_in
 from seqtrain.cli.options import Threads, plain, text
 
 FeatureKind = StrEnum("FeatureKind", "fbank mfcc")
@@ -28,41 +29,37 @@ def features(
     speeds: Annotated[str, text("A copy of each utterance at each speed. Needs --out.", "0.9,1,1.1")] = "1",
     out: Annotated[Path | None, text("Write a new data directory.", "DIR")] = None,
     compress: Annotated[bool, Option("--compress", help="A quarter of the size, and less exact.")] = False,
+    keep_digital_silence: Annotated[
+        bool, Option("--keep-digital-silence", help="Do not dither stretches of equal samples.")
+    ] = False,
 ) -> None:
     """Compute features and CMVN statistics from audio."""
-    from seqtrain.tasks.features import compute_features
+    from seqtrain.tasks.features import FeatureOptions, compute_features
 
     try:
         factors = [float(speed) for speed in speeds.split(",")]
     except ValueError:
         raise BadParameter("expected numbers such as 0.9,1,1.1", param_hint="--speeds") from None
-    options = {
+    extraction = {
         "kind": kind.value,
         "num_mel_bins": num_mel_bins,
         "num_ceps": num_ceps,
         "use_energy": use_energy,
         "sample_rate": sample_rate,
     }
+    options = FeatureOptions(extraction, out, factors, channel, compress, keep_digital_silence, threads)
+    keep_warnings_in(out or data_dir, "features")
     with progress() as watch:
-        compute_features(
-            data_dir,
-            options,
-            out_dir=out,
-            speeds=factors,
-            channel=channel,
-            compress=compress,
-            threads=threads,
-            watch=watch,
-        )
+        compute_features(data_dir, options, watch)
 
 
 @command
 def lang(
     lexicon: Annotated[Path, Argument(help="A word and its phones on each line.")],
     lang_dir: Annotated[Path, Argument(help="The folder to write.")],
-    topology: Annotated[Topology | None, Option(help="[default: chain; ctc with --model]")] = None,
-    context: Context = Context.monophone,
-    model: Annotated[Path | None, text("Spell the words in the units of this CTC model.", "FILE")] = None,
+    topology: Annotated[Topology | None, Option(help="[default: chain]")] = None,
+    context: Annotated[Context | None, Option(help="[default: monophone]")] = None,
+    model: Annotated[Path | None, text("Use the phones or units of this model, and its topology.", "FILE")] = None,
     silence_phone: Annotated[
         str | None, text("The optional silence. [default: SIL, or the lexicon's sil]", "PHONE")
     ] = None,
@@ -72,13 +69,14 @@ def lang(
     ] = None,
 ) -> None:
     """Number a lexicon's words and phones, and give the phones a topology."""
-    from seqtrain.tasks.language import make_lang
+    from seqtrain.tasks.lang import make_lang
 
+    keep_warnings_in(lang_dir, "lang")
     make_lang(
         lexicon,
         lang_dir,
         topology=plain(topology),
-        context=context.value,
+        context=plain(context),
         model_path=model,
         silence=silence_phone,
         silence_probability=silence_probability,
@@ -88,14 +86,16 @@ def lang(
 
 @command
 def lm(
-    source: Annotated[Path, Argument(metavar="TEXT", help="A Kaldi `text` file, or a folder with one.")],
+    source: Annotated[
+        Path, Argument(metavar="TEXT", help="A sentence a line, a Kaldi `text` file, or a folder with one.")
+    ],
     arpa: Annotated[Path, Argument(help="The model to write.")],
     order: Annotated[int, Option(min=1, max=9)] = 3,
-    keys: Annotated[bool, Option(help="Whether each line starts with an utterance's key.")] = True,
+    keys: Annotated[bool | None, Option(help="Whether each line starts with a key. [default: as they look]")] = None,
     lexicon: Annotated[Path | None, text("Give its words a probability even if the text lacks them.", "FILE")] = None,
 ) -> None:
     """Estimate a Kneser-Ney n-gram language model."""
-    from seqtrain.tasks.language import make_lm
+    from seqtrain.tasks.lm import make_lm
 
     make_lm(source, arpa, order, keys, lexicon)
 
@@ -112,6 +112,7 @@ def graph(
     phone_lm_order: Annotated[int, Option(min=1, max=5, help="Of the denominator.")] = 2,
 ) -> None:
     """Build a decoding graph, or LF-MMI's numerator and denominator graphs."""
-    from seqtrain.tasks.language import make_graphs
+    from seqtrain.tasks.graph import make_graphs
 
+    keep_warnings_in(graph_dir, "graph")
     make_graphs(lang_dir, graph_dir, lm, data or [], phone_lm_order)

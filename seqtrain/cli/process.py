@@ -8,43 +8,36 @@ import time
 import traceback
 
 from seqtrain.cli.app import Invocation, app
+from seqtrain.cli.messages import Messages
 from seqtrain.runtime.launcher import joined_world
 from seqtrain.util.errors import InputError
-from seqtrain.util.logs import EachWarningOnce, line_of
 
 log = logging.getLogger("seqtrain")
 
 _SECONDS_TO_PASS_ON_OUTPUT = 0.3  # a launcher drops what it has not read when the job is aborted
 
 
-class _ToStderr(logging.Handler):
-    """It looks up sys.stderr for each line, since a progress bar replaces that while it runs."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.addFilter(EachWarningOnce())
-
-    def emit(self, record: logging.LogRecord) -> None:
-        print(line_of(record), file=sys.stderr, flush=True)
-
-
 def main(arguments: list[str] | None = None) -> None:
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # idle BLAS threads must not spin on the cores that we need
     for number in signal.SIGTERM, signal.SIGUSR1:
         signal.signal(number, lambda received, _: sys.exit(128 + received))  # unwind, to remove unfinished files
-    log.handlers = [_ToStderr()]
+    messages = Messages()
+    log.handlers = [messages]
     log.setLevel(logging.INFO)
     try:
-        _run(arguments)
+        _run(arguments, messages)
     except BaseException as error:
         _abort_other_ranks(error)
         raise
 
 
-def _run(arguments: list[str] | None) -> None:
+def _run(arguments: list[str] | None, messages: Messages) -> None:
     invocation = Invocation()
     try:
-        app(arguments, prog_name="seqtrain", obj=invocation)
+        try:
+            app(arguments, prog_name="seqtrain", obj=invocation)
+        finally:
+            messages.sum_up()
     except (InputError, OSError, MemoryError) as error:
         if invocation.shows_traceback:
             traceback.print_exc()

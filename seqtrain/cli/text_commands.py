@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from seqtrain.cli.app import command, command_group
-from seqtrain.cli.display import progress
+from seqtrain.cli.display import progress, say
 from seqtrain.cli.options import Json, Threads, join_ranks
 
 Sampler = StrEnum("Sampler", "auto gibbs light")
@@ -68,7 +68,7 @@ def neighbours(
     from seqtrain.tasks.embed import neighbours
 
     for word, near, cosine in neighbours(vectors, words, top):
-        print(f"{word} {near} {cosine:.4f}")
+        say(f"{word} {near} {cosine:.4f}")
 
 
 @topics_command
@@ -146,4 +146,4 @@ def show(
         print(json.dumps([{"share": share, "words": words} for share, words in rows], indent=2))
     else:
         for number, (share, words) in enumerate(rows):
-            print(number, f"{share:.4f}", *words)
+            say(f"{number} {share:.4f} {' '.join(words)}")

@@ -6,10 +6,13 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from seqtrain.features.cmvn import normalise, statistics
+from seqtrain.features.extraction import recorded_extraction
+from seqtrain.features.filterbank import Filterbank
 from seqtrain.features.front_end import FeatureSettings
 from seqtrain.kaldi.data_dir import DataDir
+from seqtrain.kaldi.matrices import rows_ahead
 from seqtrain.util.arrays import Floats
-from seqtrain.util.errors import InputError, Skip, examples
+from seqtrain.util.errors import InputError, Skip, examples, located
 
 _LARGEST = 1e15  # its square still fits a float32
 _CACHED_SPEAKERS = 1024
@@ -34,6 +37,7 @@ class FeatureReader:
         self.data = data
         self.settings = settings
         self.dim = dim
+        self.max_frames: int | None = None  # where set, a longer utterance is refused before it is read
         self._dim_origin = "the model takes"
         self._given_stats = global_stats
         self._stored_stats = lru_cache(_CACHED_SPEAKERS)(lambda speaker: data.cmvn.get(speaker) if data.cmvn else None)
@@ -45,8 +49,10 @@ class FeatureReader:
 
     def stored(self, key: str) -> Floats | Skip:
         """Read an utterance's [frames, dim] features as they are on disk."""
-        features = self.data.features.get(key)
+        features = self.data.features.get(key, lambda source: self._check_length(rows_ahead(source)))
         assert features is not None
+        with located(self.data.features.name, key):
+            self._check_length(len(features))
         if skip := unusable(features, "features"):
             return skip
         columns = features.shape[1]
@@ -56,6 +62,10 @@ class FeatureReader:
         if columns != self.dim:
             raise InputError(f"{self.data.features.name}: {key}: {columns} columns, but {self._dim_origin} {self.dim}")
         return features.astype(np.float32, copy=False)
+
+    def _check_length(self, frames: int | None) -> None:
+        if self.max_frames and frames and frames > self.max_frames:
+            raise InputError(f"{frames:,} frames is past the limit of {self.max_frames:,}")
 
     def find_dim(self) -> None:
         """Take `dim` from the first usable utterance, so that every rank expects the same."""
@@ -87,11 +97,24 @@ class FeatureReader:
     def _statistics_for(self, key: str, features: Floats) -> Floats | Skip:
         match self.settings.cmvn_scope:
             case "utterance":
-                return statistics(features)
+                return self._statistics(features)
             case "speaker":
                 return self._of_speaker(key)
             case "global":
                 return self.global_stats
+
+    def _statistics(self, features: Floats) -> Floats:
+        """Leave out digital silence, unless there is nothing else."""
+        if self._filterbank:
+            is_silent = self._filterbank.is_digital_silence(features)
+            if is_silent.any() and not is_silent.all():
+                return statistics(features[~is_silent])
+        return statistics(features)
+
+    @cached_property
+    def _filterbank(self) -> Filterbank | None:
+        extraction = recorded_extraction(self.data)
+        return Filterbank(extraction) if extraction else None
 
     def _of_speaker(self, key: str) -> Floats | Skip:
         """Take the statistics from `cmvn.scp` if the directory has one, and else compute them."""
@@ -121,5 +144,5 @@ class FeatureReader:
         for key, group in group_of.items():
             features = self.stored(key)
             if not isinstance(features, Skip):
-                totals[group] = totals.get(group, 0) + statistics(features)
+                totals[group] = totals.get(group, 0) + self._statistics(features)
         return totals

@@ -17,6 +17,8 @@ from seqtrain.data.supervision import Outputs, SupervisionSettings
 from seqtrain.data.tables import KeyedTable, MemoryTable, as_arcs, as_ids
 from seqtrain.data.transcripts import Transcripts
 from seqtrain.fsa.graph import Graph
+from seqtrain.graphs.lang import phone_set_beside
+from seqtrain.graphs.phone_set import PhoneSet
 from seqtrain.graphs.units import Units
 from seqtrain.kaldi.arc_list import ArcList
 from seqtrain.kaldi.codec import Codec
@@ -58,12 +60,13 @@ class Sources:
         outputs: Outputs | None = None,
         data: Iterable[DataDir] = (),
         in_memory: Mapping[str, object] | None = None,
+        verbatim_text: bool = False,
     ) -> None:
         self.settings = settings
         self.evidence = Evidence()
         self.checksums: Counter[str] | None = None  # where set, each entry that is read adds to its table's
         self._outputs = outputs
-        self._transcripts = Transcripts(settings, outputs, data)
+        self._transcripts = Transcripts(settings, outputs, data, verbatim_text)
         self._in_memory = in_memory or {}
 
     @classmethod
@@ -116,6 +119,11 @@ class Sources:
         if self._outputs:
             check_transition_model(model, name, self._outputs)
         return model
+
+    @cached_property
+    def phone_set(self) -> PhoneSet | None:
+        name = self.settings.transition_model
+        return phone_set_beside(name, self.transitions) if name and self.transitions else None
 
     @cached_property
     def denominator(self) -> Graph:
@@ -272,6 +280,10 @@ class Sources:
 
 def check_transition_model(model: TransitionModel, name: str, outputs: Outputs) -> None:
     """Refuse a transition model that is not the one behind these outputs."""
+    if outputs.phone_set and (given := phone_set_beside(name, model)) and given != outputs.phone_set:
+        with located(f"{name} is not in the phones of {outputs.origin}"):
+            if not np.array_equal(outputs.phone_set.pdfs_for(given), model.pdf):
+                raise InputError("they are numbered in another way; use `seqtrain lang --model`")
     if outputs.count != model.num_pdfs:
         raise InputError(f"{name} has {model.num_pdfs} pdfs, but {outputs.origin} has {outputs.count} columns")
     if outputs.pdf_of_id is not None and not np.array_equal(outputs.pdf_of_id, model.pdf):
@@ -290,5 +302,5 @@ def _wrong_length(noun: str, length: int, num_frames: int) -> Skip | None:
     detail = f"the {noun} has {length} frames and the scores have {num_frames}"
     short, long = sorted((length, num_frames))
     if factor := next((each for each in _SUBSAMPLING_FACTORS if abs(long / each - short) < 1), None):
-        detail += f"; they differ by a frame subsampling factor of {factor}, see --subsampling"
+        detail += f"; they differ by a frame subsampling factor of {factor}, see `train --subsampling`"
     return Skip("wrong length", detail)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from seqtrain.graphs.phone_set import PhoneSet
 from seqtrain.graphs.units import UnitKind, Units
 from seqtrain.util.arrays import Ints
 from seqtrain.util.settings import Count, Settings, Share
@@ -32,3 +33,4 @@ class Outputs:
     origin: str  # for messages
     units: Units | None = None
     pdf_of_id: Ints | None = None
+    phone_set: PhoneSet | None = None

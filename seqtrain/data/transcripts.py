@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 
 from seqtrain.data.supervision import Outputs, SupervisionSettings
+from seqtrain.data.verbatim_text import verbatim_lexicon, verbatim_transcripts
 from seqtrain.graphs.lexicon import Lexicon, read_lexicon
 from seqtrain.graphs.units import UnitKind, Units
 from seqtrain.kaldi.data_dir import DataDir
@@ -11,21 +12,28 @@ from seqtrain.util.errors import InputError
 
 
 class Transcripts:
-    def __init__(self, settings: SupervisionSettings, outputs: Outputs | None, data: Iterable[DataDir]) -> None:
+    """`verbatim` is for resuming a run that did not normalise its text."""
+
+    def __init__(
+        self, settings: SupervisionSettings, outputs: Outputs | None, data: Iterable[DataDir], verbatim: bool = False
+    ) -> None:
         self._settings = settings
         self._outputs = outputs
         self._data = list(data)
+        self._verbatim = verbatim
 
     @cached_property
     def lexicon(self) -> Lexicon | None:
-        return read_lexicon(self._settings.lexicon) if self._settings.lexicon else None
+        read = verbatim_lexicon if self._verbatim else read_lexicon
+        return read(self._settings.lexicon) if self._settings.lexicon else None
 
     @cached_property
     def words(self) -> Mapping[str, list[str]]:
         """The words of each utterance, from all the directories together."""
         text: dict[str, list[str]] = {}
         for data in self._data:
-            for key, words in data.text.items():
+            own = verbatim_transcripts(data.needed("text")) if self._verbatim else data.text
+            for key, words in own.items():
                 if text.setdefault(key, words) != words:
                     raise InputError(f"{data}: {key} has another transcript in {self._data[0]}")
         return text

@@ -66,7 +66,7 @@ class BeamSearch:
         pruning = Pruning(settings.beam, min_active, settings.max_active, MAX_TOKENS)
         trellis = search(graph.start, self._emitting, self._epsilon, x, pruning)
         if trellis.first[-1] < 0:
-            return Skip("too long to search", f"it needs over {MAX_TOKENS:,} tokens; cut it, or lower --max-active")
+            return Skip("too long to search", f"it needs over {MAX_TOKENS:,} tokens; cut it into segments")
         last = slice(*trellis.first[-2:])
         if last.start == last.stop:
             return Skip("no path", f"the graph has none of {len(scores)} frames")

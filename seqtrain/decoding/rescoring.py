@@ -10,13 +10,40 @@ import numpy as np
 
 from seqtrain.fsa.determinise import best_completions
 from seqtrain.fsa.lattice import Lattice, build_lattice
+from seqtrain.kaldi.transcripts import END
 from seqtrain.kernels.jit import kernel
-from seqtrain.lm.ngram import END, NgramModel, Words
+from seqtrain.lm.ngram import NgramModel, Words
 from seqtrain.util.arrays import Floats, Ints, offsets_of, ranges
 from seqtrain.util.errors import InputError, Skip
+from seqtrain.util.text import normalised
 
 _MAX_ARCS = 5_000_000
 _UNKNOWN = "<unk>", "<UNK>"
+
+
+class _Prefixes:
+    """Word sequences as numbers, each one word longer than another, so that long ones share their memory."""
+
+    EMPTY = 0
+
+    def __init__(self) -> None:
+        self._numbers: dict[tuple[int, int], int] = {}
+        self._links = [(self.EMPTY, 0)]
+
+    def extended(self, prefix: int, word: int) -> int:
+        if word == 0:
+            return prefix
+        if (prefix, word) not in self._numbers:
+            self._numbers[prefix, word] = len(self._links)
+            self._links.append((prefix, word))
+        return self._numbers[prefix, word]
+
+    def words(self, prefix: int) -> tuple[int, ...]:
+        words = []
+        while prefix != self.EMPTY:
+            prefix, word = self._links[prefix]
+            words.append(word)
+        return tuple(reversed(words))
 
 
 def best_sequences(lattice: Lattice, score: Floats) -> Iterator[tuple[tuple[int, ...], float]]:
@@ -28,17 +55,18 @@ def best_sequences(lattice: Lattice, score: Floats) -> Iterator[tuple[tuple[int,
     gain = score.tolist()
     order = count(0, -1)
     seen = set()
-    queue: list[tuple[float, int, int, tuple[int, ...]]] = [(0.0, 0, 0, ())]
+    prefixes = _Prefixes()
+    queue = [(0.0, 0, 0, prefixes.EMPTY)]
     while queue:
-        regret, _, state, words = heapq.heappop(queue)  # of equals the newest, so ties do not all advance together
-        if (state, words) in seen:
+        regret, _, state, prefix = heapq.heappop(queue)  # of equals the newest, so ties do not all advance together
+        if (state, prefix) in seen:
             continue
-        seen.add((state, words))
+        seen.add((state, prefix))
         if state == lattice.num_states - 1:
-            yield words, beta[0] - regret
+            yield prefixes.words(prefix), beta[0] - regret
         for a in reversed(range(first[state], first[state + 1])):
             loss = beta[state] - (gain[a] + beta[target[a]])
-            heapq.heappush(queue, (regret + loss, next(order), target[a], (*words, word[a]) if word[a] else words))
+            heapq.heappush(queue, (regret + loss, next(order), target[a], prefixes.extended(prefix, word[a])))
 
 
 def oracle_errors(lattice: Lattice, reference: Sequence[int]) -> int:
@@ -48,20 +76,25 @@ def oracle_errors(lattice: Lattice, reference: Sequence[int]) -> int:
 
 @kernel
 def _oracle(first_arc: Ints, target: Ints, word: Ints, reference: Ints) -> int:
-    states = len(first_arc) - 1
+    """Keep, for each state that has been reached and not yet left, its errors by the length of the reference used."""
     length = len(reference)
-    errors = np.full((states, length + 1), 1 << 30, np.int32)  # to reach a state with so much of the reference
-    errors[0, 0] = 0
-    for s in range(states):
+    rows = {0: np.arange(length + 1).astype(np.int32)}
+    here = rows[0]
+    for s in range(len(first_arc) - 1):
+        here = rows.pop(s)
         for r in range(length):
-            errors[s, r + 1] = min(errors[s, r + 1], errors[s, r] + 1)
+            here[r + 1] = min(here[r + 1], here[r] + 1)
         for a in range(first_arc[s], first_arc[s + 1]):
+            after = int(target[a]) + 0  # as a 64-bit key
+            if after not in rows:
+                rows[after] = np.full(length + 1, 1 << 30, np.int32)
+            there = rows[after]
             for r in range(length + 1):
-                best = errors[s, r] + (word[a] != 0)
+                best = here[r] + (word[a] != 0)
                 if word[a] and r:
-                    best = min(best, errors[s, r - 1] + (word[a] != reference[r - 1]))
-                errors[target[a], r] = min(errors[target[a], r], best)
-    return errors[-1, -1]
+                    best = min(best, here[r - 1] + (word[a] != reference[r - 1]))
+                there[r] = min(there[r], best)
+    return here[-1]
 
 
 def with_other_lm(lattice: Lattice, names: Mapping[int, str], old: NgramModel, new: NgramModel) -> Lattice | Skip:
@@ -87,7 +120,7 @@ def with_other_lm(lattice: Lattice, names: Mapping[int, str], old: NgramModel, n
     arcs = list[tuple[int, int, int, float]]()
     for source, (state, histories) in enumerate(states):  # grows as it is read
         for a in range(first[state], first[state + 1]):
-            gain, after = change(histories, names[word[a]]) if word[a] else (0.0, histories)
+            gain, after = change(histories, normalised(names[word[a]])) if word[a] else (0.0, histories)
             if target[a] == lattice.num_states - 1:
                 arcs.append((source, -1, a, gain + change(after, END)[0]))
                 continue

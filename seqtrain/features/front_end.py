@@ -93,6 +93,12 @@ class FrontEnd:
     scale: Floats
     global_stats: Floats | None = None  # of the training data, for global CMVN
     extraction: ExtractionSettings | None = None  # of the training data, if `seqtrain features` made it
+    other_frame_shift: float | None = None  # if another program did, and it could be told
+
+    @property
+    def frame_shift(self) -> float | None:
+        """The seconds between stored frames."""
+        return self.extraction.frame_shift if self.extraction else self.other_frame_shift
 
     def inputs(self, normalised: Floats) -> Floats:
         """Compute the scorer's [frames, inputs] from [stored frames, dim] features that have had their CMVN."""

@@ -14,13 +14,17 @@ import numpy as np
 
 from seqtrain.fsa.graph import Graph
 from seqtrain.graphs.lang import BACKOFF, Lang
-from seqtrain.graphs.transducers import lexicon_transducer, phone_model
+from seqtrain.graphs.phone_model import phone_model
+from seqtrain.graphs.transducers import lexicon_transducer
 from seqtrain.kaldi.fsts import FST, from_graph, to_graph
 from seqtrain.kaldi.tables import read_object
+from seqtrain.kaldi.transcripts import END, START
 from seqtrain.lm.arpa import arpa_text
-from seqtrain.lm.ngram import END, START, NgramModel
+from seqtrain.lm.ngram import NgramModel, Words
+from seqtrain.lm.vocabulary import check_same_vocabulary
 from seqtrain.util.errors import InputError, examples
 from seqtrain.util.extras import from_extra
+from seqtrain.util.scratch import ScratchFailure, writing_scratch
 
 if TYPE_CHECKING:
     from kaldifst import StdVectorFst
@@ -42,7 +46,7 @@ class GraphCompiler:
         self._hmm = self._theirs(lang.topology.transducer(), "olabel")
 
     def _theirs(self, graph: Graph, sorted_by: str) -> "StdVectorFst":
-        with tempfile.NamedTemporaryFile() as file:
+        with writing_scratch(), tempfile.NamedTemporaryFile() as file:
             file.write(FST.to_binary(from_graph(graph)))
             file.flush()
             fst = self._fst.StdVectorFst.read(file.name)
@@ -51,10 +55,10 @@ class GraphCompiler:
 
     @staticmethod
     def _ours(fst: "StdVectorFst") -> Graph:
-        with tempfile.NamedTemporaryFile() as file:
+        with writing_scratch(), tempfile.NamedTemporaryFile() as file:
             if not fst.write(file.name):
-                raise InputError(f"cannot write {file.name}")
-            return to_graph(read_object(file.name, FST))
+                raise ScratchFailure("it may be full")
+            return to_graph(read_object(Path(file.name), FST))
 
     @cached_property
     def _lexicon(self) -> "StdVectorFst":
@@ -92,7 +96,7 @@ class GraphCompiler:
 
     def _grammar(self, model: NgramModel) -> "StdVectorFst":
         from_extra("prep", "kaldilm")
-        with tempfile.TemporaryDirectory() as folder:
+        with writing_scratch(), tempfile.TemporaryDirectory() as folder:
             arpa, fst, words = (Path(folder, name) for name in ("lm.arpa", "G.fst", "words.txt"))
             arpa.write_bytes(arpa_text(_within_lexicon(model, self._lang)).encode())
             words.write_bytes(self._lang.word_table().encode())
@@ -100,19 +104,26 @@ class GraphCompiler:
             done = subprocess.run([sys.executable, "-Pc", _ARPA_TO_FST, arpa, fst, BACKOFF, words], capture_output=True)
             if done.returncode:
                 raise InputError(f"kaldilm failed: {done.stderr.decode(errors='replace').strip()[-200:]}")
-            return self._fst.StdVectorFst.read(str(fst))
+            if (grammar := self._fst.StdVectorFst.read(str(fst))) is None:
+                raise ScratchFailure("it may be full")
+            return grammar
 
 
 def _within_lexicon(model: NgramModel, lang: Lang) -> NgramModel:
-    known = {START, END, *lang.lexicon}
-    words = [ngram[0] for ngram in model.probabilities if len(ngram) == 1 and ngram[0] not in (START, END)]
-    if lang.lexicon.keys().isdisjoint(words):
-        raise InputError(f"no word matches: the LM has {examples(words)}; the lexicon has {examples(lang.lexicon)}")
+    """Keep the n-grams of the lexicon's words, spelled as it spells them."""
+    known = {START: START, END: END, **lang.spellings}
+    words = model.words
+    check_same_vocabulary("the LM", words, "the lexicon", lang.spellings)
     if missing := [word for word in words if word not in known]:
         log.warning("%d words of the LM are not in the lexicon, and are left out: %s", len(missing), examples(missing))
-    if unused := [word for word in lang.lexicon if (word,) not in model.probabilities]:
+    if unused := [word for word in lang.spellings if (word,) not in model.probabilities]:
         log.warning(
             "%d words of the lexicon are not in the LM, and cannot be decoded: %s", len(unused), examples(unused)
         )
-    kept = {ngram: p for ngram, p in model.probabilities.items() if known.issuperset(ngram)}
-    return replace(model, probabilities=kept)
+
+    def kept(values: dict[Words, float]) -> dict[Words, float]:
+        usable = (ngram for ngram in values if all(word in known for word in ngram))
+        return {tuple(known[word] for word in ngram): values[ngram] for ngram in usable}
+
+    probabilities = kept(model.probabilities)
+    return NgramModel(max(map(len, probabilities)), probabilities, kept(model.backoffs))

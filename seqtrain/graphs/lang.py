@@ -1,19 +1,25 @@
 """A lang directory: the lexicon, the phones and their topology. `lang.json` is what seqtrain reads back."""
 
 import logging
+import os
+from collections import Counter
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
 import msgspec
+import numpy as np
 
-from seqtrain.graphs.lexicon import Lexicon
+from seqtrain.graphs.lexicon import Lexicon, read_lexicon
+from seqtrain.graphs.phone_set import PhoneSet
 from seqtrain.graphs.topology import Context, Topology, TopologyName
-from seqtrain.graphs.units import Units
-from seqtrain.lm.ngram import END, START
+from seqtrain.kaldi.transcripts import END, START
+from seqtrain.kaldi.transitions import TransitionModel
 from seqtrain.util.errors import InputError, Skip, examples, located
 from seqtrain.util.files import read_text, write_text
 from seqtrain.util.settings import BelowOne, Settings, from_json
+from seqtrain.util.text import normalised
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +29,7 @@ WORDS = "words.txt"
 DECODING_GRAPH = "HCLG.fst"
 EPSILON = "<eps>"
 BACKOFF = "#0"
-SPACE = "<space>"
+RESERVED = EPSILON, START, END, BACKOFF
 
 
 class Lang(Settings, frozen=True, dict=True):
@@ -46,8 +52,18 @@ class Lang(Settings, frozen=True, dict=True):
             raise InputError(f"the word for unknown words, {self.unknown}, is not in the lexicon")
 
     @cached_property
+    def phone_set(self) -> PhoneSet:
+        return PhoneSet(self.topology_name, self.context, self.phones, self.silence)
+
+    @property
     def topology(self) -> Topology:
-        return Topology(self.topology_name, self.context, len(self.phones))
+        return self.phone_set.topology
+
+    @cached_property
+    def spellings(self) -> dict[str, str]:
+        """The lexicon's words, by their normalised form. An older folder may have them in another."""
+        exact = {word: word for word in self.lexicon}
+        return {form: exact.get(form, word) for word in self.lexicon if (form := normalised(word))}
 
     @cached_property
     def phone_ids(self) -> dict[str, int]:
@@ -64,15 +80,41 @@ class Lang(Settings, frozen=True, dict=True):
 
     def known_words(self, words: list[str], key: str) -> list[str] | Skip:
         """Replace each word that the lexicon lacks by the unknown word. With none, the utterance is skipped."""
-        missing = [word for word in words if word not in self.lexicon]
+        missing = dict.fromkeys(word for word in words if word not in self.spellings)
         if missing and self.unknown is None:
-            return Skip("word not in the lexicon", examples(dict.fromkeys(missing)))
+            return Skip("word not in the lexicon", examples(missing))
         if missing:
-            log.warning("%s: %s stands for %s", key, self.unknown, examples(dict.fromkeys(missing)))
-        return [word if word in self.lexicon else str(self.unknown) for word in words]
+            log.warning("%s: %s stands for %s", key, self.unknown, examples(missing))
+        return [self.spellings.get(word, str(self.unknown)) for word in words]
+
+    def check_covers(self, transcripts: Iterable[list[str]]) -> None:
+        """Refuse transcripts of which the unknown word would stand for the most."""
+        counts = Counter(word for words in transcripts for word in words)
+        missing = [word for word, _ in counts.most_common() if word not in self.spellings]
+        lacking = sum(counts[word] for word in missing)
+        if self.unknown and 2 * lacking > counts.total():
+            raise InputError(
+                f"the lexicon lacks {lacking} of its {counts.total()} words: "
+                f"it has {examples(missing)}; the lexicon has {examples(self.lexicon)}"
+            )
+
+    def with_words(self, more: Lexicon) -> "Lang":
+        """Add words after the others, which keep their numbers."""
+        return msgspec.structs.replace(self, lexicon=self.lexicon | more)
 
     def word_table(self) -> str:
         return _numbered([EPSILON, *self.lexicon, BACKOFF, START, END])
+
+    def check_target(self, folder: Path) -> None:
+        """Refuse a folder in which `save` would overwrite someone's files, or leave graphs of another lexicon."""
+
+        def holds(*names: str) -> bool:
+            return any((folder / name).exists() for name in names)
+
+        if not holds(RECORD) and holds("lexicon.txt", WORDS, DECODING_GRAPH):
+            raise InputError(f"{folder} holds files that seqtrain did not make, and would overwrite; choose another")
+        if holds(RECORD) and holds(DECODING_GRAPH, "den.fst") and load_lang(folder) != self:
+            raise InputError(f"{folder} holds graphs of another lang directory; remove it, or choose another folder")
 
     def save(self, folder: Path) -> None:
         lines = (f"{word} {' '.join(variant)}\n" for word, variants in self.lexicon.items() for variant in variants)
@@ -88,6 +130,10 @@ def _numbered(symbols: list[str]) -> str:
     return "".join(f"{symbol} {i}\n" for i, symbol in enumerate(symbols))
 
 
+def read_words(path: Path, needs_phones: bool = True) -> Lexicon:
+    return {word: variants for word, variants in read_lexicon(path, needs_phones).items() if word not in RESERVED}
+
+
 def load_lang(folder: Path) -> Lang:
     if not (folder / RECORD).exists():
         raise InputError(f"{folder} has no {RECORD}; `seqtrain lang` makes such a directory")
@@ -96,18 +142,10 @@ def load_lang(folder: Path) -> Lang:
         return from_json(text, Lang)
 
 
-def unit_names(units: Units) -> tuple[str, ...]:
-    return tuple(SPACE if symbol == " " else symbol for symbol in units.symbols)
-
-
-def spelled_in(units: Units, lexicon: Lexicon) -> Lexicon:
-    """Keep the words that a CTC model can output, in its units."""
-    known = set(units.symbols)
-    spelled = {}
-    for word, variants in lexicon.items():
-        candidates = variants if units.kind == "phone" else [tuple(word) if units.kind == "char" else (word,)]
-        if kept := [variant for variant in candidates if known.issuperset(variant)]:
-            spelled[word] = kept
-    if lost := [word for word in lexicon if word not in spelled]:
-        log.warning("%d words cannot be spelled in the model's units, and are left out: %s", len(lost), examples(lost))
-    return spelled
+def phone_set_beside(name: str, transitions: TransitionModel) -> PhoneSet | None:
+    """Name the phones of a transition model, if its file lies in the lang directory that it was made for."""
+    folder = Path(name).parent
+    if not (os.path.isfile(name) and (folder / RECORD).is_file()):  # noqa: PTH113
+        return None
+    phone_set = load_lang(folder).phone_set
+    return phone_set if np.array_equal(phone_set.topology.pdf_of_id, transitions.pdf) else None

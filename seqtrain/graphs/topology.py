@@ -67,6 +67,13 @@ class Topology:
     def phone_of_id(self) -> Ints:
         return np.array([0, *(phone for phone, *_ in self._emitters() for _ in range(2))], np.int32)
 
+    def ids_in(self, other: "Topology", phones: Ints) -> Ints:
+        """Translate each transition-id into a topology of the same kind, in which phone p is `phones[p - 1]`."""
+        renamed = np.r_[0, phones, [other.blank] if other.blank else []].astype(int)
+        phone, state, left = np.indices((len(renamed) - 1, self._states, self._contexts)).reshape(3, -1)
+        emitter = ((renamed[phone + 1] - 1) * other._states + state) * other._contexts + renamed[left]
+        return np.r_[0, np.column_stack([2 * emitter + 1, 2 * emitter + 2]).ravel()]
+
     def transition_model(self) -> str:
         """Write it in Kaldi's text form."""
         emitters = list(self._emitters())

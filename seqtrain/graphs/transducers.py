@@ -1,14 +1,11 @@
-"""The lexicon and the phone language model, as transducers."""
+"""The lexicon as a transducer."""
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
-
-import numpy as np
 
 from seqtrain.fsa.graph import Graph
-from seqtrain.graphs.lang import SPACE, Lang
-from seqtrain.lm.ngram import END, START, count_ngrams
+from seqtrain.graphs.lang import Lang
+from seqtrain.graphs.phone_set import SPACE
 
 _Arc = tuple[int, int, int, int, float]  # source, target, phone, word, score
 _START, _BETWEEN_WORDS, _BEFORE_SILENCE, _AFTER_SILENCE = range(4)
@@ -60,38 +57,3 @@ def lexicon_transducer(lang: Lang, disambiguate: bool) -> Graph:
             states += 1
         arcs += [(state, target, labels[-1], output, score) for target, score in exits]
     return _graph(arcs, [0 if state in finals else -math.inf for state in range(states)])
-
-
-def _spoken_forms(lang: Lang, words: list[str], draws: int, rng: np.random.Generator) -> Iterator[list[str]]:
-    """Spell the words with pronunciations and silences drawn at random.
-
-    The first draw has no silence, and the second all.
-    """
-    for draw in range(draws):
-        chance = (0.0, 1.0, lang.silence_probability)[min(draw, 2)] if lang.silence_probability else 0.0
-        pauses = [[lang.silence] if lang.silence and pause else [] for pause in rng.random(len(words) + 1) < chance]
-        phones = pauses[0]
-        for word, pause in zip(words, pauses[1:], strict=True):
-            phones += [*lang.lexicon[word][rng.integers(len(lang.lexicon[word]))], *pause]
-        yield phones
-
-
-def phone_model(lang: Lang, transcripts: Iterable[list[str]], order: int, draws: int) -> Graph:
-    """Estimate an n-gram of phones with no smoothing, as LF-MMI wants: only what the transcripts can sound like."""
-    rng = np.random.default_rng(0)
-    counts = count_ngrams((form for words in transcripts for form in _spoken_forms(lang, words, draws, rng)), order)
-    totals = Counter[tuple[str, ...]]({(START,)[: order - 1]: 0})
-    for ngram, count in counts.items():
-        totals[ngram[:-1]] += count
-    state_of = {history: state for state, history in enumerate(totals)}
-    arcs: list[_Arc] = []
-    final = [-math.inf] * len(state_of)
-    for ngram, count in counts.items():
-        source = state_of[ngram[:-1]]
-        score = math.log(count / totals[ngram[:-1]])
-        if ngram[-1] == END:
-            final[source] = score
-        else:
-            phone = lang.phone_ids[ngram[-1]]
-            arcs.append((source, state_of[ngram[len(ngram) == order :]], phone, phone, score))
-    return _graph(arcs, final)

@@ -1,6 +1,6 @@
 """The symbols that a CTC model's outputs stand for."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -8,9 +8,11 @@ from typing import Literal
 import numpy as np
 
 from seqtrain.graphs.lexicon import Lexicon, pronounce
+from seqtrain.graphs.spelling import Speller
 from seqtrain.util.arrays import Ints
 from seqtrain.util.errors import InputError, Skip
 from seqtrain.util.files import fields
+from seqtrain.util.text import normalised
 
 UnitKind = Literal["word", "char", "phone"]
 
@@ -36,13 +38,31 @@ class Units:
 
     @cached_property
     def _ids(self) -> dict[str, int]:
-        return {symbol: i for i, symbol in enumerate(self.symbols, 1)}
+        """Number the symbols. A model may have been trained on text that was not normalised."""
+        numbered = list(enumerate(self.symbols, 1))
+        return {normalised(symbol): i for i, symbol in numbered} | {symbol: i for i, symbol in numbered}
+
+    @cached_property
+    def _speller(self) -> Speller:
+        return Speller(self.symbols)
+
+    def own(self, symbols: Iterable[str]) -> tuple[str, ...] | None:
+        """Give symbols as the model has them, if it has them all."""
+        ids = [self._ids.get(symbol, 0) for symbol in symbols]
+        return tuple(self.symbols[i - 1] for i in ids) if all(ids) else None
+
+    def spell(self, word: str) -> tuple[str, ...] | None:
+        """Spell a word with no lexicon, which is possible in characters and in words."""
+        if self.kind == "char":
+            return self.own(word) or self._speller.spell(word)
+        return self.own([word]) if self.kind == "word" else None
 
     def encode(self, words: list[str], lexicon: Lexicon | None) -> Ints | Skip:
+        symbols: Sequence[str] | Skip = words
         if self.kind == "phone":
             symbols = pronounce(words, _needed(lexicon))
-        else:
-            symbols = words if self.kind == "word" else list(" ".join(words))
+        elif self.kind == "char":
+            symbols = " ".join("".join(self.spell(word) or word) for word in words)
         if isinstance(symbols, Skip):
             return symbols
         for symbol in symbols:

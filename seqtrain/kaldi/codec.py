@@ -22,6 +22,7 @@ class Codec(Generic[T]):
     cut: Callable[[T, str], T] | None = None  # applies a script line's [range]
     is_fst: bool = False  # in a text archive it starts on a new line, and a blank line ends it
     pass_over: Callable[[Source], object] | None = None  # finds a value's end sooner than `read`
+    read_bare: Callable[[Source], T] | None = None  # where a file of one value differs from an archive's entry
 
 
 def shown(found: str | bytes) -> str:

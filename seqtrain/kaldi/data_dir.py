@@ -1,19 +1,19 @@
 """Kaldi's data directories. The files may be in any order, since they are joined by key."""
 
-import sys
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 
 from seqtrain.kaldi.matrices import MATRIX
 from seqtrain.kaldi.tables import Table
+from seqtrain.kaldi.transcripts import Transcripts, read_transcripts
 from seqtrain.util.arrays import Floats
 from seqtrain.util.errors import InputError
 from seqtrain.util.files import fields, read_keyed_lines
+from seqtrain.util.text import normalised
 
-
-def read_transcripts(path: Path | str) -> dict[str, list[str]]:
-    return {key: list(map(sys.intern, fields(words))) for key, words in read_keyed_lines(path).items()}
+T = TypeVar("T")
 
 
 def utterances_by_speaker(speakers: Mapping[str, object]) -> dict[str, list[str]]:
@@ -45,15 +45,15 @@ class DataDir:
 
     @cached_property
     def features(self) -> Table[Floats]:
-        return Table(f"scp:{self.needed('feats.scp')}", MATRIX)
+        return Table(self.needed("feats.scp"), MATRIX)
 
     @cached_property
     def keys(self) -> list[str]:
         return sorted(self.features.keys())
 
     @cached_property
-    def text(self) -> dict[str, list[str]]:
-        return read_transcripts(self.needed("text"))
+    def text(self) -> Transcripts:
+        return self._by_listed_keys(read_transcripts(self.needed("text")))
 
     @cached_property
     def speakers(self) -> dict[str, str]:
@@ -64,8 +64,17 @@ class DataDir:
         for key, speaker in speakers.items():
             if len(fields(speaker)) != 1:
                 raise InputError(f"{self.path / 'utt2spk'}: {key}: expected one speaker, found `{speaker}`")
-        return speakers
+        return self._by_listed_keys(speakers)
 
     @cached_property
     def cmvn(self) -> Table[Floats] | None:
-        return Table(f"scp:{self.path / 'cmvn.scp'}", MATRIX) if self.has("cmvn.scp") else None
+        return Table(self.path / "cmvn.scp", MATRIX) if self.has("cmvn.scp") else None
+
+    def _by_listed_keys(self, values: dict[str, T]) -> dict[str, T]:
+        """Spell the keys as the list of utterances does. Keys that come from file names may be decomposed."""
+        name = next((name for name in ("feats.scp", "segments", "wav.scp") if self.has(name)), None)
+        if name is None or all(map(str.isascii, values)):
+            return values
+        listed = read_keyed_lines(self.path / name)
+        spelling = {normalised(key): key for key in listed}
+        return {key if key in listed else spelling.get(normalised(key), key): value for key, value in values.items()}

@@ -1,4 +1,7 @@
-"""Kaldi's extended file names: a path, `path:offset`, `-`, `command |` and `| command`. A `.gz` path is gzipped."""
+"""Kaldi's extended file names: a path, `path:offset`, `-`, `command |` and `| command`. A `.gz` path is gzipped.
+
+Only a `str`, as the user typed it, is parsed. A `Path` is always a file, whatever characters its name has.
+"""
 
 import gzip
 import io
@@ -11,11 +14,15 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import BinaryIO, TypeAlias, cast
 
 from seqtrain.kaldi.source import Source
 from seqtrain.util.errors import InputError
 from seqtrain.util.files import whole_file
+
+FileName: TypeAlias = str | Path
+
+_WITH_OFFSET = re.compile(r"(.+):([0-9]{1,18})")
 
 _pipes_allowed = True
 
@@ -43,19 +50,30 @@ def _finish(process: subprocess.Popen[bytes]) -> None:
         raise InputError(f"the command `{process.args!s}` {how}")
 
 
-def is_plain_file(name: str) -> bool:
+def is_plain_file(name: FileName) -> bool:
     """Say whether `name:offset` can reach any place in it at once."""
-    return name != "-" and not name.endswith(("|", ".gz")) and os.path.isfile(name)  # noqa: PTH113
+    is_stream = isinstance(name, str) and (name == "-" or name.endswith("|"))
+    return not is_stream and not str(name).endswith(".gz") and os.path.isfile(name)  # noqa: PTH113
+
+
+def split_offset(name: FileName) -> tuple[FileName, int | None]:
+    """Split `archive:offset`. Any other name has no offset."""
+    if isinstance(name, str) and (match := _WITH_OFFSET.fullmatch(name)):
+        return Path(match[1]), int(match[2])
+    return name, None
 
 
 @contextmanager
-def open_input(name: str) -> Iterator[Source]:
+def open_input(name: FileName) -> Iterator[Source]:
+    if isinstance(name, Path):
+        yield from _read_file(str(name), 0)
+        return
     name = name.strip()
     if name == "-":
         yield Source(cast(io.BufferedReader, sys.stdin.buffer).read1)
     elif name.endswith("|"):
         yield from _read_pipe(name[:-1].strip())
-    elif match := re.fullmatch(r"(.+):([0-9]{1,18})", name):
+    elif match := _WITH_OFFSET.fullmatch(name):
         yield from _read_file(match[1], int(match[2]))
     else:
         yield from _read_file(name, 0)
@@ -107,7 +125,10 @@ def _read_file(path: str, offset: int) -> Iterator[Source]:
 
 
 @contextmanager
-def open_output(name: str) -> Iterator[BinaryIO]:
+def open_output(name: FileName) -> Iterator[BinaryIO]:
+    if isinstance(name, Path):
+        yield from _write_file(name)
+        return
     name = name.strip()
     if name in ("-", "/dev/stdout"):
         yield sys.stdout.buffer
@@ -116,11 +137,16 @@ def open_output(name: str) -> Iterator[BinaryIO]:
         yield from _write_pipe(name[1:].strip())
     elif not name or name.endswith("|"):
         raise InputError(f"cannot write to `{name}`: give a file, `-` or `| command`")
-    elif name.endswith(".gz"):
-        with whole_file(name) as file, gzip.GzipFile("", "wb", 6, file, mtime=0) as zipped:
-            yield cast(BinaryIO, zipped)
     else:
-        with whole_file(name) as file:
+        yield from _write_file(Path(name))
+
+
+def _write_file(path: Path) -> Iterator[BinaryIO]:
+    with whole_file(path) as file:
+        if path.name.endswith(".gz"):
+            with gzip.GzipFile("", "wb", 6, file, mtime=0) as zipped:
+                yield cast(BinaryIO, zipped)
+        else:
             yield file
 
 

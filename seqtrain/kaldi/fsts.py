@@ -7,6 +7,7 @@ import numpy as np
 from seqtrain.fsa.graph import Graph
 from seqtrain.kaldi.arc_list import FINAL, ArcList
 from seqtrain.kaldi.codec import Codec
+from seqtrain.kaldi.filenames import FileName
 from seqtrain.kaldi.openfst_binary import MAGIC, STANDARD, pass_over_binary, read_binary, write_binary
 from seqtrain.kaldi.openfst_text import read_text, write_text
 from seqtrain.kaldi.source import BINARY, Source
@@ -20,8 +21,8 @@ def is_binary(source: Source) -> bool:
     return source.accept(BINARY) or source.peek(1) == MAGIC[:1]
 
 
-def _read(source: Source) -> ArcList:
-    return read_binary(source, STANDARD)[0] if is_binary(source) else read_text(source, lattice=False)
+def _read(source: Source, is_bare: bool = False) -> ArcList:
+    return read_binary(source, STANDARD)[0] if is_binary(source) else read_text(source, lattice=False, is_bare=is_bare)
 
 
 FST: Codec[ArcList] = Codec(
@@ -31,6 +32,7 @@ FST: Codec[ArcList] = Codec(
     partial(write_text, lattice=False),
     is_fst=True,
     pass_over=lambda source: pass_over_binary(source, STANDARD) if is_binary(source) else _read(source),
+    read_bare=partial(_read, is_bare=True),
 )
 
 
@@ -60,7 +62,7 @@ def from_graph(graph: Graph) -> ArcList:
     return ArcList(graph.start, graph.num_states, source, target, labels, words, costs, 0 * source, none[:0])
 
 
-def read_graph(name: str) -> Graph:
+def read_graph(name: FileName) -> Graph:
     arcs = read_object(name, FST)
     with located(name):
         graph = to_graph(arcs)

@@ -19,14 +19,14 @@ from seqtrain.util.errors import Skip
 _KINDS = COMPACT_LATTICE, PLAIN_LATTICE
 
 
-def _read(source: Source) -> ArcList:
+def _read(source: Source, is_bare: bool = False) -> ArcList:
     if is_binary(source):
         arcs, kind = read_binary(source, *_KINDS)
         if kind == PLAIN_LATTICE:
             emits = arcs.input != 0
             arcs = replace(arcs, input=arcs.output, lengths=emits.astype(np.int32), strings=arcs.input[emits])
     else:
-        arcs = read_text(source, lattice=True)
+        arcs = read_text(source, lattice=True, is_bare=is_bare)
     return _join_chains(arcs) if arcs.lengths.max(initial=0) == 1 else arcs
 
 
@@ -37,6 +37,7 @@ LATTICE: Codec[ArcList] = Codec(
     partial(write_text, lattice=True),
     is_fst=True,
     pass_over=lambda source: pass_over_binary(source, *_KINDS) if is_binary(source) else _read(source),
+    read_bare=partial(_read, is_bare=True),
 )
 
 

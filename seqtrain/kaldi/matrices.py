@@ -4,6 +4,7 @@ import io
 import logging
 import math
 import re
+import struct
 from functools import partial
 
 import numpy as np
@@ -20,6 +21,7 @@ log = logging.getLogger(__name__)
 
 _CLOSE = re.compile(rb"[\]\0]")
 _RANGE = r"(?:([0-9]{1,10}):([0-9]{1,10})|:)"
+_ROWS_AT = {b"FM ": 6, b"DM ": 6, b"CM ": 13, b"CM2": 14, b"CM3": 14}  # bytes from the start
 _RANGE_SLACK = 3  # rows that Kaldi lets a range run over, for the rounding of segment times
 
 
@@ -55,6 +57,20 @@ def read_text_array(source: Source, ndim: int) -> Floats:
 
 def _read(source: Source, ndim: int) -> Floats:
     return read_binary_array(source, ndim) if source.accept(BINARY) else read_text_array(source, ndim)
+
+
+def rows_ahead(source: Source) -> int | None:
+    """Tell the height of the binary matrix that comes next, without reading it."""
+    if source.peek(1) != BINARY[:1]:
+        return None
+    head = source.peek(18)
+    at = _ROWS_AT.get(head[2:5])
+    return int.from_bytes(head[at : at + 4], "little", signed=True) if at else None
+
+
+def float_matrix_header(rows: int, columns: int) -> bytes:
+    """Give what stands before the values of a binary float32 matrix, for writing them a block at a time."""
+    return BINARY + b"FM " + struct.pack("<bibi", 4, rows, 4, columns)
 
 
 def _to_binary(array: Floats, compress: bool = False) -> bytes:

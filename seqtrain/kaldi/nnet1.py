@@ -7,7 +7,7 @@ import numpy as np
 
 from seqtrain.kaldi.codec import shown
 from seqtrain.kaldi.filenames import open_input
-from seqtrain.kaldi.source import Source
+from seqtrain.kaldi.source import BINARY, Source
 from seqtrain.kaldi.tokens import Tokens
 from seqtrain.util.errors import InputError, located
 
@@ -23,6 +23,7 @@ _ARRAYS = {
     "Softmax": (),
     "Dropout": (),
 }
+_OTHER_KINDS = {b"<Nnet3>": "nnet3", b"<Nnet>": "nnet2", b"<DiagGMM>": "GMM"}
 _OPTIONS = {"<LearnRateCoef>", "<BiasLearnRateCoef>", "<MaxNorm>", "<DropoutRate>", "<DropoutRetention>"}
 
 
@@ -34,12 +35,29 @@ class Component:
     arrays: list[np.ndarray]
 
 
+def advice_for_kaldi_model(sample: bytes) -> str | None:
+    """Say what can be done with a model of Kaldi's, from the start of its file."""
+    start = sample.removeprefix(BINARY).lstrip()
+    if start.startswith(b"<Nnet>") and b"<NumComponents>" not in start[:64]:
+        return "this is a Kaldi nnet1 network, which `seqtrain import-nnet1` converts"
+    if not start.startswith((b"<TransitionModel>", b"<Nnet")):
+        return None
+    kinds = (kind for tag, kind in _OTHER_KINDS.items() if tag in sample)
+    return (
+        f"this is a Kaldi {next(kinds, 'transition')} model, which cannot be imported. "
+        "`seqtrain derivs` takes the scores that Kaldi computes with it"
+    )
+
+
 def read_nnet1(name: str) -> list[Component]:
     with located(name), open_input(name) as source:
         return list(parse_nnet1(source))
 
 
 def parse_nnet1(source: Source) -> Iterator[Component]:
+    sample = source.peek(1 << 22)
+    if (advice := advice_for_kaldi_model(sample)) and "nnet1" not in advice:
+        raise InputError(advice)
     tokens = Tokens(source)
     tokens.expect("<Nnet>")
     while (tag := tokens.token()) != "</Nnet>":

@@ -4,7 +4,9 @@ import glob
 import os
 import re
 from dataclasses import dataclass
+from pathlib import Path
 
+from seqtrain.kaldi.filenames import FileName
 from seqtrain.util.errors import InputError
 
 # Tables are joined by key, so what `s`, `cs` and `o` promise about order is accepted and not needed.
@@ -15,22 +17,24 @@ _WRITE_OPTIONS = {"b", "t", "f", "nf", "p"}
 @dataclass(frozen=True)
 class ReadSpecifier:
     is_script: bool
-    name: str
-    permissive: bool
+    name: FileName
+    permissive: bool = False
 
-    def files(self) -> list[str]:
+    def files(self) -> list[FileName]:
         """List the files that a pattern such as `lat.*.gz` stands for, with job 2 before job 10."""
-        if self.name.endswith("|") or os.path.lexists(self.name) or not re.search(r"[*?\[]", self.name):
-            return [self.name]
-        if not (found := glob.glob(self.name)):  # noqa: PTH207
-            raise InputError(f"{self.name}: no file matches")
-        return sorted(found, key=lambda name: re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), name))
+        name = self.name
+        if isinstance(name, Path) or name.endswith("|") or os.path.lexists(name) or not re.search(r"[*?\[]", name):
+            return [name]
+        if not (found := glob.glob(name)):  # noqa: PTH207
+            raise InputError(f"{name}: no file matches")
+        found.sort(key=lambda each: re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), each))
+        return list(map(Path, found))
 
 
 @dataclass(frozen=True)
 class WriteSpecifier:
-    archive: str | None
-    script: str | None
+    archive: FileName | None
+    script: FileName | None
     binary: bool = True
     permissive: bool = False
 
@@ -52,8 +56,12 @@ def _check(specifier: str, options: list[str], allowed: set[str], name: str) -> 
         raise InputError(f"`{specifier}` names no file")
 
 
-def parse_read(specifier: str) -> ReadSpecifier:
-    """Parse a read specifier. A bare file name is an archive, unless it ends in `.scp`."""
+def parse_read(specifier: FileName | ReadSpecifier) -> ReadSpecifier:
+    """Parse a read specifier. A bare file name or a path is an archive, unless it ends in `.scp`."""
+    if isinstance(specifier, ReadSpecifier):
+        return specifier
+    if isinstance(specifier, Path):
+        return ReadSpecifier(specifier.suffix == ".scp", specifier)
     options, name = _split(specifier)
     _check(specifier, options, _READ_OPTIONS, name)
     if "ark" in options and "scp" in options:

@@ -7,48 +7,49 @@ import re
 import tempfile
 import weakref
 from collections.abc import Callable, Iterable, Iterator, KeysView, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property, lru_cache
 from itertools import compress
+from pathlib import Path
 from typing import IO, Generic, TypeVar
 
 from seqtrain.kaldi.codec import Codec, shown
-from seqtrain.kaldi.filenames import PipeRefused, is_plain_file, open_input
+from seqtrain.kaldi.filenames import FileName, PipeRefused, is_plain_file, open_input, split_offset
 from seqtrain.kaldi.source import BINARY, Source
 from seqtrain.kaldi.specifiers import ReadSpecifier, parse_read
 from seqtrain.runtime.job import WHOLE, Job
 from seqtrain.util.errors import InputError, located
 from seqtrain.util.files import decode, keyed_lines
+from seqtrain.util.scratch import ScratchFailure, writing_scratch
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_Place = str | tuple[str | None, int]  # an extended file name; or an archive, None for the spool, and an offset
+_Place = str | tuple[FileName | None, int]  # an extended file name; or an archive, None for the spool, and an offset
+
+HeaderCheck = Callable[[Source], None]  # peeks at a value, and may refuse it before it is read
 
 _OPEN_ARCHIVES = 2
 _KEYLESS = (BINARY, b"\xd6\xfd\xb2")  # a Kaldi object, an FST
+_IN_ARCHIVE = re.compile(r"(.+):[0-9]+(?:\[[^][]*\])?")
 _PLAIN_KEY = re.compile(rb"([!-Z^-~][!-~]{0,999}) ")
 
 
-def read_object(name: str, codec: Codec[T]) -> T:
+def read_object(name: FileName, codec: Codec[T], check: HeaderCheck | None = None) -> T:
     """Read one value with no key: a file of its own, or what a script line points to."""
     with located(name):
-        ranged = re.fullmatch(r"(.+)\[([^][]*)\]", name)
+        ranged = re.fullmatch(r"(.+)\[([^][]*)\]", name) if isinstance(name, str) else None
         with open_input(ranged[1] if ranged else name) as source:
-            # Only inside an archive does a blank line end a text FST.
-            is_bare_fst = codec.is_fst and not re.search(r":[0-9]+$", name)
-            is_bare_text = is_bare_fst and not source.peek(3).startswith(_KEYLESS)
-            value = codec.read(_without_blank_lines(source) if is_bare_text else source)
+            if check and not ranged:
+                check(source)
+            is_bare = split_offset(name)[1] is None
+            value = codec.read_bare(source) if is_bare and codec.read_bare else codec.read(source)
         if not ranged:
             return value
         if codec.cut is None:
             raise InputError("only a matrix can have a range")
         return codec.cut(value, ranged[2])
-
-
-def _without_blank_lines(source: Source) -> Source:
-    return Source(io.BytesIO(re.sub(rb"\s*[\r\n]\s*", b"\n", source.rest())).read)
 
 
 def read_key(source: Source) -> str:
@@ -73,14 +74,21 @@ def _next_key(source: Source) -> str | None:
 
 def _entries(source: Source, read: Callable[[Source], T]) -> Iterator[tuple[str, int, T]]:
     """Yield the key, position and value of each entry of an archive."""
+    was_binary = False
     while key := _next_key(source):
         position = source.position
         with located(key):
+            # As text, a key with nothing after it would pass for an empty value.
+            if was_binary and not source.peek(1):
+                raise InputError("cut short: the file ends in this key")
+            if source.peek(1) == BINARY[:1] and len(source.peek(2)) == 1:
+                raise InputError("cut short: the file ends just after this key")
+            was_binary = source.peek(1) == BINARY[:1]
             value = read(source)
         yield key, position, value
 
 
-def _script(name: str) -> dict[str, str]:
+def _script(name: FileName) -> dict[str, str]:
     with open_input(name) as source:
         places = keyed_lines(decode(source.rest()))
     for key, place in places.items():
@@ -95,7 +103,7 @@ def _forgiving(permissive: bool) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        if not permissive or isinstance(error, PipeRefused):
+        if not permissive or isinstance(error, PipeRefused | ScratchFailure):
             raise
         log.warning("%s; going on without it, as the `p` option asks", error)
 
@@ -120,7 +128,9 @@ def unique(entries: Iterable[tuple[str, T]], seen: set[str] | None = None) -> It
         yield key, value
 
 
-def _in_order(specifier: ReadSpecifier, name: str, codec: Codec[T], turns: Iterator[bool]) -> Iterator[tuple[str, T]]:
+def _in_order(
+    specifier: ReadSpecifier, name: FileName, codec: Codec[T], turns: Iterator[bool]
+) -> Iterator[tuple[str, T]]:
     if specifier.is_script:
         yield from script_entries(dict(compress(_script(name).items(), turns)), codec, specifier.permissive)
     else:
@@ -128,7 +138,7 @@ def _in_order(specifier: ReadSpecifier, name: str, codec: Codec[T], turns: Itera
             yield from compress(archive_entries(source, codec), turns)
 
 
-def read_table(rspecifier: str, codec: Codec[T], job: Job = WHOLE) -> Iterator[tuple[str, T]]:
+def read_table(rspecifier: FileName | ReadSpecifier, codec: Codec[T], job: Job = WHOLE) -> Iterator[tuple[str, T]]:
     """Stream a table, holding one value at a time."""
     specifier = parse_read(rspecifier)
     seen = set[str]()
@@ -138,12 +148,17 @@ def read_table(rspecifier: str, codec: Codec[T], job: Job = WHOLE) -> Iterator[t
             yield from unique(_in_order(specifier, name, codec, turns), seen)
 
 
+def _close(file: IO[bytes]) -> None:
+    with suppress(OSError):  # a spool on a full disk has been reported already
+        file.close()
+
+
 class _OpenFile:
     """Several threads may read it at once. It closes when the last of them lets go."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self.file = file
-        weakref.finalize(self, file.close)
+        weakref.finalize(self, _close, file)
 
     def at(self, position: int) -> Source:
         def read(count: int) -> bytes:
@@ -157,9 +172,9 @@ class _OpenFile:
 class Table(Generic[T]):
     """A table by key. Values stay on disk; what has no random access is first copied to a temporary file."""
 
-    def __init__(self, rspecifier: str, codec: Codec[T]) -> None:
+    def __init__(self, rspecifier: FileName, codec: Codec[T]) -> None:
         specifier = parse_read(rspecifier)
-        self.name = specifier.name
+        self.name = str(specifier.name)
         self._permissive = specifier.permissive
         self._codec = codec
         self._places: dict[str, _Place] = {}
@@ -175,15 +190,25 @@ class Table(Generic[T]):
     def items(self) -> Iterator[tuple[str, T]]:
         return ((key, value) for key in self._places if (value := self.get(key)) is not None)
 
-    def get(self, key: str) -> T | None:
+    def archives(self) -> list[Path]:
+        """List the archives that a script's lines point into."""
+        lines = (place for place in self._places.values() if isinstance(place, str))
+        names = {match[1] for line in lines if (match := _IN_ARCHIVE.fullmatch(line))}
+        return sorted(map(Path, names))
+
+    def get(self, key: str, check: HeaderCheck | None = None) -> T | None:
         if (place := self._places.get(key)) is not None:
             with _forgiving(self._permissive), located(self.name, key):
                 if isinstance(place, str):
-                    return read_object(place, self._codec)
-                return self._codec.read((self._archive(place[0]) if place[0] else self._spool).at(place[1]))
+                    return read_object(place, self._codec, check)
+                archive, offset = place
+                source = (self._archive(archive) if archive else self._spool).at(offset)
+                if check:
+                    check(source)
+                return self._codec.read(source)
         return None
 
-    def _index(self, name: str) -> Iterator[tuple[str, _Place]]:
+    def _index(self, name: FileName) -> Iterator[tuple[str, _Place]]:
         with _forgiving(self._permissive):
             path = name if is_plain_file(name) else None
             source = self._archive(path).at(0) if path else self._spooled(name)
@@ -194,12 +219,13 @@ class Table(Generic[T]):
     def _spool(self) -> _OpenFile:
         return _OpenFile(tempfile.TemporaryFile())
 
-    def _spooled(self, name: str) -> Source:
+    def _spooled(self, name: FileName) -> Source:
         """Append all that `name` gives to the spool, and start reading there."""
-        file = self._spool.file
-        file.write(b"\n\n")  # ends the last text entry of the file before
-        start = file.tell()
-        with _forgiving(self._permissive), open_input(name) as source:
-            source.drain(file.write)
-        file.flush()
+        with writing_scratch():
+            file = self._spool.file
+            file.write(b"\n\n")  # ends the last text entry of the file before
+            start = file.tell()
+            with _forgiving(self._permissive), open_input(name) as source:
+                source.drain(file.write)
+            file.flush()
         return self._spool.at(start)

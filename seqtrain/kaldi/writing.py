@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from seqtrain.kaldi.codec import Codec
-from seqtrain.kaldi.filenames import open_output
+from seqtrain.kaldi.filenames import FileName, open_output
 from seqtrain.kaldi.specifiers import WriteSpecifier, parse_write
 from seqtrain.util.errors import InputError, located
 from seqtrain.util.files import read_keyed_lines
@@ -14,19 +14,19 @@ from seqtrain.util.files import read_keyed_lines
 T = TypeVar("T")
 
 
-def write_object(name: str, codec: Codec[T], value: T, binary: bool = True) -> None:
+def write_object(name: FileName, codec: Codec[T], value: T, binary: bool = True) -> None:
     with open_output(name) as stream:
         stream.write(codec.to_binary(value) if binary else codec.to_text(value).encode())
 
 
 @contextmanager
-def write_table(wspecifier: str | Path | WriteSpecifier, codec: Codec[T]) -> Iterator[Callable[[str, T], int]]:
+def write_table(wspecifier: FileName | WriteSpecifier, codec: Codec[T]) -> Iterator[Callable[[str, T], int]]:
     """Give a function that writes one key and its value, and returns the value's offset in its file.
 
     A path stands for a binary archive.
     """
     if isinstance(wspecifier, Path):
-        wspecifier = WriteSpecifier(str(wspecifier), None)
+        wspecifier = WriteSpecifier(wspecifier, None)
     specifier = parse_write(wspecifier) if isinstance(wspecifier, str) else wspecifier
     if specifier.archive is None:
         yield _scattering_writer(specifier, codec)
@@ -36,7 +36,7 @@ def write_table(wspecifier: str | Path | WriteSpecifier, codec: Codec[T]) -> Ite
         script = stack.enter_context(open_output(specifier.script)) if specifier.script else None
         archive = stack.enter_context(open_output(specifier.archive))
         position = 0
-        is_stream = specifier.archive.startswith(("-", "|"))
+        is_stream = isinstance(specifier.archive, str) and specifier.archive.startswith(("-", "|"))
 
         def write(key: str, value: T) -> int:
             nonlocal position

@@ -6,27 +6,33 @@ import re
 import sys
 from collections.abc import Iterator
 
-from seqtrain.kaldi.filenames import open_input
+from seqtrain.kaldi.filenames import FileName, open_input
 from seqtrain.kaldi.source import Source
-from seqtrain.lm.ngram import END, NEVER, START, NgramModel, Words
+from seqtrain.kaldi.transcripts import END, START
+from seqtrain.lm.ngram import NEVER, NgramModel, Words
 from seqtrain.util.errors import InputError, located
-from seqtrain.util.files import fields
+from seqtrain.util.text import normalised
 
 log = logging.getLogger(__name__)
 
 _COUNT = re.compile(r"ngram[ \t]+([0-9]+)[ \t]*=[ \t]*([0-9]+)")
-_LARGEST_PROBABILITY = 1e-4  # log10; a little above zero, for rounding
+_FIELD = re.compile(r"[^ \t]+")  # to KenLM, any other character is part of a word
+_ROUNDING = 1e-4  # of a log10 probability
+_LARGEST_PROBABILITY = 0.1  # IRSTLM's errors take some a little above zero
+_KENLM_MAGIC = b"mmap lm "
 
 _Lines = Iterator[tuple[int, str]]
 
 
-def read_arpa(name: str) -> NgramModel:
+def read_arpa(name: FileName) -> NgramModel:
     with located(name), open_input(name) as source:
         return parse_arpa(source)
 
 
 def parse_arpa(source: Source) -> NgramModel:
     """Read the model a line at a time, so that its text is never held."""
+    if source.peek(len(_KENLM_MAGIC)) == _KENLM_MAGIC:
+        raise InputError("this is KenLM's binary form; give the ARPA text that it was built from")
     lines = ((number, line) for number, line in source.lines() if line.strip())
     promised = _read_header(lines)
     model = _read_ngrams(lines)
@@ -62,7 +68,7 @@ def _read_ngrams(lines: _Lines) -> NgramModel:
     backoffs: dict[Words, float] = {}
     order = 1
     for number, line in lines:
-        row = fields(line)
+        row = _FIELD.findall(normalised(line))
         if row == ["\\end\\"]:
             break
         if row == [f"\\{order + 1}-grams:"]:
@@ -70,6 +76,8 @@ def _read_ngrams(lines: _Lines) -> NgramModel:
             continue
         probability, backoff = _values_of(row, order, number)
         ngram = tuple(map(sys.intern, row[1 : order + 1]))
+        if probability < probabilities.get(ngram, NEVER):  # two spellings of one word
+            continue
         probabilities[ngram] = probability
         if backoff:
             backoffs[ngram] = backoff
@@ -88,9 +96,15 @@ def _values_of(row: list[str], order: int, number: int) -> tuple[float, float]:
         backoff = max(float(row[-1]), NEVER) if len(row) == order + 2 else 0.0
     except ValueError:
         probability = backoff = math.nan
-    if not (order < len(row) <= order + 2 and probability <= _LARGEST_PROBABILITY and math.isfinite(backoff)):
+    if not order < len(row) <= order + 2 or math.isnan(probability) or not math.isfinite(backoff):
         raise InputError(f"line {number}: expected a log10 probability and a {order}-gram")
-    return probability, backoff
+    if probability > _LARGEST_PROBABILITY:
+        raise InputError(f"line {number}: the log10 probability {row[0]} is positive")
+    if probability > _ROUNDING:
+        log.warning(
+            "line %d of the ARPA file has a positive log10 probability, %s, which is taken as 0", number, row[0]
+        )
+    return min(probability, 0.0), backoff
 
 
 def arpa_text(model: NgramModel) -> str:

@@ -5,12 +5,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from seqtrain.kaldi.transcripts import END, START
 from seqtrain.util.errors import InputError
 
 Words = tuple[str, ...]
 
-START = "<s>"
-END = "</s>"
 NEVER = -99.0  # ARPA's log10 of zero
 
 
@@ -32,6 +31,10 @@ class NgramModel:
             history = history[1:]
         ngram = (*history, word)
         return (penalty + self.probabilities[ngram]) * math.log(10), ngram[len(ngram) == self.order :]
+
+    @property
+    def words(self) -> list[str]:
+        return [ngram[0] for ngram in self.probabilities if len(ngram) == 1 and ngram[0] not in (START, END)]
 
     @property
     def sizes(self) -> Counter[int]:

@@ -9,8 +9,10 @@ from seqtrain.criteria.softmax import Normalisation
 from seqtrain.data.feature_reader import FeatureReader
 from seqtrain.data.supervision import Outputs
 from seqtrain.features.extraction import recorded_extraction
+from seqtrain.features.frame_shift import check_frame_shift
 from seqtrain.features.front_end import FrontEnd
-from seqtrain.graphs.lang import Lang, unit_names
+from seqtrain.graphs.lang import Lang
+from seqtrain.graphs.phone_set import PhoneSet, unit_names
 from seqtrain.graphs.units import Units
 from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.scorers.protocol import ScorerWeights
@@ -33,6 +35,7 @@ class Model(Generic[Weights]):
     log_priors: Floats | None = None
     units: Units | None = None
     pdf_of_id: Ints | None = None  # by transition-id
+    phone_set: PhoneSet | None = None  # of the lang directory that its transition model came from
 
     def with_scorer(self, scorer: OtherWeights) -> "Model[OtherWeights]":
         return replace(cast("Model[OtherWeights]", self), scorer=scorer)
@@ -40,6 +43,11 @@ class Model(Generic[Weights]):
     @property
     def normalisation(self) -> Normalisation:
         return Normalisation(self.softmax, self.log_priors)
+
+    @property
+    def named_outputs(self) -> PhoneSet | None:
+        """What the outputs stand for, where the model knows that."""
+        return PhoneSet.of_units(self.units) if self.units else self.phone_set
 
     def log_likelihoods(self, outputs: Floats) -> Floats:
         """Turn the scorer's `[T, V]` outputs into the scores that a decoder takes."""
@@ -53,7 +61,7 @@ class Model(Generic[Weights]):
 
     def outputs(self, name: object) -> Outputs:
         """Describe the outputs, for checking supervision against them. `name` stands for the model in messages."""
-        return Outputs(self.scorer.outputs, f"the model {name}", self.units, self.pdf_of_id)
+        return Outputs(self.scorer.outputs, f"the model {name}", self.units, self.pdf_of_id, self.named_outputs)
 
     def reader(self, data: DataDir) -> FeatureReader:
         """Read a directory's features as in training, and refuse features of another kind."""
@@ -61,16 +69,21 @@ class Model(Generic[Weights]):
         given = recorded_extraction(data)
         if trained_on and given and trained_on != given:
             raise InputError(f"{data} has features of ({given}), but the model was trained on ({trained_on})")
+        if shift := self.front_end.frame_shift:
+            check_frame_shift(data, shift)
         return FeatureReader(data, self.front_end.settings, self.front_end.dim, self.front_end.global_stats)
 
     def columns_for(self, lang: Lang, origin: object) -> Ints:
         """Find the output that each of the lang directory's transition-ids reads, if the two belong together."""
+        if named := self.named_outputs:
+            try:
+                return named.pdfs_for(lang.phone_set)
+            except InputError as error:
+                kind = f"CTC model's {self.units.kind} units" if self.units else "model's phones"
+                raise InputError(f"{origin} is not in this {kind}: {error}; use `seqtrain lang --model`") from None
+
         columns = lang.topology.pdf_of_id
         outputs = self.scorer.outputs
-        if self.units and (lang.topology_name != "ctc" or lang.phones != unit_names(self.units)):
-            raise InputError(
-                f"{origin} is not in this CTC model's {self.units.kind} units; use `seqtrain lang --model`"
-            )
         if columns.max() + 1 != outputs:
             raise InputError(f"{origin} has {columns.max() + 1} pdfs, but the model has {outputs} outputs")
         if self.pdf_of_id is not None and not np.array_equal(self.pdf_of_id, columns):

@@ -3,10 +3,13 @@
 from pathlib import Path
 
 import numpy as np
+from msgspec.structs import asdict
 
 from seqtrain.features.extraction import ExtractionSettings
 from seqtrain.features.front_end import FeatureSettings, FrontEnd
+from seqtrain.graphs.phone_set import PhoneSet
 from seqtrain.graphs.units import Units
+from seqtrain.kaldi.nnet1 import advice_for_kaldi_model
 from seqtrain.model.model import Model
 from seqtrain.model.stored_module import StoredModule
 from seqtrain.scorers.network import Network
@@ -16,10 +19,11 @@ from seqtrain.util.array_file import ArrayFile, Contents
 from seqtrain.util.errors import InputError
 from seqtrain.util.settings import Count, Positive, Settings
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 FINAL_MODEL = "final.model"
 
-_FILE = ArrayFile("model", FORMAT_VERSION, hint="; Kaldi's need import-nnet1")
+_FILE = ArrayFile("model", FORMAT_VERSION)
+_SAMPLE_BYTES = 1 << 22  # a Kaldi model's network comes after its transition model
 
 
 class _Header(Settings, frozen=True):
@@ -35,8 +39,15 @@ class _Header(Settings, frozen=True):
     extraction: ExtractionSettings | None = None
 
 
+class _Header3(_Header, frozen=True):
+    frame_shift: Positive | None = None
+    phone_set: PhoneSet | None = None
+
+
 def format_version(model: Model[ScorerWeights]) -> int:
     """Choose the oldest version that can hold the model."""
+    if model.phone_set or model.front_end.other_frame_shift:
+        return 3
     return 2 if model.scorer.settings.is_module else 1
 
 
@@ -60,6 +71,8 @@ def save_model(model: Model[ScorerWeights], path: Path) -> None:
         units=model.units,
         extraction=front_end.extraction,
     )
+    if header.format_version >= 3:
+        header = _Header3(**asdict(header), frame_shift=front_end.other_frame_shift, phone_set=model.phone_set)
     arrays = {
         **{f"scorer/{name}": array for name, array in scorer.arrays.items()},
         "buffers": scorer.buffers if scorer.settings.is_module else None,
@@ -74,8 +87,9 @@ def save_model(model: Model[ScorerWeights], path: Path) -> None:
 
 def load_model(path: Path) -> Model[Network | StoredModule]:
     """Read a model file, or the final model of an experiment folder. No code is imported."""
+    _refuse_kaldi_model(model_path(path))
     with _FILE.read(model_path(path)) as contents:
-        header = contents.header(_Header)
+        header = contents.header(_Header3)
         outputs = header.num_outputs
         model = Model(
             front_end=_read_front_end(contents, header),
@@ -86,15 +100,28 @@ def load_model(path: Path) -> Model[Network | StoredModule]:
             log_priors=contents.optional("log_priors", np.float32, outputs),
             units=header.units,
             pdf_of_id=contents.optional("pdf_of_id", np.int32),
+            phone_set=header.phone_set,
         )
         pdfs_fit = model.pdf_of_id is None or 0 <= model.pdf_of_id.min() <= model.pdf_of_id.max() < outputs
         units_fit = model.units is None or len(model.units.symbols) + 1 == outputs
-        if contents.unread or not (pdfs_fit and units_fit):
+        phones_fit = model.phone_set is None or model.phone_set.topology.pdf_of_id.max() + 1 == outputs
+        if contents.unread or not (pdfs_fit and units_fit and phones_fit):
             raise InputError("damaged: its parts do not fit together")
     return model
 
 
-def _read_front_end(contents: Contents, header: _Header) -> FrontEnd:
+def _refuse_kaldi_model(path: Path) -> None:
+    if not path.is_file():
+        return
+    with path.open("rb") as file:
+        if file.peek(2).startswith(b"PK"):
+            return
+        advice = advice_for_kaldi_model(file.read(_SAMPLE_BYTES))
+    if advice:
+        raise InputError(f"{path}: not a seqtrain model: {advice}")
+
+
+def _read_front_end(contents: Contents, header: _Header3) -> FrontEnd:
     inputs = header.features.output_dim(header.feature_dim)
     read_stats = contents.array if header.features.has_global_cmvn else contents.optional
     return FrontEnd(
@@ -104,6 +131,7 @@ def _read_front_end(contents: Contents, header: _Header) -> FrontEnd:
         scale=contents.array("scale", np.float32, inputs),
         global_stats=read_stats("global_stats", np.float64, 2, header.feature_dim + 1),
         extraction=header.extraction,
+        other_frame_shift=header.frame_shift,
     )
 
 

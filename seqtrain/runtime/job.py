@@ -1,9 +1,10 @@
 """`--job J/N`: one of N commands that share a corpus, as Kaldi's run.pl and a job array start them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import cycle
+from pathlib import Path
 
 from seqtrain.runtime.threads import even_parts
 from seqtrain.util.errors import InputError
@@ -41,6 +42,25 @@ class Job:
         """Number a file. lat.gz becomes lat.3.gz, as in Kaldi."""
         stem, dot, suffix = name.partition(".")
         return f"{stem}.{self.number}{dot}{suffix}" if self.number else name
+
+    def outdated(self, folder: Path, written: Collection[str], unwritten: Collection[str] = ()) -> list[Path]:
+        """Find an earlier run's files that this one will not replace: of other jobs, or of unwritten kinds.
+
+        Only the first job looks, so that no two move the same file.
+        """
+        if self.number > 1:
+            return []
+        outdated = []
+        for name in (*written, *unwritten):
+            stem, dot, suffix = name.partition(".")
+            pattern = re.compile(rf"{re.escape(stem)}(?:\.([0-9]+))?{re.escape(dot + suffix)}")
+            replaced = range(self.number, self.count + 1) if self.number else [0]
+            for path in sorted(folder.iterdir()):
+                if (match := pattern.fullmatch(path.name)) and (
+                    name in unwritten or int(match[1] or 0) not in replaced
+                ):
+                    outdated.append(path)
+        return outdated
 
 
 WHOLE = Job()

@@ -49,7 +49,7 @@ class Ranks:
         if ranks.count != expected:
             raise InputError(
                 f"{expected} processes were launched, but MPI sees {ranks.count}: mpi4py's MPI library does not match "
-                "the launcher. With srun, try --mpi=pmi2 or --mpi=pmix. For separate runs, set SEQTRAIN_NO_MPI=1"
+                "the launcher. Try `srun --mpi=pmi2` or pmix. For separate runs, set SEQTRAIN_NO_MPI=1"
             )
         return ranks
 

@@ -10,17 +10,23 @@ import numpy as np
 from seqtrain.decoding.alignment import Alignment, align
 from seqtrain.engines.inference import scorer_outputs
 from seqtrain.engines.loading import ModelToRun
+from seqtrain.features.frame_shift import USUAL_SHIFT, frame_shift_of
+from seqtrain.features.front_end import FrontEnd
 from seqtrain.fsa.graph import Graph
 from seqtrain.graphs.compiler import GraphCompiler
 from seqtrain.graphs.lang import Lang, load_lang
+from seqtrain.graphs.spelling import Speller
+from seqtrain.graphs.units import Units
 from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.kaldi.sequences import INT_VECTOR
+from seqtrain.kaldi.transcripts import Transcripts
 from seqtrain.kaldi.writing import write_table
 from seqtrain.runtime.job import WHOLE, Job
 from seqtrain.runtime.threads import map_in_order
 from seqtrain.util.arrays import Floats
-from seqtrain.util.errors import Skip, examples
+from seqtrain.util.errors import Skip, examples, located
 from seqtrain.util.files import whole_file
+from seqtrain.util.folders import set_aside
 from seqtrain.util.tally import Tally
 
 log = logging.getLogger(__name__)
@@ -42,7 +48,7 @@ def align_data(
     lang_dir: Path,
     out_dir: Path,
     *,
-    frame_shift: float = 0.01,
+    frame_shift: float | None = None,
     graph_of: GraphOf | None = None,
     job: Job = WHOLE,
 ) -> None:
@@ -52,11 +58,15 @@ def align_data(
         data = DataDir(data_dir)
         lang = load_lang(lang_dir)
         columns = model.columns_for(lang, lang_dir)
+        text = data.text
+        lang = _with_spelled_words(lang, model.units, text)
+        with located(data.path / "text"):
+            lang.check_covers(text.values())
         is_pause = np.isin(lang.topology.phone_of_id, lang.pauses)
         names = ["", *lang.lexicon]
-        seconds = frame_shift * model.front_end.settings.subsampling
+        seconds = (frame_shift or _frame_shift(data, model.front_end)) * model.front_end.settings.subsampling
         scored = scorer_outputs(model, model.reader(data), job.keys(data.keys), tally)
-        todo = _with_graphs(scored, data.text, lang, graph_of or GraphCompiler(lang).training_graph, tally)
+        todo = _with_graphs(scored, text, lang, graph_of or GraphCompiler(lang).training_graph, tally)
 
         def work(item: _ToAlign) -> Alignment | Skip:
             return align(item.graph, columns, is_pause, model.log_likelihoods(item.outputs), model.acoustic_scale)
@@ -74,11 +84,31 @@ def align_data(
                 for word, start, end in found.words:
                     ctm.write(f"{key} 1 {start * seconds:.3f} {(end - start) * seconds:.3f} {names[word]}\n".encode())
             tally.check(data)
+            set_aside(out_dir, job.outdated(out_dir, ["ctm", ALIGNMENTS]))
     log.info("%s; wrote %s and %s", tally, out_dir / job.file(ALIGNMENTS), job.file("ctm"))
 
 
+def _frame_shift(data: DataDir, front_end: FrontEnd) -> float:
+    if shift := frame_shift_of(data) or front_end.frame_shift:
+        return shift
+    log.warning("neither %s nor the model tells the frame shift; times assume 10 ms, or give --frame-shift", data)
+    return USUAL_SHIFT
+
+
+def _with_spelled_words(lang: Lang, units: Units | None, text: Transcripts) -> Lang:
+    """Add the words that the lexicon lacks, where the model's units are characters, word pieces or words."""
+    missing = sorted({word for words in text.values() for word in words} - lang.spellings.keys())
+    if not missing:
+        return lang
+    speller = units if units and units.kind != "phone" else Speller.like(lang.lexicon, lang.phones)
+    if speller is None:
+        return lang
+    spelled = {word: lang.phone_set.own(pieces) for word in missing if (pieces := speller.spell(word))}
+    return lang.with_words({word: [pieces] for word, pieces in spelled.items() if pieces})
+
+
 def _with_graphs(
-    scored: Iterator[tuple[str, Floats]], text: dict[str, list[str]], lang: Lang, graph_of: GraphOf, tally: Tally
+    scored: Iterator[tuple[str, Floats]], text: Transcripts, lang: Lang, graph_of: GraphOf, tally: Tally
 ) -> Iterator[_ToAlign]:
     for key, outputs in scored:
         words = lang.known_words(text[key], key) if key in text else Skip("no transcript", f"text has {examples(text)}")

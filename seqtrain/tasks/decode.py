@@ -29,12 +29,14 @@ from seqtrain.scorers.protocol import Scorer
 from seqtrain.util.arrays import Floats, Ints
 from seqtrain.util.errors import InputError, Skip, flag, located
 from seqtrain.util.files import whole_file, write_text
+from seqtrain.util.folders import set_aside
 from seqtrain.util.settings import Table, convert, merged
 from seqtrain.util.tally import Tally
 
 log = logging.getLogger(__name__)
 
 LATTICES = "lat.gz"
+NBEST = "nbest"
 DECODED = "data_dir"  # names the directory whose transcripts the words can be scored against
 
 _USUAL_SHARE_OF_LABELS = 0.7
@@ -86,10 +88,14 @@ def decode(to_run: ModelToRun, data_dir: Path, out_dir: Path, options: GraphOpti
             if found.lattice:
                 write_lattice(key, from_lattice(found.lattice))
         tally.check(data)
+        written, unwritten = (["text", LATTICES], [NBEST]) if options.lattices else (["text"], [LATTICES, NBEST])
+        set_aside(out_dir, job.outdated(out_dir, written, unwritten))
 
     gives_words = options.graph or options.words or (model.units and model.units.kind != "phone")
     if gives_words and job.number <= 1:
         write_text(out_dir / DECODED, f"{data_dir.resolve()}\n")
+    elif job.number <= 1:
+        (out_dir / DECODED).unlink(missing_ok=True)
     also = f" and {job.file(LATTICES)}" if options.lattices else ""
     log.info("%s; wrote %s%s", tally, out_dir / job.file("text"), also)
 
@@ -110,11 +116,13 @@ def _greedy_decoder(model: Model[Scorer], options: GraphOptions) -> Decoder:
 
 
 def _graph_decoder(model: Model[Scorer], to_run: ModelToRun, options: GraphOptions) -> Decoder:
-    name = str(options.graph)
-    if Path(name).is_dir():
-        name = str(Path(name, DECODING_GRAPH))
-    folder = Path(name).parent
-    graph = read_graph(name)
+    given = str(options.graph)
+    place = Path(given, DECODING_GRAPH) if Path(given).is_dir() else given
+    name = str(place)
+    folder = Path(place).parent
+    graph = read_graph(place)
+    if graph.final.max() == -np.inf:
+        raise InputError(f"{name}: it has no final state; it may be cut short")
     if options.transition_model is None and (folder / RECORD).is_file():
         columns = model.columns_for(load_lang(folder), folder)
     else:

@@ -57,7 +57,7 @@ def demo(folder: Path, threads: int, watch: Watcher) -> ErrorRate:
         request = Request(exp / "config.toml", {"supervision": supervision})
         train(data / "train", exp, request, RunOptions(init, threads=threads, restart=True), Ranks(), watch)
         decode(ModelToRun(exp, threads=threads), data / "test", exp / "decode_test", decoding)
-        return Scoring(str(data / "test")).rate(str(exp / "decode_test"))
+        return Scoring(data / "test").rate(exp / "decode_test")
 
     log.info("Stage 1: CTC.")
     after_ctc = train_and_test(ctc, None, GraphOptions())
@@ -65,7 +65,7 @@ def demo(folder: Path, threads: int, watch: Watcher) -> ErrorRate:
     log.info("CTC makes %.2f%% word errors. Stage 2: MMI on its own lattices.", after_ctc.percent)
     lang = _word_loop(ctc, graph)
     ctc_model = ModelToRun(ctc, threads=threads)
-    align_data(ctc_model, data / "train", graph, ctc / "train", graph_of=partial(_sentence, lang))
+    align_data(ctc_model, data / "train", graph, ctc / "train", frame_shift=0.01, graph_of=partial(_sentence, lang))
     decode(ctc_model, data / "train", ctc / "train", GraphOptions(str(graph), search=_SEARCH, lattices=True))
     return train_and_test(
         mmi,
@@ -80,8 +80,8 @@ def demo(folder: Path, threads: int, watch: Watcher) -> ErrorRate:
 def _unpack(source: Path, target: Path) -> None:
     for name in ("text", "utt2spk"):
         write_text(target / name, read_text(source / name))
-    with write_table(WriteSpecifier(str(target / "feats.ark"), str(target / "feats.scp")), MATRIX) as write:
-        for key, features in read_table(f"ark:{source / 'feats.ark'}", MATRIX):
+    with write_table(WriteSpecifier(target / "feats.ark", target / "feats.scp"), MATRIX) as write:
+        for key, features in read_table(source / "feats.ark", MATRIX):
             write(key, features)
 
 
@@ -94,7 +94,7 @@ def _word_loop(model: Path, folder: Path) -> Lang:
     assert units is not None
     lang = Lang(1, "ctc", "monophone", units.symbols, None, 0.0, None, {word: [(word,)] for word in units.symbols})
     lang.save(folder)
-    write_object(str(folder / DECODING_GRAPH), FST, from_graph(lang.topology.transducer()))
+    write_object(folder / DECODING_GRAPH, FST, from_graph(lang.topology.transducer()))
     return lang
 
 

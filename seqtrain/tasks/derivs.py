@@ -66,7 +66,7 @@ def _usable_scores(rspecifier: str, tally: Tally, job: Job) -> Iterator[tuple[st
     first_key = None
     columns = 0
     for key, scores in read_table(rspecifier, MATRIX, job):
-        if skip := unusable(scores, "scores", _LARGEST_SCORE):
+        if skip := _unusable(scores):
             tally.skip(key, skip)
             continue
         if first_key is None:
@@ -75,6 +75,15 @@ def _usable_scores(rspecifier: str, tally: Tally, job: Job) -> Iterator[tuple[st
         if scores.shape[1] != columns:
             raise InputError(f"{rspecifier}: {key}: {scores.shape[1]} columns, but {first_key} has {columns}")
         yield key, scores.astype(np.float32, copy=False)
+
+
+def _unusable(scores: Floats) -> Skip | None:
+    """Allow -inf, which masks an output, except for all outputs of a frame."""
+    if scores.size == 0 or scores.min() > -_LARGEST_SCORE:
+        return unusable(scores, "scores", _LARGEST_SCORE)
+    is_masked = scores <= -_LARGEST_SCORE
+    is_masked[is_masked.all(axis=1)] = False
+    return unusable(np.where(is_masked, 0, scores), "scores", _LARGEST_SCORE)
 
 
 def write_derivatives(

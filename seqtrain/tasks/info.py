@@ -11,13 +11,13 @@ import numpy as np
 from seqtrain.kaldi.arc_list import FINAL, ArcList
 from seqtrain.kaldi.codec import Codec
 from seqtrain.kaldi.data_dir import DataDir
-from seqtrain.kaldi.filenames import open_input
+from seqtrain.kaldi.filenames import FileName, open_input
 from seqtrain.kaldi.lattices import to_lattice
 from seqtrain.kaldi.nnet1 import parse_nnet1
 from seqtrain.kaldi.sequences import FLOAT
 from seqtrain.kaldi.sniff import SAMPLE_BYTES, sniff, sniff_value
 from seqtrain.kaldi.source import Source
-from seqtrain.kaldi.specifiers import is_specifier, parse_read
+from seqtrain.kaldi.specifiers import ReadSpecifier, is_specifier, parse_read
 from seqtrain.kaldi.tables import archive_entries, read_key, read_table, script_entries, unique
 from seqtrain.kaldi.transitions import parse_transition_model
 from seqtrain.lm.arpa import parse_arpa
@@ -51,16 +51,15 @@ def describe(name: str) -> Facts:
     return _model(path)
 
 
-def _table(first: Source, container: str, kind: str, other_files: list[str], permissive: bool) -> Facts:
+def _table(first: Source, container: str, kind: str, other_files: list[FileName], permissive: bool) -> Facts:
     if container == "script":
         places = keyed_lines(decode(first.rest()))
         kind = _kind_in_script(places, permissive)
         entries = script_entries(places, _reader(kind), permissive)
     else:
         entries = archive_entries(first, _reader(kind), permissive)
-    form = "scp" if container == "script" else "ark"
-    options = f"{form},p" if permissive else form
-    entries = chain(entries, *(read_table(f"{options}:{name}", _reader(kind)) for name in other_files))
+    others = (ReadSpecifier(container == "script", name, permissive) for name in other_files)
+    entries = chain(entries, *(read_table(specifier, _reader(kind)) for specifier in others))
     return {"kind": kind, "container": container, **_summary(kind, (value for _, value in unique(entries)))}
 
 
@@ -94,7 +93,8 @@ def _object(source: Source, kind: str) -> Facts:
         parameters = sum(array.size for each in components if each.kind != "Splice" for array in each.arrays)
         names = [f"{each.kind} {each.inputs}->{each.outputs}" for each in components]
         return {"kind": kind, "parameters": parameters, "components": names}
-    return {"kind": kind, "container": "object", **_summary(kind, [_reader(kind).read(source)])}
+    codec = _reader(kind)
+    return {"kind": kind, "container": "object", **_summary(kind, [(codec.read_bare or codec.read)(source)])}
 
 
 def _measures(kind: str, value: Any) -> dict[str, float]:
@@ -172,6 +172,8 @@ def _model(path: Path) -> Facts:
         "outputs": model.scorer.outputs,
         "parameters": model.scorer.weights.size,
         "units": model.units.kind if model.units else None,
+        "phones": len(model.phone_set.phones) if model.phone_set else None,
+        "frame_shift": model.front_end.frame_shift,
         "priors": model.log_priors is not None,
         "transition_ids": None if model.pdf_of_id is None else len(model.pdf_of_id) - 1,
         "acoustic_scale": model.acoustic_scale,

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from seqtrain.decoding.error_rate import ErrorRate, error_rate
-from seqtrain.kaldi.data_dir import read_transcripts
 from seqtrain.kaldi.filenames import open_output
+from seqtrain.kaldi.transcripts import Transcripts
 from seqtrain.report.page import render
 from seqtrain.report.run import Run
 from seqtrain.tasks.decode import DECODED
@@ -16,24 +16,22 @@ from seqtrain.util.files import read_text
 
 log = logging.getLogger(__name__)
 
-Transcripts = dict[str, list[str]]
-
 
 def write_report(folders: Sequence[Path], output: str | None, references: Sequence[str]) -> None:
     given = [read_text_table(name) for name in references]
     runs = [Run.read(folder, _error_rates(folder, given)) for folder in dict.fromkeys(folders)]
     page = render(runs)
-    output = output or str(folders[0] / "report.html")
-    with open_output(output) as stream:
+    target = output or folders[0] / "report.html"
+    with open_output(target) as stream:
         stream.write(page.encode(errors="replace"))
-    log.info("wrote %s", output)
+    log.info("wrote %s", target)
 
 
 def _error_rates(folder: Path, given: Sequence[Transcripts]) -> dict[str, ErrorRate]:
     rates = {}
     for decoded in sorted(path.parent for path in folder.glob("*/text")):
         try:
-            hypotheses = read_text_table(str(decoded))
+            hypotheses = read_text_table(decoded)
             if reference := _reference(decoded, hypotheses, given):
                 with located(decoded):
                     rates[decoded.name] = error_rate(reference, hypotheses)
@@ -48,7 +46,7 @@ def _reference(decoded: Path, hypotheses: Transcripts, given: Sequence[Transcrip
         return min(fitting, key=len)
     if (decoded / DECODED).is_file():
         data = Path(read_text(decoded / DECODED).rstrip("\r\n"))
-        if (data / "text").is_file():  # and so no command
-            return read_transcripts(data / "text")
+        if (data / "text").is_file():
+            return read_text_table(data)
     log.warning("no error rate for %s: its transcripts are not known; give --reference", decoded)
     return None

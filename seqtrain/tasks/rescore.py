@@ -12,20 +12,25 @@ from seqtrain.decoding.rescoring import best_sequences, oracle_errors, with_othe
 from seqtrain.fsa.lattice import Lattice
 from seqtrain.kaldi.arc_list import ArcList
 from seqtrain.kaldi.lattices import LATTICE, from_lattice, to_lattice
+from seqtrain.kaldi.specifiers import parse_read
 from seqtrain.kaldi.symbols import read_symbols
 from seqtrain.kaldi.tables import Table, read_table
 from seqtrain.kaldi.writing import write_table
 from seqtrain.lm.arpa import read_arpa
 from seqtrain.lm.ngram import NgramModel
-from seqtrain.tasks.decode import LATTICES, check_output_folder
+from seqtrain.lm.vocabulary import check_same_vocabulary
+from seqtrain.runtime.job import WHOLE
+from seqtrain.tasks.decode import LATTICES, NBEST, check_output_folder
 from seqtrain.tasks.score import read_text_table
 from seqtrain.text.adaptation import TopicAdaptation
 from seqtrain.text.topic_model import TopicModel
 from seqtrain.util.arrays import Floats
 from seqtrain.util.errors import InputError, Skip, check_shared_key, examples, located
 from seqtrain.util.files import fields, read_keyed_lines, whole_file
+from seqtrain.util.folders import set_aside
 from seqtrain.util.settings import NonNegative, Settings
 from seqtrain.util.tally import Tally
+from seqtrain.util.text import normalised
 
 log = logging.getLogger(__name__)
 
@@ -88,6 +93,13 @@ def _lattices(
     tally.check(rspecifier)
 
 
+def _may_read_from(folder: Path, rspecifier: str) -> bool:
+    """Say whether the folder's own lattices may be the ones that are being rescored."""
+    specifier = parse_read(rspecifier)
+    files = list(map(Path, specifier.files()))
+    return specifier.is_script or any(not path.is_file() or path.parent.samefile(folder) for path in files)
+
+
 def rescore(
     rspecifier: str,
     out_dir: Path,
@@ -106,9 +118,11 @@ def rescore(
     names = read_symbols(words)
     tally = Tally()
     references = read_text_table(oracle) if oracle else {}
-    ids = {name: i for i, name in names.items()}
+    ids = {normalised(name): i for i, name in names.items()}
     fewest = {key: len(each) for key, each in references.items()}
     models = [read_arpa(name) for name in lms or ()]
+    if lms:
+        check_same_vocabulary(lms[1], models[1].words, lms[0], models[0].words)
     table = Table(rspecifier, LATTICE) if topics else None
 
     def read() -> Lattices:
@@ -118,7 +132,7 @@ def rescore(
 
     with ExitStack() as stack:
         text = stack.enter_context(whole_file(out_dir / "text"))
-        lists = stack.enter_context(whole_file(out_dir / "nbest")) if nbest else None
+        lists = stack.enter_context(whole_file(out_dir / NBEST)) if nbest else None
         write = stack.enter_context(write_table(out_dir / LATTICES, LATTICE)) if lms or topics else None
         for key, lattice in _adapted(read, names, weights, topics) if topics else read():
             score = weights.scores(lattice)
@@ -134,6 +148,10 @@ def rescore(
                 fewest[key] = oracle_errors(lattice, [ids.get(word, -1) for word in references[key]])
         if oracle:
             check_shared_key(rspecifier, sorted(tally.done), oracle, references)
+    unwritten = [name for name, is_written in ((NBEST, nbest), (LATTICES, write)) if not is_written]
+    if _may_read_from(out_dir, rspecifier) and not write:
+        unwritten.remove(LATTICES)
+    set_aside(out_dir, WHOLE.outdated(out_dir, ["text"], unwritten))
     if absent := [key for key in references if key not in tally.done]:
         log.warning("%d references have no lattice, and count as deletions: %s", len(absent), examples(absent))
     log.info("%s; wrote %s", tally, out_dir / "text")

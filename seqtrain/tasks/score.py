@@ -1,58 +1,69 @@
 """`seqtrain score`."""
 
+import logging
+import unicodedata
 from collections.abc import Collection
+from functools import cache
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 from seqtrain.decoding.error_rate import ErrorRate, error_rate
-from seqtrain.graphs.lang import SPACE
 from seqtrain.graphs.lexicon import pronounce, read_lexicon
+from seqtrain.graphs.phone_set import SPACE
 from seqtrain.kaldi.data_dir import utterances_by_speaker
-from seqtrain.kaldi.filenames import open_input
+from seqtrain.kaldi.filenames import FileName
 from seqtrain.kaldi.specifiers import parse_read
+from seqtrain.kaldi.transcripts import Transcripts, read_transcripts, text_file
 from seqtrain.util.errors import InputError, Skip, examples, located
-from seqtrain.util.files import decode, fields, keyed_lines, read_keyed_lines
+from seqtrain.util.files import read_keyed_lines
+from seqtrain.util.text import normalised
+
+log = logging.getLogger(__name__)
 
 _CONFUSIONS = 10
+_SUSPICIOUS_CASE_ERRORS = 0.1  # of all errors
+# The starts of Unicode's names for characters of scripts that are written without spaces.
+_UNSPACED = (
+    *("CJK", "IDEOGRAPHIC", "FULLWIDTH", "BOPOMOFO", "HIRAGANA", "KATAKANA", "HALFWIDTH KATAKANA"),
+    *("THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN"),
+)
 
 
-def read_text_table(name: str, ignored: Collection[str] = ()) -> dict[str, list[str]]:
-    """Read transcripts from a `text` file, a folder that holds one, or a specifier."""
-    name = str(Path(name, "text")) if Path(name).is_dir() else parse_read(name).name
-    with located(name), open_input(name) as source:
-        lines = keyed_lines(decode(source.rest()))
-    return {key: [word for word in fields(line) if word not in ignored] for key, line in lines.items()}
+def read_text_table(name: FileName) -> Transcripts:
+    """Read transcripts from a file, a folder with a `text`, or a specifier. Their keys are normalised too."""
+    transcripts = read_transcripts(parse_read(text_file(name)).name)
+    return {normalised(key): words for key, words in transcripts.items()}
 
 
 class Scoring:
-    """With a lexicon, hypotheses are phones and the reference is spelled as phones too. Spaces count as characters."""
+    """With a lexicon, hypotheses are phones and the reference is spelled as phones too."""
 
     def __init__(
-        self, reference: str, ignored: Collection[str] = (), lexicon: Path | None = None, characters: bool = False
+        self,
+        reference: FileName,
+        ignored: Collection[str] = (),
+        lexicon: Path | None = None,
+        characters: bool = False,
+        fold_case: bool = False,
     ) -> None:
         if lexicon and characters:
             raise InputError("give either --lexicon or --cer")
         self._name = reference
-        self._ignored = ignored
         self._characters = characters
-        self._references = self._read(reference)
+        self._fold_case = fold_case
+        self._ignored = {self._folded(normalised(word)) for word in ignored}
+        references = read_text_table(reference)
         if lexicon:
-            pronunciations = read_lexicon(lexicon)
-            for key, words in self._references.items():
-                if isinstance(phones := pronounce(words, pronunciations), Skip):
-                    raise InputError(f"{reference}: {key}: {phones.detail} is not in {lexicon}")
-                self._references[key] = [phone for phone in phones if phone not in ignored]
+            references = self._as_phones(references, lexicon)
+        self._references = self._symbols(references)
 
-    def _read(self, name: str) -> dict[str, list[str]]:
-        table = read_text_table(name, self._ignored)
-        if not self._characters:
-            return table
-        return {key: [char.replace(" ", SPACE) for char in " ".join(words)] for key, words in table.items()}
-
-    def rate(self, hypothesis: str) -> ErrorRate:
-        hypotheses = self._read(hypothesis)
+    def rate(self, hypothesis: FileName) -> ErrorRate:
+        hypotheses = self._symbols(read_text_table(hypothesis))
         with located(f"{self._name} against {hypothesis}"):
-            return error_rate(self._references, hypotheses, "CER" if self._characters else "WER")
+            rate = error_rate(self._references, hypotheses, "CER" if self._characters else "WER")
+        _warn_of_case(rate)
+        return rate
 
     def by_speaker(self, rate: ErrorRate, utt2spk: Path | None) -> dict[str, ErrorRate]:
         """Split the errors by speaker.
@@ -61,13 +72,55 @@ class Scoring:
         """
         reference = Path(self._name)
         path = utt2spk or (reference if reference.is_dir() else reference.parent) / "utt2spk"
-        speakers = read_keyed_lines(path) if utt2spk or path.is_file() else {}
+        lines = read_keyed_lines(path) if utt2spk or path.is_file() else {}
+        speakers = {normalised(key): speaker for key, speaker in lines.items()}
         if missing := [key for key in rate.lengths if key not in speakers]:
             if utt2spk:
                 raise InputError(f"{path}: no speaker for {examples(missing)}")
             return {}
         spoken = utterances_by_speaker({key: speakers[key] for key in rate.lengths})
         return {speaker: rate.of(keys) for speaker, keys in spoken.items()}
+
+    def _folded(self, word: str) -> str:
+        return word.casefold() if self._fold_case else word
+
+    def _as_phones(self, references: Transcripts, lexicon: Path) -> Transcripts:
+        pronunciations = {self._folded(word): variants for word, variants in read_lexicon(lexicon).items()}
+        spelled = {}
+        for key, words in references.items():
+            if isinstance(phones := pronounce(self._counted(words), pronunciations), Skip):
+                raise InputError(f"{self._name}: {key}: {phones.detail} is not in {lexicon}")
+            spelled[key] = phones
+        return spelled
+
+    def _counted(self, words: list[str]) -> list[str]:
+        return [word for word in map(self._folded, words) if word not in self._ignored]
+
+    def _symbols(self, transcripts: Transcripts) -> Transcripts:
+        counted = {key: self._counted(words) for key, words in transcripts.items()}
+        return {key: _characters_of(words) for key, words in counted.items()} if self._characters else counted
+
+
+def _characters_of(words: list[str]) -> list[str]:
+    """Split words into characters. A space counts as one, except beside a script that is written without them."""
+    characters = list(words[0]) if words else []
+    for before, word in pairwise(words):
+        if not (_is_unspaced(before[-1]) or _is_unspaced(word[0])):
+            characters.append(SPACE)
+        characters += word
+    return characters
+
+
+@cache
+def _is_unspaced(character: str) -> bool:
+    return unicodedata.name(character, "").startswith(_UNSPACED)
+
+
+def _warn_of_case(rate: ErrorRate) -> None:
+    substitutions = ((said, heard, count) for (said, heard), count in rate.confusions.items() if said and heard)
+    of_case = sum(count for said, heard, count in substitutions if said.casefold() == heard.casefold())
+    if of_case > _SUSPICIOUS_CASE_ERRORS * rate.errors:
+        log.warning("%d of %d errors are only of letter case; --fold-case would not count them", of_case, rate.errors)
 
 
 class Section(NamedTuple):

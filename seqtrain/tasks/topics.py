@@ -59,7 +59,7 @@ def infer_topics(
     tokens = 0
     with Team(threads) as team, write_table(wspecifier, VECTOR) as write:
         while batch := dict(islice(stream, _DOCUMENTS_AT_ONCE)):
-            numbers = ([model.find(word.decode()) for word in words] for words in batch.values())
+            numbers = ([model.find(word) for word in words] for words in batch.values())
             given = [np.array([each for each in own if each is not None], np.int32) for own in numbers]
             for key, mixture in zip(batch, infer(model, given, settings, team), strict=True):
                 write(key, mixture)

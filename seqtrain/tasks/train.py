@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import closing, nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 from seqtrain.engines.loading import open_engine
@@ -19,11 +20,17 @@ from seqtrain.util.watcher import Watcher
 log = logging.getLogger(__name__)
 
 
-def train(data_dir: Path, exp_dir: Path, request: Request, options: RunOptions, ranks: Ranks, watch: Watcher) -> None:
-    """Start or resume the run in `exp_dir`. Only the first rank touches that folder."""
+def train(data_dir: Path, exp_dir: Path, request: Request, options: RunOptions, ranks: Ranks, watch: Watcher) -> bool:
+    """Start or resume the run in `exp_dir`, and say whether there was anything to do.
+
+    Only the first rank touches that folder.
+    """
     if options.tensorboard:
         tensorboard_library()  # if it is missing, say so before the survey
     with Experiment(exp_dir, options.restart) if ranks.is_first else nullcontext() as experiment:
+        earlier = experiment.earlier_record() if experiment is not None else None
+        if ranks.gather(earlier is not None and not earlier.normalises_text, bool)[0]:
+            request = replace(request, verbatim_text=True)
         preparation = Preparation(data_dir, request, options, ranks)
         _check_one_job(preparation.record, exp_dir, ranks)
         if experiment is not None:
@@ -32,13 +39,14 @@ def train(data_dir: Path, exp_dir: Path, request: Request, options: RunOptions, 
         del preparation  # with its copy of the initial model
         if _has_finished(run.record, experiment, ranks):
             log.info("this run has finished already: %s is up to date", exp_dir / FINAL_MODEL)
-            return
+            return False
 
         _log_set_up(run)
         _train_to_the_end(run, options, experiment, ranks, watch)
         if options.valid_dir and run.valid:
             log.info("validation: %s", run.valid.tally)
         log.info("%s; wrote %s", run.corpus.tally, exp_dir / FINAL_MODEL)
+    return True
 
 
 def _check_one_job(record: Record, exp_dir: Path, ranks: Ranks) -> None:

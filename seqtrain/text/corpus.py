@@ -1,7 +1,5 @@
 """Text as word numbers. It is read once, as a stream, into a temporary file."""
 
-import codecs
-import re
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -12,53 +10,44 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import DTypeLike
 
-from seqtrain.kaldi.filenames import open_input
+from seqtrain.kaldi.filenames import FileName
+from seqtrain.kaldi.transcripts import lines_of, text_file
 from seqtrain.util.arrays import Ints
-from seqtrain.util.errors import InputError, located
+from seqtrain.util.errors import InputError
+from seqtrain.util.scratch import writing_scratch
+from seqtrain.util.text import normalised, words_of
 
 END = -1  # stands before the first document, and after each
 
 _BLOCK = 1 << 22
-_LINE_END = re.compile(rb"\n")
 
 
-def lines_of(name: str) -> Iterator[tuple[int, list[bytes]]]:
-    """Yield the number and the fields of each line that is not blank. They are known to be UTF-8."""
-    with located(name), open_input(name) as source:
-        source.accept(codecs.BOM_UTF8)
-        number = 0
-        while block := source.take(len(source.peek(_BLOCK))) + source.until(_LINE_END):
-            if source.accept(b"\n"):
-                block += b"\n"
-            for line in block.splitlines():
-                number += 1
-                try:
-                    line.decode()
-                except UnicodeDecodeError:
-                    raise InputError(f"not UTF-8 text at line {number}") from None
-                if words := line.split():
-                    yield number, words
-
-
-def documents(name: str, keys: bool | None) -> Iterator[tuple[str, list[bytes]]]:
+def documents(name: FileName, keys: bool | None) -> Iterator[tuple[str, list[str]]]:
     """Yield a document a line. By default a file called `text` has keys; with none, the line's number is its key."""
-    name = str(Path(name, "text")) if Path(name).is_dir() else name
+    name = text_file(name)
     has_keys = Path(name).name in ("text", "text.gz") if keys is None else keys
-    for number, words in lines_of(name):
-        yield (words[0].decode(), words[1:]) if has_keys else (str(number), words)
+    for number, line in lines_of(name):
+        if words := words_of(line):
+            yield (line.split(maxsplit=1)[0], words[1:]) if has_keys else (str(number), words)
 
 
 def spooled(blocks: Iterable[np.ndarray], dtype: DTypeLike) -> np.ndarray:
     """End to end, in a temporary file that goes when the array does."""
-    with tempfile.TemporaryFile() as file:
+    with writing_scratch(), tempfile.TemporaryFile() as file:
         for block in blocks:
             file.write(np.ascontiguousarray(block, dtype).data)
         file.flush()
         return np.asarray(np.memmap(file, dtype, "r")) if file.tell() else np.zeros(0, dtype)
 
 
+def numbered(words: Sequence[str]) -> dict[str, int]:
+    """Index stored words for `find_word`. Of two that are the same, the first counts."""
+    return {normalised(word): i for i, word in reversed(list(enumerate(words)))}
+
+
 def find_word(numbers: Mapping[str, int], word: str) -> int | None:
     """Look a word up as it is, and then in lower case: transcripts are often in capitals, and written text is not."""
+    word = normalised(word)
     return numbers.get(word, numbers.get(word.lower()))
 
 
@@ -71,7 +60,7 @@ class Text:
     @classmethod
     def read(cls, name: str, keys: bool | None, min_count: int, drop_commonest: int = 0) -> "Text":
         """Read and number a corpus. Words that are left out leave no gap."""
-        numbers: dict[bytes, int] = defaultdict(count().__next__)
+        numbers: dict[str, int] = defaultdict(count().__next__)
 
         def blocks() -> Iterator[Ints]:
             block = [END]
@@ -101,7 +90,7 @@ class Text:
         renumbered[kept] = np.arange(len(kept))
         renumbered[END] = END
         tokens = spooled((new[new >= END] for new in map(renumbered.take, parts)), np.int32)
-        return cls([spellings[i].decode() for i in kept], counts[kept], tokens)
+        return cls([spellings[i] for i in kept], counts[kept], tokens)
 
 
 def slices_within(sizes: Ints, budget: int) -> Iterator[tuple[int, int]]:

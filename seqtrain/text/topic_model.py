@@ -9,7 +9,7 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta
 
-from seqtrain.text.corpus import find_word
+from seqtrain.text.corpus import find_word, numbered
 from seqtrain.text.shards import Shard
 from seqtrain.util.array_file import ArrayFile
 from seqtrain.util.arrays import Floats, Ints
@@ -42,7 +42,7 @@ class TopicModel:
 
     @cached_property
     def _numbers(self) -> dict[str, int]:
-        return {word: i for i, word in enumerate(self.words)}
+        return numbered(self.words)
 
     @cached_property
     def _word_of_entry(self) -> Ints:

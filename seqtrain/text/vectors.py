@@ -8,7 +8,8 @@ import numpy as np
 
 from seqtrain.kaldi.codec import numbers
 from seqtrain.kaldi.filenames import open_output
-from seqtrain.text.corpus import find_word, lines_of
+from seqtrain.kaldi.transcripts import lines_of
+from seqtrain.text.corpus import find_word, numbered
 from seqtrain.util.arrays import Floats
 from seqtrain.util.errors import InputError, located
 
@@ -22,7 +23,7 @@ class WordVectors:
 
     @cached_property
     def _numbers(self) -> dict[str, int]:
-        return {word: i for i, word in reversed(list(enumerate(self.words)))}
+        return numbered(self.words)
 
     def find(self, word: str) -> int | None:
         return find_word(self._numbers, word)
@@ -49,7 +50,10 @@ class WordVectors:
         dim = None
         promised = None
         seen = 0
-        for number, (word, *values) in lines_of(name):
+        for number, line in lines_of(name):
+            if not (row := line.encode().split()):  # as bytes, since a word may hold a no-break space
+                continue
+            word, *values = row
             if dim is None and len(values) == 1 and word.isdigit() and values[0].isdigit():
                 promised = int(word)
                 dim = int(values[0])

@@ -93,11 +93,11 @@ class CriterionLoss(torch.nn.Module):
         return torch.tensor(losses, dtype=torch.float64), grads
 
     def _results(self, prepared: list[Supervisions | Skip], scores: Sequence[Tensor]) -> list[Derivative | Skip | None]:
-        """Compute what can be computed. None stands for scores that are not finite."""
+        """Compute what can be computed. None stands for scores with NaN or +inf."""
         given = [x.detach().float() for x in scores]
         if not takes_kernels(scores[0]):
             given = [as_numpy(x.contiguous()) for x in given]
-        is_finite = finite_flags(given)
+        is_finite = finite_flags([x.clip(min=0) for x in given])  # -inf masks an output
         usable = {i: each for i, each in enumerate(prepared) if is_finite[i] and not isinstance(each, Skip)}
         results: list[Derivative | Skip | None] = [each if isinstance(each, Skip) else None for each in prepared]
         if usable:

@@ -31,6 +31,7 @@ class Examples:
     """Reads an utterance's features and supervision. A corpus that fits in _KEPT_BYTES is read only once."""
 
     def __init__(self, reader: FeatureReader, objective: Objective) -> None:
+        reader.max_frames = MAX_FRAMES
         self.reader = reader
         self._objective = objective
         self._kept: dict[str, Example] = {}
@@ -52,8 +53,6 @@ class Examples:
         stored = reader.stored(key)
         if isinstance(stored, Skip):
             return stored
-        if len(stored) > MAX_FRAMES:
-            raise InputError(f"{reader.data}: {key}: {len(stored):,} frames is past the limit of {MAX_FRAMES:,}")
         if checksums is not None:
             checksums["features"] += checksum([key, stored, reader.cmvn_source(key)])
         features = reader.with_cmvn(key, stored)

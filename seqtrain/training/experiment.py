@@ -4,13 +4,11 @@ A run is finished when there is a final model, and can be resumed when there are
 left is set aside, never deleted, when a new one starts.
 """
 
-import fcntl
 import logging
 import re
 import shutil
 from collections.abc import Mapping
 from contextlib import ExitStack
-from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -27,13 +25,13 @@ from seqtrain.training.tensorboard import EVENTS
 from seqtrain.util.array_file import NewerFormat
 from seqtrain.util.errors import InputError
 from seqtrain.util.files import write_text
+from seqtrain.util.folders import held, set_aside
 
 log = logging.getLogger(__name__)
 
 CHECKPOINTS = "checkpoints"
 BEST_MODEL = "best.model"
 DIVERGED = "diverged"
-SET_ASIDE = "set-aside"
 
 _EPOCH_MODEL = re.compile(r"epoch-([0-9]+)\.model")
 _KEPT_CHECKPOINTS = 2
@@ -52,6 +50,12 @@ class Experiment(ExitStack):
     @property
     def is_finished(self) -> bool:
         return not self._restart and (self.folder / FINAL_MODEL).exists()
+
+    def earlier_record(self) -> Record | None:
+        """Read the record of a run that this one would resume, or find finished."""
+        if (self.is_finished or self._is_under_way()) and (self.folder / RECORD).exists():
+            return Record.read(self.folder)
+        return None
 
     def check(self, record: Record) -> None:
         """Refuse a folder that is in use, or that holds another run worth keeping. It creates no folder."""
@@ -131,33 +135,17 @@ class Experiment(ExitStack):
         return any(path.name != checkpoint_name(Progress()) for path in self._checkpoints())
 
     def _hold(self) -> None:
-        """Lock the folder. The system lets go when the process ends, however it does."""
-        if self._is_held:
-            return
-        try:
-            lock = self.enter_context((self.folder / ".lock").open("a"))
-        except OSError as error:
-            raise InputError(f"{self.folder}: cannot write here: {error.strerror}") from None
-        try:
-            fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except (BlockingIOError, PermissionError):
-            raise InputError(f"{self.folder} is in use by another run") from None
-        except OSError as error:
-            log.warning("%s cannot be locked (%s), so take care that no other run uses it", self.folder, error.strerror)
-        self._is_held = True
+        if not self._is_held:
+            self.enter_context(held(self.folder))
+            self._is_held = True
 
     def _set_aside(self) -> None:
         """Move an earlier run into a folder of its own, where it is whole. Its record goes last."""
         results = [self.folder / name for name in (FINAL_MODEL, CHECKPOINTS, METRICS, PICTURES)] + self._models()
-        if not any(path.exists() for path in results):
+        if any(path.exists() for path in results):
+            set_aside(self.folder, results + [self.folder / name for name in (EVENTS, DIVERGED, LOG, RECORD)])
+        else:
             (self.folder / DIVERGED).unlink(missing_ok=True)
-            return
-        target = next(path for number in count(1) if not (path := self.folder / f"{SET_ASIDE}-{number}").exists())
-        target.mkdir()
-        for path in results + [self.folder / name for name in (EVENTS, DIVERGED, LOG, RECORD)]:
-            if path.exists():
-                path.rename(target / path.name)
-        log.info("the earlier run in this folder is set aside in %s", target)
 
     def _resume(self, arrays: Mapping[str, np.ndarray]) -> Progress:
         """Pass over damaged checkpoints. An error of the disk is no damage, and stops the run."""

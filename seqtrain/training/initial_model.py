@@ -11,6 +11,7 @@ from seqtrain.data.sources import Sources
 from seqtrain.engines.loading import Runnable, new_scorer
 from seqtrain.features.cmvn import mean_and_deviation, statistics
 from seqtrain.features.extraction import recorded_extraction
+from seqtrain.features.frame_shift import frame_shift_of
 from seqtrain.features.front_end import FrontEnd, expand
 from seqtrain.model.model import Model
 from seqtrain.runtime.device import Device
@@ -54,6 +55,8 @@ def suited_to(
         model = replace(model, acoustic_scale=float(main.acoustic_scale))
     if sources.transitions is not None:
         model = replace(model, pdf_of_id=sources.transitions.pdf)
+    if model.named_outputs is None:
+        model = replace(model, phone_set=sources.phone_set)
     return model
 
 
@@ -66,6 +69,7 @@ def _front_end(corpus: Corpus) -> FrontEnd:
     stats = np.sum([statistics(expand(each, settings)) for each in sample if not isinstance(each, Skip)], axis=0)
     mean, deviation = mean_and_deviation(stats)
     is_constant = deviation <= 1e-6 * (1 + np.abs(mean))
+    extraction = recorded_extraction(reader.data)
     assert reader.dim is not None
     return FrontEnd(
         settings=settings,
@@ -73,7 +77,8 @@ def _front_end(corpus: Corpus) -> FrontEnd:
         shift=-mean.astype(np.float32),
         scale=(1 / np.where(is_constant, 1, deviation)).astype(np.float32),
         global_stats=reader.global_stats if settings.has_global_cmvn else None,
-        extraction=recorded_extraction(reader.data),
+        extraction=extraction,
+        other_frame_shift=None if extraction else frame_shift_of(reader.data),
     )
 
 

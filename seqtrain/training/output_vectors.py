@@ -9,6 +9,7 @@ from seqtrain.model.model import Model
 from seqtrain.scorers.network import Network
 from seqtrain.text.vectors import WordVectors
 from seqtrain.util.errors import InputError, examples
+from seqtrain.util.text import normalised
 
 log = logging.getLogger(__name__)
 
@@ -21,8 +22,8 @@ def start_from_vectors(model: Model[Runnable], name: str) -> WordVectors:
     units = model.units
     if units is None or units.kind != "word" or not model.has_blank or not isinstance(model.scorer, Network):
         raise InputError("--init-output needs --criterion ctc, --units word and a built-in scorer")
-    wanted = {spelling for word in units.symbols for spelling in (word, word.lower())}
-    vectors = WordVectors.read(name, wanted.__contains__)
+    wanted = {normalised(spelling) for word in units.symbols for spelling in (word, word.lower())}
+    vectors = WordVectors.read(name, lambda word: normalised(word) in wanted)
     weights = model.scorer.arrays[f"{model.scorer.settings.layers}.weights"]  # [hidden, outputs]
     dim = vectors.values.shape[1]
     if dim != len(weights):

@@ -71,7 +71,7 @@ class Preparation:
         outputs = given.outputs(options.init) if given else None
         self._sources, self._terms = request.open(outputs, self._data, criterion_defaults(given))
         paths = {"data": data_dir, "valid": options.valid_dir, "init": options.init}
-        self.record = Record.of(self._config, self._terms, paths)
+        self.record = Record.of(self._config, self._terms, paths, normalises_text=not request.verbatim_text)
 
     def complete(self) -> Prepared:
         data = self._data[0]

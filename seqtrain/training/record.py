@@ -28,16 +28,20 @@ class Record(msgspec.Struct, kw_only=True):
     format_version: int = FORMAT_VERSION
     config: dict[str, object]  # every setting, defaults and the seed included
     criterion_defaults: dict[str, object] = {}  # by criterion, for the options that an older run does not have
+    normalises_text: bool = False
     paths: dict[str, str]
     data: dict[str, str] = {}  # a size or a checksum of each part, as training sees it
     versions: dict[str, str]
 
     @classmethod
-    def of(cls, config: Config, terms: Sequence[Term], paths: Mapping[str, Path | None]) -> "Record":
+    def of(
+        cls, config: Config, terms: Sequence[Term], paths: Mapping[str, Path | None], normalises_text: bool
+    ) -> "Record":
         libraries = {name: version(name) for name in ("seqtrain", "numpy", "numba")}
         return cls(
             config={**_as_table(config), "criteria": {term.name: _recordable(term.options) for term in terms}},
             criterion_defaults={term.name: _recordable(term.defaults) for term in terms},
+            normalises_text=normalises_text,
             paths={name: str(path) for name, path in paths.items() if path},
             versions=libraries | {"python": platform.python_version()},
         )

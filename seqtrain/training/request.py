@@ -61,6 +61,7 @@ class Request:
     file: Path | None = None
     flags: Table = field(default_factory=dict)
     criterion_flags: Options = field(default_factory=dict)
+    verbatim_text: bool = False  # for resuming a run that did not normalise its text
 
     def config(self) -> Config:
         """Fill in the plain defaults."""
@@ -99,7 +100,7 @@ class Request:
     ) -> tuple[Sources, list[Term]]:
         """Open the supervision, and build the criteria on it."""
         config = self.config()
-        sources = Sources(config.supervision, outputs, data)
+        sources = Sources(config.supervision, outputs, data, verbatim_text=self.verbatim_text)
         return sources, build_terms(sources, config.criteria, self.criterion_flags, defaults or {})
 
     def _given(self) -> Table:
@@ -126,4 +127,4 @@ def _check_scorer_keys(config: Config, given: Table) -> None:
 def _check_same(section: str, wanted: Settings, fixed: Settings) -> None:
     for name, value in msgspec.structs.asdict(fixed).items():
         if name not in _MAY_CHANGE_WITH_INIT and getattr(wanted, name) != value:
-            raise InputError(f"{section}.{name} is {getattr(wanted, name)}, but the --init model has {value}")
+            raise InputError(f"{section}.{name} is {getattr(wanted, name)}, but the given model has {value}")

@@ -26,8 +26,8 @@ def survey(reader: FeatureReader, sources: Sources, objective: Objective, ranks:
     """Read every utterance, and run the set-up checks. Each rank reads its share, and all learn the result."""
     data = reader.data
     tables_have_the_keys(SetUp(sources, objective, data.keys, data.features.name))
-    reader.find_dim()
     examples = Examples(reader, objective)
+    reader.find_dim()
     sources.evidence = Evidence()
     own_checksums = Counter[str]()
     own_lengths: dict[str, int | Skip] = {}

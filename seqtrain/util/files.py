@@ -3,13 +3,14 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+from seqtrain.util.drafts import draft_of
 from seqtrain.util.errors import InputError, located
 
-# Kaldi splits on ASCII white space alone, so a no-break space stays inside its word.
+# Kaldi's fields and file names end at ASCII white space alone. For typed words there is `text.words_of`.
 _BLANKS = " \t\r\n\f\v"
 _SEPARATOR = re.compile(f"[{_BLANKS}]+")
 
@@ -18,14 +19,19 @@ def decode(data: bytes, first_line: int = 1) -> str:
     try:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
+        if b"\0" in data:
+            raise InputError("not UTF-8 text: it is binary, or in UTF-16") from None
         line = first_line + data.count(b"\n", 0, error.start)
         place = f" at line {line}" if line > 1 or b"\n" in data else ""
         raise InputError(f"not UTF-8 text{place}") from None
 
 
 def split_lines(text: str) -> list[str]:
-    """Split at the line ends of Unix, Windows and old Macs, and at none of Unicode's others."""
-    lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    """Split at the line ends of Unix, Windows and old Macs, and at none of Unicode's others.
+
+    Files that were joined may each have brought a byte-order mark, which is dropped.
+    """
+    lines = text.replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n").split("\n")
     return lines if lines[-1] else lines[:-1]
 
 
@@ -78,20 +84,16 @@ def whole_file(path: Path | str) -> Iterator[BinaryIO]:
 @contextmanager
 def _replacing(path: Path) -> Iterator[BinaryIO]:
     target = path.resolve()
-    draft = target.with_name(f".{target.name}.{os.getpid()}.part")
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        stream = draft.open("wb")
-    except OSError as error:
-        raise InputError(f"{path}: cannot write: {error.strerror}") from None
-    try:
-        with stream:
-            yield stream
-            stream.flush()
-            os.fsync(stream.fileno())
+    with ExitStack() as stack:
+        try:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            draft, stream = stack.enter_context(draft_of(target))
+        except OSError as error:
+            raise InputError(f"{path}: cannot write: {error.strerror}") from None
+        yield stream
+        stream.flush()
+        os.fsync(stream.fileno())
         draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def write_keyed_lines(path: Path | str, values: Mapping[str, object]) -> None:

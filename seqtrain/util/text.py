@@ -1,6 +1,28 @@
-"""Users' text on its way to a terminal or a log."""
+"""Users' words: the one form in which they are compared, and their way to a terminal or a log."""
+
+import re
+import unicodedata
+
+# A byte-order mark, a soft hyphen, a word joiner and the marks of direction. The two joiners of Persian and Indic
+# scripts are part of the spelling, and stay.
+_INVISIBLE = re.compile("[\ufeff\u00ad\u2060\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069]")
+_JOINERS = "\u200c\u200d"
+_ZERO_WIDTH_SPACE = "\u200b"  # it separates words in Thai and Khmer
+
+
+def normalised(text: str) -> str:
+    """Compose accents (NFC) and drop invisible marks, so that words which look the same are the same.
+
+    Every reader of words calls this. File names never go through it.
+    """
+    return text if text.isascii() else unicodedata.normalize("NFC", _INVISIBLE.sub("", text))
+
+
+def words_of(text: str) -> list[str]:
+    """Normalise typed text, and split it at every kind of space."""
+    return normalised(text).replace(_ZERO_WIDTH_SPACE, " ").split()
 
 
 def printable(text: str) -> str:
     """Spell out control characters, so that a word or a key cannot act on the terminal."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+    return "".join(char if char.isprintable() or char in _JOINERS else repr(char)[1:-1] for char in text)

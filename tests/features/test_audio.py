@@ -11,17 +11,9 @@ import pytest
 import soundfile
 
 from seqtrain.util.files import read_keyed_lines
+from tests.helpers.audio import noise, recordings
 from tests.helpers.paths import ROOT, SHARED
 from tests.helpers.synthetic import assert_same, matrices, write_lines
-
-
-def noise(seconds, rate=16000, seed=0):
-    return np.random.default_rng(seed).integers(-9000, 9000, int(seconds * rate)).astype(np.int16)
-
-
-def recordings(folder="data", **files):
-    Path(folder).mkdir()
-    write_lines(f"{folder}/wav.scp", {key: [place] for key, place in files.items()})
 
 
 def test_every_container_gives_the_same_features(run, here):

@@ -42,3 +42,20 @@ def python(*arguments, **environment):
     done = subprocess.run([sys.executable, *arguments], env=os.environ | environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done
+
+
+_MEASURE = """
+import re, sys
+from seqtrain.cli import main
+try:
+    main(sys.argv[1:])
+finally:
+    print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+"""
+
+
+def peak_megabytes(*arguments, status=0):
+    """The most memory that a command held, and what it logged."""
+    done = subprocess.run([sys.executable, "-c", _MEASURE, *map(str, arguments)], capture_output=True, text=True)
+    assert done.returncode == status, done.stderr
+    return int(done.stdout.split()[-1]) / 1024, done.stderr

@@ -308,7 +308,7 @@ def test_many_archives_and_pipes_need_few_open_files():
 
 def test_an_utterance_past_the_limit_is_refused(fails, monkeypatch):
     monkeypatch.setattr(corpus_module, "MAX_FRAMES", 30)
-    fails(*training("ce"), saying=["data: s0-u", "past the limit of 30"])
+    fails(*training("ce"), saying=["data/feats.scp: s0-u", "past the limit of 30"])
 
 
 @pytest.mark.parametrize("stored", sorted((ROOT / "tests/stored").glob("v*-experiment")), ids=lambda path: path.name)

@@ -143,7 +143,7 @@ def test_what_does_not_fit_the_model(run, fails):
         "ce",
         "--scorer",
         "lstm",
-        saying="scorer.name is lstm, but the --init model has tdnn",
+        saying="scorer.name is lstm, but the given model has tdnn",
     )
     fails("decode", "ce", "data", "out", saying="--graph")
     fails("decode", "ce", "data", "data", *GRAPH, saying="would overwrite")

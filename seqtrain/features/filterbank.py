@@ -1,0 +1,150 @@
+"""Log mel filterbanks and MFCCs, as Kaldi computes them with no dither, many frames at a time.
+
+A frame loses its mean, is pre-emphasised and windowed, and its power spectrum is summed into mel bins.
+
+Digital silence is a stretch of equal samples. Its log energy lies far below that of any real silence, which no model
+has seen and which would swamp CMVN's statistics. So such a frame gets the energy that Kaldi's dither would add on
+average. Other frames are left exactly as they are.
+"""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from seqtrain.features.extraction import ExtractionSettings
+from seqtrain.util.arrays import Flags, Floats
+from seqtrain.util.errors import InputError
+
+_LOW_HZ = 20
+_PRE_EMPHASIS = 0.97
+_LIFTER = 22
+_FLOOR = np.finfo(np.float32).eps
+_LEAST_CHANGE = 2**-9  # between two samples; it is half a step of 24-bit audio
+_SILENCE_TOLERANCE = 2.0  # for the rounding in compressed features
+_OVERLAP = 3  # frames on each side, with the ringing of a resampler or a codec
+_FRAMES_AT_ONCE = 128  # their spectra stay in the cache
+
+
+class Filterbank:
+    def __init__(self, settings: ExtractionSettings, dithers_silence: bool = True) -> None:
+        if (settings.num_ceps or 0) > settings.num_mel_bins:
+            raise InputError(f"--num-ceps is {settings.num_ceps}, but there are only {settings.num_mel_bins} mel bins")
+        self.settings = settings
+        self._dithers_silence = dithers_silence
+        self._size = 1 << (settings.window - 1).bit_length()
+        self._window = (np.hanning(settings.window) ** 0.85).astype(np.float32)  # Povey's
+        self._mel = _mel_weights(settings, self._size)
+        self._cosines = _cosine_weights(settings) if settings.kind == "mfcc" else None
+
+        angles = 2 * np.pi * np.arange(len(self._mel)) / self._size
+        emphasised_noise = np.abs(1 - _PRE_EMPHASIS * np.exp(-1j * angles)) ** 2 * np.square(self._window).sum()
+        self._dither = (emphasised_noise @ self._mel).astype(np.float32)
+        (self._silent_frame,) = self._from_energies(self._dither[None], np.full(1, settings.window, np.float32))
+
+    @property
+    def dim(self) -> int:
+        return len(self._silent_frame)
+
+    def stream(self, blocks: Iterable[Floats]) -> Iterator[Floats]:
+        """Turn consecutive blocks of samples into blocks of [frames, dim] features."""
+        rest = np.zeros(0, np.float32)
+        for block in blocks:
+            samples = np.concatenate([rest, block], dtype=np.float32)
+            features = self.features(samples)
+            rest = samples[len(features) * self.settings.step :]
+            if len(features):
+                yield features
+
+    def features(self, samples: Floats) -> Floats:
+        """Compute the [frames, dim] features of all whole frames. Samples are on the scale of 16-bit integers."""
+        if len(samples) < self.settings.window:
+            return np.zeros((0, self.dim), np.float32)
+        frames = self._frames(samples)
+        means = frames @ np.full(self.settings.window, 1 / self.settings.window, np.float32)
+        mel_energies = self._mel_energies(samples, means)
+        energies = np.zeros(len(frames), np.float32)
+        if self.settings.use_energy:
+            energies = np.square(frames - means[:, None]).sum(axis=1)
+        if self._dithers_silence:
+            is_silent = self._touches_silence(samples)
+            mel_energies[is_silent] += self._dither
+            energies[is_silent] += self.settings.window
+        return self._from_energies(mel_energies, energies)
+
+    def is_digital_silence(self, features: Floats) -> Flags:
+        """Find the frames that lie in digital silence, or overlap it, in features that may have been stored since."""
+        if features.shape[1] != self.dim:
+            return np.zeros(len(features), bool)
+        is_close = np.abs(features[:, 0] - self._silent_frame[0]) < _SILENCE_TOLERANCE
+        pairs = np.flatnonzero(is_close[:-1] & is_close[1:])
+        # No real frame is the same as the next.
+        pairs = pairs[np.abs(features[pairs] - features[pairs + 1]).max(axis=1, initial=0) < 1e-3]
+        pairs = pairs[np.abs(features[pairs] - self._silent_frame).max(axis=1, initial=0) < _SILENCE_TOLERANCE]
+        found = np.zeros(len(features), bool)
+        found[np.clip(pairs[:, None] + np.arange(-_OVERLAP, _OVERLAP + 2), 0, len(found) - 1)] = True
+        return found
+
+    def _frames(self, samples: Floats) -> Floats:
+        return sliding_window_view(samples, self.settings.window)[:: self.settings.step]
+
+    def _mel_energies(self, samples: Floats, means: Floats) -> Floats:
+        # Pre-emphasis is linear, so overlapping frames can share it. The window hides each one's first sample.
+        emphasised = samples.copy()
+        emphasised[1:] -= samples[:-1]
+        emphasised[1:] += np.float32(1 - _PRE_EMPHASIS) * samples[:-1]
+        frames = self._frames(emphasised)
+        offsets = np.float32(1 - _PRE_EMPHASIS) * means[:, None]
+
+        energies = np.empty((len(frames), self.settings.num_mel_bins), np.float32)
+        padded = np.zeros((_FRAMES_AT_ONCE, self._size), np.float32)
+        for first in range(0, len(frames), _FRAMES_AT_ONCE):
+            rows = slice(first, first + _FRAMES_AT_ONCE)
+            batch = padded[: len(frames[rows])]
+            windowed = batch[:, : self.settings.window]
+            np.subtract(frames[rows], offsets[rows], out=windowed)
+            windowed *= self._window
+            spectrum = np.fft.rfft(batch)
+            power = np.square(spectrum.real) + np.square(spectrum.imag)
+            np.matmul(power, self._mel, out=energies[rows])
+        return energies
+
+    def _touches_silence(self, samples: Floats) -> Flags:
+        """Find the frames in which three quarters, from either end, do not change. Little else gets past the window."""
+        window = self.settings.window
+        frames = self._frames(samples)
+        found = np.zeros(len(frames), bool)
+        middle = frames[:, window // 2 : window // 2 + 4]
+        candidates = np.flatnonzero(np.ptp(middle, axis=1) < _LEAST_CHANGE)
+        for part in slice(window // 4, None), slice(None, -(window // 4)):
+            found[candidates] |= np.ptp(frames[candidates, part], axis=1) < _LEAST_CHANGE
+        return found
+
+    def _from_energies(self, mel_energies: Floats, energies: Floats) -> Floats:
+        features = np.log(np.maximum(mel_energies, _FLOOR))
+        if self._cosines is not None:
+            features = features @ self._cosines
+        if not self.settings.use_energy:
+            return features
+        others = features if self._cosines is None else features[:, 1:]
+        return np.column_stack([np.log(np.maximum(energies, _FLOOR)), others])
+
+
+def _mel_weights(settings: ExtractionSettings, size: int) -> Floats:
+    """Build [frequencies, bins] triangles that are evenly spaced on the mel scale."""
+    rate = settings.sample_rate
+    bins = settings.num_mel_bins
+    mels = np.log1p(np.arange(size // 2 + 1) * rate / size / 700)[:, None]
+    edges, spacing = np.linspace(np.log1p(_LOW_HZ / 700), np.log1p(rate / 2 / 700), bins + 2, retstep=True)
+    weights = np.maximum(0, 1 - np.abs(mels - edges[1:-1]) / spacing)
+    if (weights.max(axis=0) < 1e-4).any():
+        raise InputError(f"{bins} mel bins are too many for {rate} Hz: some would be empty. Lower --num-mel-bins")
+    return weights.astype(np.float32)
+
+
+def _cosine_weights(settings: ExtractionSettings) -> Floats:
+    """Build the [bins, cepstra] cosine transform, with the lifter."""
+    bins = settings.num_mel_bins
+    order = np.arange(settings.num_ceps or 0)
+    cosines = np.cos(np.pi / bins * (np.arange(bins)[:, None] + 0.5) * order) * np.sqrt(np.where(order, 2, 1) / bins)
+    return (cosines * (1 + _LIFTER / 2 * np.sin(np.pi * order / _LIFTER))).astype(np.float32)

@@ -1,0 +1,80 @@
+"""The recordings of a data directory, and the utterances that are cut from them."""
+
+import math
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from seqtrain.features.audio_file import AudioFile, UnusableAudio, open_audio
+from seqtrain.kaldi.data_dir import DataDir
+from seqtrain.util.arrays import Floats
+from seqtrain.util.errors import InputError, located
+from seqtrain.util.files import fields, read_keyed_lines
+
+_MAX_OVERSHOOT = 0.5  # seconds that a segment may run past its recording, as in Kaldi
+_TO_THE_END = -1.0
+_CHANNEL_LETTERS = {"A": "0", "B": "1"}  # as in telephone corpora
+
+
+class Segment(NamedTuple):
+    key: str
+    start: float = 0.0  # seconds
+    end: float = _TO_THE_END
+    channel: int | None = None
+
+    def samples(self, audio: AudioFile, channel: int) -> Iterator[Floats]:
+        """Yield the segment's samples in blocks. Its own channel overrides the one that is given."""
+        channel = channel if self.channel is None else self.channel
+        if channel >= audio.channels:
+            raise UnusableAudio("no such channel", f"it asks for {channel}, and the last is {audio.channels - 1}")
+        first = int(self.start * audio.rate + 0.5)
+        last = None if self.end == _TO_THE_END else int(self.end * audio.rate + 0.5)
+        for block in audio.blocks(first, last):
+            yield block[:, channel]
+        duration = audio.seconds_read
+        if self.end > duration + _MAX_OVERSHOOT or self.start > duration + 1 / audio.rate:
+            raise UnusableAudio("segment outside the recording", f"{self.start:g} to {self.end:g} s, of {duration:g} s")
+
+
+@dataclass(frozen=True)
+class Recording:
+    key: str
+    place: str | None  # an extended file name; None if wav.scp lacks it
+    segments: list[Segment]  # by time
+
+    def open(self) -> AbstractContextManager[AudioFile]:
+        if not self.place:
+            raise UnusableAudio("no audio", f"wav.scp has no file for {self.key}")
+        return open_audio(self.place, self.key)
+
+
+def recordings(data: DataDir) -> list[Recording]:
+    places = read_keyed_lines(data.needed("wav.scp")) if data.has("wav.scp") or not data.has("segments") else {}
+    if not data.has("segments"):
+        return [Recording(key, places[key], [Segment(key)]) for key in sorted(places)]
+    path = data.path / "segments"
+    lines = read_keyed_lines(path)
+    if not lines:
+        raise InputError(f"{path} is empty; remove it to use each recording whole")
+    segments: dict[str, list[Segment]] = {}
+    for key in sorted(lines):
+        with located(path, key):
+            recording, segment = _parse_segment(key, lines[key])
+        segments.setdefault(recording, []).append(segment)
+    return [Recording(key, places.get(key), sorted(cuts, key=lambda cut: cut.start)) for key, cuts in segments.items()]
+
+
+def _parse_segment(key: str, line: str) -> tuple[str, Segment]:
+    try:
+        recording, first, last, *others = fields(line)
+        start = float(first)
+        end = float(last)
+        channel = int(_CHANNEL_LETTERS.get(others[0], others[0])) if others else None
+        has_times = 0 <= start < math.inf and (start <= end < math.inf or end == _TO_THE_END)
+        is_sound = has_times and len(others) <= 1 and (channel or 0) >= 0
+    except ValueError:
+        is_sound = False
+    if not is_sound:
+        raise InputError(f"expected a recording, a start, an end and perhaps a channel, found `{line}`")
+    return recording, Segment(key, start, end, channel)

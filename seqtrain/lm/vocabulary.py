@@ -1,0 +1,34 @@
+"""Whether two lists of words belong together."""
+
+import re
+from collections.abc import Collection
+
+from seqtrain.util.errors import InputError, examples
+
+_SPECIAL = re.compile(r"<.*>|\[.*\]|\{.*\}|!SIL|#0")
+_LEAST_SHARED = 0.05  # of the shorter list
+
+
+def check_same_vocabulary(name: str, words: Collection[str], other_name: str, other_words: Collection[str]) -> None:
+    """Refuse lists in different letter case, or of different languages. Words such as `<unk>` prove nothing."""
+    ours = _ordinary(words)
+    theirs = _ordinary(other_words)
+    shared = len(ours.keys() & theirs.keys())
+    samples = f"{name} has {examples(ours)}; {other_name} has {examples(theirs)}"
+    if differ_in_case(ours, theirs):
+        raise InputError(f"the words differ in letter case: {samples}")
+    if shared == 0:
+        raise InputError(f"no word matches: {samples}")
+    if shared < _LEAST_SHARED * min(len(ours), len(theirs)):
+        raise InputError(f"only {shared} words match: {samples}")
+
+
+def differ_in_case(words: Collection[str], other_words: Collection[str]) -> bool:
+    """Say whether most of the words that two lists share match only when case is ignored."""
+    shared = len(set(words).intersection(other_words))
+    shared_in_any_case = len({word.casefold() for word in words} & {word.casefold() for word in other_words})
+    return shared_in_any_case > 2 * shared
+
+
+def _ordinary(words: Collection[str]) -> dict[str, None]:
+    return dict.fromkeys([word for word in words if not _SPECIAL.fullmatch(word)] or words)

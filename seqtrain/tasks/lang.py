@@ -1,0 +1,93 @@
+"""`seqtrain lang`."""
+
+import logging
+from pathlib import Path
+
+import msgspec
+
+from seqtrain.graphs.lang import Lang, read_words
+from seqtrain.graphs.lexicon import Lexicon
+from seqtrain.graphs.phone_set import SPACE, PhoneSet
+from seqtrain.graphs.units import Units
+from seqtrain.model.model_file import load_model
+from seqtrain.util.errors import InputError, examples, flag, located
+from seqtrain.util.settings import convert
+from seqtrain.util.text import normalised
+
+log = logging.getLogger(__name__)
+
+
+def make_lang(
+    lexicon_path: Path,
+    folder: Path,
+    *,
+    topology: str | None = None,
+    context: str | None = None,
+    model_path: Path | None = None,
+    silence: str | None = None,
+    silence_probability: float = 0.5,
+    unknown: str | None = None,
+) -> None:
+    silence = silence and normalised(silence)
+    if model_path:
+        phone_set, lexicon = _in_phones_of(model_path, lexicon_path)
+        _check_as_in_model(phone_set, topology=topology, context=context, silence_phone=silence)
+    else:
+        lexicon = read_words(lexicon_path)
+        with located(lexicon_path):
+            phone_set = _phones_of(lexicon, topology or "chain", context or "monophone", silence)
+    fields = {
+        **msgspec.structs.asdict(phone_set),
+        "format_version": 1,
+        "silence_probability": silence_probability,
+        "unknown": unknown and normalised(unknown),
+        "lexicon": dict(sorted(lexicon.items())),
+    }
+    with located(lexicon_path):
+        lang = convert(fields, Lang)
+        pdfs = lang.topology.pdf_of_id.max() + 1
+    lang.check_target(folder)
+    lang.save(folder)
+    sizes = f"{len(lexicon)} words, {len(lang.phones)} phones, {pdfs} pdfs"
+    log.info("%s; for lattice criteria use `train --silence-phones %s`", sizes, ":".join(map(str, lang.pauses)))
+
+
+def _phones_of(lexicon: Lexicon, topology: str, context: str, silence: str | None) -> PhoneSet:
+    phones = Units.collect("phone", [], lexicon).symbols
+    if topology != "ctc":
+        silence = silence or ("sil" if "sil" in phones else "SIL")
+        phones = (silence, *(phone for phone in phones if phone != silence))
+    elif silence:
+        raise InputError("--silence-phone does not apply to the ctc topology, where blank covers silence")
+    elif SPACE in phones:
+        silence = SPACE
+    return convert({"topology_name": topology, "context": context, "phones": phones, "silence": silence}, PhoneSet)
+
+
+def _in_phones_of(model_path: Path, lexicon_path: Path) -> tuple[PhoneSet, Lexicon]:
+    """Take a model's phones or units, and keep the words that can be spelled in them."""
+    model = load_model(model_path)
+    phone_set = model.named_outputs
+    if phone_set is None:
+        raise InputError(f"{model_path} does not record its phones; use the lang directory that it was trained with")
+    units = model.units
+    needs_phones = units is None or units.kind == "phone"
+    lexicon = read_words(lexicon_path, needs_phones)
+    spelled = {}
+    for word, variants in lexicon.items():
+        candidates = [units.spell(word)] if units and not needs_phones else map(phone_set.own, variants)
+        if kept := [variant for variant in candidates if variant]:
+            spelled[word] = kept
+    lost = [word for word in lexicon if word not in spelled]
+    if not spelled:
+        raise InputError(f"{lexicon_path}: none of its words can be spelled in {examples(phone_set.phones)}")
+    if lost:
+        log.warning("%d words cannot be spelled in the model's units, and are left out: %s", len(lost), examples(lost))
+    return phone_set, spelled
+
+
+def _check_as_in_model(phone_set: PhoneSet, **options: str | None) -> None:
+    fixed = {"topology": phone_set.topology_name, "context": phone_set.context, "silence_phone": phone_set.silence}
+    for name, value in options.items():
+        if value not in (None, fixed[name]):
+            raise InputError(f"{flag(name)} is {value}, but the model has {fixed[name] or 'none'}")
