@@ -44,22 +44,19 @@ class Job:
         return f"{stem}.{self.number}{dot}{suffix}" if self.number else name
 
     def outdated(self, folder: Path, written: Collection[str], unwritten: Collection[str] = ()) -> list[Path]:
-        """Find an earlier run's files that this one will not replace: of other jobs, or of unwritten kinds.
+        """Find an earlier run's files that would pass for this one's: of kinds that it lacks, or of further jobs.
 
-        Only the first job looks, so that no two move the same file.
+        Only the first job looks, so that no two move the same file. Jobs leave a whole run's files alone.
         """
         if self.number > 1:
             return []
         outdated = []
-        for name in (*written, *unwritten):
-            stem, dot, suffix = name.partition(".")
-            pattern = re.compile(rf"{re.escape(stem)}(?:\.([0-9]+))?{re.escape(dot + suffix)}")
-            replaced = range(self.number, self.count + 1) if self.number else [0]
-            for path in sorted(folder.iterdir()):
-                if (match := pattern.fullmatch(path.name)) and (
-                    name in unwritten or int(match[1] or 0) not in replaced
-                ):
-                    outdated.append(path)
+        for path in sorted(folder.iterdir()):
+            match = re.fullmatch(r"([^.]+)\.([0-9]+)(\..+)?", path.name)
+            name, number = (match[1] + (match[3] or ""), int(match[2])) if match else (path.name, 0)
+            is_of_further_job = self.number > 0 and number > self.count
+            if (name in unwritten and (number or not self.number)) or (name in written and is_of_further_job):
+                outdated.append(path)
         return outdated
 
 
