@@ -66,25 +66,25 @@ def beside_torch(work):
 
 
 def through_torch(work):
-    """`seqtrain.torch.ctc_loss` and its backward pass."""
+    """`seqtrain.torch.CTCLoss` on a padded tensor and its backward pass, beside our own function of plain arrays."""
     torch = library("torch")
-    losses = library("seqtrain.torch")
+    module = library("seqtrain.torch").CTCLoss(reduction="sum")
     for shape in SHAPES:
         logits, labels = ragged_batch(*shape)
-        leaves = [torch.from_numpy(x).requires_grad_() for x in logits]
-        targets = [torch.from_numpy(y) for y in labels]
+        x = torch.tensor(padded(logits)[0].swapaxes(0, 1).copy(), requires_grad=True)
+        lengths = (torch.tensor([len(array) for array in each]) for each in (logits, labels))
+        rest = torch.from_numpy(padded(labels)[0]), *lengths
 
-        def ours(leaves=leaves, targets=targets):
-            for leaf in leaves:
-                leaf.grad = None
-            losses.ctc_loss(leaves, targets).sum().backward()
+        def ours(x=x, rest=rest):
+            x.grad = None
+            module(x, *rest).backward()
 
         plain = partial(seqtrain.ctc_loss, logits, labels)
-        peer = torch_ctc(logits, labels, np.float32)
         ours()
-        agreed = agreement("gradients", [leaf.grad.numpy() for leaf in leaves], plain()[1], 1e-7)
-        what = f"CTC in `seqtrain.torch`, {' x '.join(map(str, shape))}"
-        yield Row(what, "PyTorch", agreed, *in_turn(timed(ours), timed(peer), ROUNDS))
+        found = [x.grad[: len(each), n].numpy() for n, each in enumerate(logits)]
+        agreed = agreement("gradients", found, plain()[1], 1e-7)
+        what = f"`CTCLoss` in PyTorch, {' x '.join(map(str, shape))}"
+        yield Row(what, "our `ctc_loss`", agreed, *in_turn(timed(ours), timed(plain), 3 * ROUNDS))
 
 
 def beside_optax(work):

@@ -11,8 +11,8 @@ from benchmarks.programs import (
     repeated,
     shell,
 )
-from seqtrain.kaldi.data_dir import read_transcripts
 from seqtrain.kaldi.symbols import read_symbols
+from seqtrain.kaldi.transcripts import read_transcripts
 
 MODEL = "exp/dnn/final.mdl"
 GRAPH = "exp/tri1/graph/HCLG.fst"

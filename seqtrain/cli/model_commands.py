@@ -30,6 +30,7 @@ from seqtrain.cli.options import (
 )
 from seqtrain.runtime.job import Job
 
+Precision = StrEnum("Precision", "float32 bf16 int16")
 Update = StrEnum("Update", "window chunk")
 
 
@@ -82,6 +83,9 @@ def train(
         int | None, text("Under MPI, merge by block momentum after so many windows on each rank.", "WINDOWS")
     ] = None,
     device: Annotated[Device, Option(help="Where the scorer, the criterion and the optimiser run.")] = Device.cpu,
+    precision: Annotated[
+        Precision | None, Option(help="Of the scorer's products. The lower ones are faster. [default: float32]")
+    ] = None,
     restart: Annotated[
         bool, Option("--restart", help="Set aside the run that EXP_DIR holds, and start afresh.")
     ] = False,
@@ -103,6 +107,7 @@ def train(
             "chunk_frames": chunk_frames,
             "update": plain(update),
             "patience": patience,
+            "precision": plain(precision),
         },
         bmuf={"windows": bmuf},
     )
@@ -166,8 +171,9 @@ def evaluate(
     """Print the loss and the mistakes on labelled data, or the predictions on unlabelled data."""
     from seqtrain.tasks.evaluate import Evaluation
 
-    with running.model(model).open() as opened:
-        evaluation = Evaluation(opened, model, data_dir, supervision.request())
+    to_run = running.model(model)
+    with to_run.open() as opened:
+        evaluation = Evaluation(opened, to_run, data_dir, supervision.request())
         if evaluation.is_labelled and not predictions:
             show(evaluation.figures(top), as_json)
             return

@@ -61,6 +61,13 @@ class Device(StrEnum):
     cuda = "cuda"
 
 
+class Precision(StrEnum):
+    float32 = "float32"
+    bf16 = "bf16"
+    int16 = "int16"
+    int8 = "int8"
+
+
 @dataclass(frozen=True)
 class Running:
     threads: Threads
@@ -68,11 +75,14 @@ class Running:
         str | None, text("The code of a PyTorch model, which is never imported unasked.", "module:factory")
     ] = None
     device: Annotated[Device, Option(help="Where the scorer runs.")] = Device.cpu
+    precision: Annotated[
+        Precision, Option(help="Of the scorer's products. int8 is the fastest, and float32 the most exact.")
+    ] = Precision.float32
 
     def model(self, path: Path) -> "ModelToRun":
         from seqtrain.engines.loading import ModelToRun
 
-        return ModelToRun(path, self.scorer, self.device == Device.cuda, self.threads)
+        return ModelToRun(path, self.scorer, self.device == Device.cuda, self.threads, self.precision.value)
 
 
 @dataclass(frozen=True)

@@ -67,6 +67,13 @@ BAD_LOGITS = -1.0
 BAD_LABELS = -2.0
 
 
+class Columns(NamedTuple):
+    """Where an utterance lies in each row of its logits and of its gradient."""
+
+    first: Integer
+    width: int
+
+
 class _Scale(NamedTuple):
     """The emission of a logit x at frame t is exp(x - shift[t]) / 2^power[t], at most about 2."""
 
@@ -132,10 +139,10 @@ def _label_emissions(x: Floats, grad: Floats, t: int, scale: _Scale, column: Int
 
 
 @inline
-def _multiply_row(out: Floats, t: int, factor: Real) -> None:
-    row = t * out.shape[1]
-    rest = (out.shape[1] - 1) % LANES + 1
-    last = row + out.shape[1] - rest
+def _multiply_row(out: Floats, t: int, columns: Columns, factor: Real) -> None:
+    row = t * out.shape[1] + columns.first
+    rest = (columns.width - 1) % LANES + 1
+    last = row + columns.width - rest
     for i in range(row, last, LANES):
         store(out, i, load(out, i) * factor)
     store_first(out, last, rest, load_first(out, last, rest, 0.0) * factor)
@@ -171,11 +178,11 @@ def _sum_of_plain(out: Floats, t: int, scale: _Scale) -> float:
 
 
 @inline
-def _softmax(x: Floats, t: int, scale: _Scale, out: Floats) -> float:
-    """Write frame t's softmax and scale. Return the emissions' sum, or NaN if there is none."""
-    row = t * x.shape[1]
-    rest = (x.shape[1] - 1) % LANES + 1
-    last = row + x.shape[1] - rest
+def _softmax(x: Floats, t: int, columns: Columns, weight: Real, scale: _Scale, out: Floats) -> float:
+    """Write frame t's scale, and its softmax times `weight`. Return the emissions' sum, or NaN if there is none."""
+    row = t * x.shape[1] + columns.first
+    rest = (columns.width - 1) % LANES + 1
+    last = row + columns.width - rest
     tail = load_first(x, last, rest, -math.inf)
     highest = tail
     for i in range(row, last, LANES):
@@ -200,7 +207,7 @@ def _softmax(x: Floats, t: int, scale: _Scale, out: Floats) -> float:
         sums += emission
         probe += maximum(logits, 0.0)
     total = lane_sum(sums + minimum(probe, 0.0))
-    _multiply_row(out, t, np.float32(1) / total)
+    _multiply_row(out, t, columns, weight / total)
     scale.pending[t] = 0
     return total
 
@@ -272,6 +279,57 @@ def ctc_kernel(x: Floats, y: Ints, blank: int, grad: Floats, held: int) -> float
 
     0 <= blank < V. A stretch has `held` frames, at least one.
     """
+    return _utterance(x, Columns(np.int64(0), x.shape[1]), y, blank, np.float32(1), grad, held)
+
+
+@kernel
+def padded_ctc_kernel(
+    x: Floats, frames: Ints, targets: Ints, starts: Ints, counts: Ints, blank: int, weights: Floats, grad: Floats
+) -> Floats:
+    """Do the same for [T, N, V] logits. Utterance n has `counts[n]` labels, from `targets[starts[n]]` on.
+
+    Its gradient is multiplied by `weights[n]`. All its frames must fit in one stretch.
+    """
+    longest, batch, width = x.shape
+    rows = x.reshape(longest, batch * width)
+    grad_rows = grad.reshape(rows.shape)
+    # Short rows that lie far apart would evict each other from the cache, so they are copied.
+    is_copied = width <= _FEW_COLUMNS
+    own_x = np.empty((longest if is_copied else 0, width), np.float32)
+    own_grad = np.empty_like(own_x)
+    losses = np.empty(batch)
+    for n in range(batch):
+        length = frames[n]
+        y = targets[starts[n] : starts[n] + counts[n]]
+        columns = Columns(n * width, width)
+        if is_copied:
+            _copy_columns(rows, columns.first, own_x, 0, length, width)
+            alone = Columns(np.int64(0), width)
+            losses[n] = _utterance(own_x[:length], alone, y, blank, weights[n], own_grad[:length], max(1, length))
+            _copy_columns(own_grad, 0, grad_rows, columns.first, length, width)
+        else:
+            losses[n] = _utterance(rows[:length], columns, y, blank, weights[n], grad_rows[:length], max(1, length))
+        for t in range(length, longest):
+            for i in range(0, width, LANES):
+                store_first(grad_rows, t * batch * width + columns.first + i, width - i, splat(0.0))
+    return losses
+
+
+@inline
+def _copy_columns(source: Floats, first: Integer, target: Floats, target_first: Integer, rows: int, width: int) -> None:
+    last = max(0, width - LANES)  # the last vector overlaps the one before, since a partial store is slow
+    for t in range(rows):
+        for start in range(0, width, LANES):
+            i = min(start, last)
+            place = t * source.shape[1] + first + i
+            target_place = t * target.shape[1] + target_first + i
+            prefetch(source, place + 8 * source.shape[1])
+            prefetch(target, target_place + 8 * target.shape[1])
+            store_first(target, target_place, width, load_first(source, place, width, 0.0))
+
+
+@kernel
+def _utterance(x: Floats, columns: Columns, y: Ints, blank: int, weight: Real, grad: Floats, held: int) -> float:
     frames = len(x)
     labels = len(y)
     width = (labels + LANES) & -LANES
@@ -280,17 +338,18 @@ def ctc_kernel(x: Floats, y: Ints, blank: int, grad: Floats, held: int) -> float
     states = _States(ints[0, :width], ints[1], ints[2], ints[3], alpha)
     going_back = _States(states.column, states.repeats, ints[4], ints[5], alpha)
     for i in range(width):
-        if i < labels and (y[i] == blank or not 0 <= y[i] < x.shape[1]):
+        if i < labels and (y[i] == blank or not 0 <= y[i] < columns.width):
             return BAD_LABELS
-        states.column[i] = y[i] if i < labels else blank
+        states.column[i] = columns.first + (y[i] if i < labels else blank)
         states.repeats[i] = 0 < i < labels and y[i] == y[i - 1]
+    blank = int(blank + columns.first)
     scale = _Scale(np.empty(frames, np.float32), np.empty(frames, np.int32), np.empty(frames, np.float32))
 
     log_norm = 0.0
     product = 1.0
-    is_plain = x.shape[1] <= _FEW_COLUMNS and _plain_emissions(x, grad)
+    is_plain = columns.width == x.shape[1] <= _FEW_COLUMNS and _plain_emissions(x, grad)
     for t in range(frames):
-        product *= _sum_of_plain(grad, t, scale) if is_plain else _softmax(x, t, scale, grad)
+        product *= _sum_of_plain(grad, t, scale) if is_plain else _softmax(x, t, columns, weight, scale, grad)
         if t % 16 == 15 or t == frames - 1:  # one logarithm serves many frames
             log_norm += math.log(product)
             product = 1.0
@@ -325,8 +384,8 @@ def ctc_kernel(x: Floats, y: Ints, blank: int, grad: Floats, held: int) -> float
             _forward(x, grad, start, t + 1, labels, blank, scale, earlier)
         in_labels = _backward(x, grad, t, t - start, labels, blank, scale, going_back, z, occupancy)
         if scale.pending[t]:
-            _multiply_row(grad, t, scale.pending[t])
-        grad[t, blank] -= np.float32(1) - in_labels
+            _multiply_row(grad, t, columns, weight * scale.pending[t])
+        grad[t, blank] -= weight * (np.float32(1) - in_labels)
         for position in range(np.uint64(max(0, labels - frames + t)), np.uint64(min(labels, t + 1))):
-            grad[t, np.uint32(states.column[position])] -= occupancy[position]
+            grad[t, np.uint32(states.column[position])] -= weight * occupancy[position]
     return max(0.0, log_norm - math.log(mantissa) - exponent * math.log(2.0))

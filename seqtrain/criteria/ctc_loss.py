@@ -3,17 +3,18 @@
 import math
 import operator
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from seqtrain.criteria.ctc_kernel import BAD_LABELS, BAD_LOGITS, EXACT_SPREAD, ctc_kernel
+from seqtrain.criteria.ctc_kernel import BAD_LABELS, BAD_LOGITS, EXACT_SPREAD, ctc_kernel, padded_ctc_kernel
 from seqtrain.criteria.softmax import log_softmax
 from seqtrain.fsa.graph import Graph
 from seqtrain.fsa.graph_sum import check_trellis, graph_occupancy
 from seqtrain.fsa.stretches import ONE_STRETCH_BYTES, stretches
 from seqtrain.util.arrays import Floats, Ints
-from seqtrain.util.errors import InputError
+from seqtrain.util.errors import InputError, located
 
 _MANY_FRAMES = 3000
 _FEW_LABELS = 3
@@ -74,6 +75,44 @@ def utterance_loss(logits: Floats, labels: Ints, blank: int) -> tuple[float, Flo
     if loss == math.inf or is_too_spread or is_too_sparse:
         return _in_logs(logits, labels, blank)
     return loss, grad
+
+
+class Targets(NamedTuple):
+    """The labels of a batch. Utterance n has `counts[n]` of them, from `starts[n]` on."""
+
+    labels: Ints
+    starts: Ints
+    counts: Ints
+
+    def of(self, utterance: int) -> Ints:
+        return self.labels[self.starts[utterance] :][: self.counts[utterance]]
+
+
+def padded_loss(logits: Floats, frames: Ints, targets: Targets, blank: int, weights: Floats) -> tuple[Floats, Floats]:
+    """Compute each utterance's loss from `[T, N, V]` logits, and the gradient of their weighted sum.
+
+    Frames and targets must be known to fit. Bad logits give NaN, as in PyTorch, so a gradient scaler can skip the step.
+    """
+    longest, batch, columns = logits.shape
+    grad = np.empty(logits.shape, logits.dtype)
+    losses = np.full(batch, math.nan)
+    is_plain = logits.dtype == np.float32 and targets.labels.dtype == np.int64 and 0 <= blank < columns
+    if is_plain and _frames_held(longest, int(targets.counts.max())) == longest:
+        losses = padded_ctc_kernel(np.ascontiguousarray(logits), frames, *targets, blank, weights, grad)
+
+    is_settled = (losses >= 0) & (losses <= EXACT_SPREAD)
+    if longest > _MANY_FRAMES:
+        is_settled &= targets.counts > _FEW_LABELS
+    compute = exact_loss if logits.dtype == np.float64 else utterance_loss
+    for n in np.flatnonzero(~is_settled).tolist():
+        grad[:, n] = 0
+        with located(f"utterance {n}"):
+            try:
+                losses[n], own = compute(np.ascontiguousarray(logits[: frames[n], n]), targets.of(n), blank)
+                grad[: frames[n], n] = weights[n] * own
+            except BadLogits:
+                losses[n] = grad[: frames[n], n] = math.nan
+    return losses, grad
 
 
 def exact_loss(logits: Floats, labels: Ints, blank: int) -> tuple[float, Floats]:

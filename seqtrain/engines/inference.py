@@ -1,6 +1,7 @@
 """Running a model or a criterion over many utterances, with no training."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,32 +12,38 @@ from seqtrain.data.feature_reader import FeatureReader, unusable
 from seqtrain.engines.window import Utterance, Window
 from seqtrain.model.model import Model
 from seqtrain.runtime.device import on_host
+from seqtrain.runtime.threads import map_in_order
 from seqtrain.scorers.protocol import Scorer
 from seqtrain.util.arrays import Floats
 from seqtrain.util.errors import Skip
 from seqtrain.util.tally import Tally
 
 _STREAMS = 12
-_CHUNK_FRAMES = 48  # short, since utterances come in key order and differ in length
+_CHUNK_ROWS = 12 * 48  # few, since utterances come in key order and differ in length
+_TILE_FRAMES = 48  # a whole number of a convolution's tiles, at the usual dilations
 _WINDOW_VALUES = 1 << 22  # frames times (inputs + outputs)
 
 
 def score_utterances(scorer: Scorer, utterances: Sequence[Utterance]) -> list[Floats]:
     """Compute each utterance's `[frames, outputs]` scores, on the host. They may not be finite."""
+    lengths = [len(each.inputs) for each in utterances]
+    streams = min(_STREAMS, sum(lengths) // max(lengths)) if scorer.can_be_chunked else _STREAMS
+    chunk_frames = _CHUNK_ROWS // streams // _TILE_FRAMES * _TILE_FRAMES
     with np.errstate(all="ignore"):
-        scores = Window(scorer, utterances, _STREAMS, _CHUNK_FRAMES).forward(record=False)
+        scores = Window(scorer, utterances, streams, chunk_frames).forward(record=False)
     return [on_host(each) for each in scores]
 
 
 def scorer_outputs(
-    model: Model[Scorer], reader: FeatureReader, keys: Iterable[str], tally: Tally
+    model: Model[Scorer], reader: FeatureReader, keys: Iterable[str], tally: Tally, threads: int = 1
 ) -> Iterator[tuple[str, Floats]]:
     """Yield each usable utterance's key and outputs, in order.
 
     Skips are tallied; the caller counts what it finishes.
     """
-    for utterances in _windows(model, reader, keys, tally):
-        for utterance, outputs in zip(utterances, score_utterances(model.scorer, utterances), strict=True):
+    windows = _windows(model, reader, keys, tally)
+    for utterances, scores in map_in_order(partial(score_utterances, model.scorer), windows, threads):
+        for utterance, outputs in zip(utterances, scores, strict=True):
             if skip := unusable(outputs, "scores"):
                 tally.skip(utterance.key, skip)
             else:

@@ -11,18 +11,24 @@ import msgspec
 
 from seqtrain.criteria.objective import Objective
 from seqtrain.engines.engine import Engine
+from seqtrain.engines.inference import scorer_outputs
 from seqtrain.engines.numba_engine import NumbaEngine, count_shares
 from seqtrain.engines.settings import EngineSettings
+from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.model.model import Model
 from seqtrain.model.model_file import load_model
 from seqtrain.model.stored_module import StoredModule
 from seqtrain.runtime.device import Device, claim_gpu
+from seqtrain.runtime.job import WHOLE, Job
 from seqtrain.runtime.threads import Team
 from seqtrain.scorers.network import Network
+from seqtrain.scorers.precision import Precision, tile_for
 from seqtrain.scorers.products import product_threads
 from seqtrain.scorers.settings import ScorerSettings
+from seqtrain.util.arrays import Floats
 from seqtrain.util.errors import InputError, located
 from seqtrain.util.extras import from_extra
+from seqtrain.util.tally import Tally
 
 if TYPE_CHECKING:
     from seqtrain.engines.module_scorer import ModuleScorer
@@ -60,6 +66,19 @@ def _module_scorer() -> "type[ModuleScorer]":
     from seqtrain.engines.module_scorer import ModuleScorer
 
     return ModuleScorer
+
+
+def set_precision(scorer: Runnable, precision: Precision) -> None:
+    """Make a scorer compute in this precision. Where the CPU cannot, say so and stay in float32."""
+    if not isinstance(scorer, Network):
+        if precision not in ("float32", "bf16"):
+            raise InputError(f"--precision {precision} is for the built-in scorers on a CPU")
+        scorer.autocasts = precision == "bf16"
+    elif tile := tile_for(precision):
+        scorer.compute_with(tile)
+    else:
+        instead = "; --precision int16 would be faster" if precision == "bf16" and tile_for("int16") else ""
+        log.warning("this CPU has no %s instructions, so the scorer runs in float32%s", precision, instead)
 
 
 @contextmanager
@@ -106,6 +125,7 @@ class ModelToRun:
     scorer: str | None = None
     cuda: bool = False
     threads: int = 1
+    precision: Precision = "float32"
 
     def __str__(self) -> str:
         return str(self.path)
@@ -118,8 +138,18 @@ class ModelToRun:
             scorer = placed(copy_scorer(stored.scorer, self._settings(stored.scorer.settings), gpu), gpu)
         model = stored.with_scorer(scorer)
         del stored  # or the weights would be held twice
-        with scorer_threads(scorer, self.threads):
+        set_precision(scorer, self.precision)
+        if isinstance(scorer, Network):
+            scorer.freeze()
+        with scorer_threads(scorer, 1 if isinstance(scorer, Network) else self.threads):
             yield model
+
+    def outputs(
+        self, model: Model[Runnable], data: DataDir, tally: Tally, job: Job = WHOLE
+    ) -> Iterator[tuple[str, Floats]]:
+        """Score a job's utterances. A built-in scorer takes a window in each thread, and PyTorch has its own."""
+        threads = self.threads if isinstance(model.scorer, Network) else 1
+        return scorer_outputs(model, model.reader(data), job.keys(data.keys), tally, threads)
 
     def _settings(self, stored: ScorerSettings) -> ScorerSettings:
         if not stored.is_module:

@@ -39,6 +39,7 @@ class ModuleScorer:
         self.inputs = inputs
         self.outputs = outputs
         self.delay = settings.delay
+        self.autocasts = False  # to bf16
         self._name = f"scorer {settings.name}"
         self._gpu = gpu
         self._module = module.float().to(gpu or "cpu")
@@ -178,7 +179,8 @@ class ModuleScorer:
         rows = slice(None) if len(filled) == streams else torch.from_numpy(filled).to(device)
         x = torch.from_numpy(chunk.inputs).to(device).transpose(0, 1)[rows].contiguous()
         keywords = {"lengths": torch.from_numpy(chunk.lengths[filled]).to(device)} if self._takes_lengths else {}
-        y = self._module(x, **keywords)
+        with torch.autocast(device.type, torch.bfloat16, enabled=self.autocasts):
+            y = self._module(x, **keywords)
 
         expected = len(filled), frames, self.outputs
         shape = getattr(y, "shape", type(y).__name__)

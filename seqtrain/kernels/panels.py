@@ -1,126 +1,208 @@
-"""Matrix products whose right-hand side has been packed into panels of LANES columns.
+"""Matrix products whose right-hand side has been packed into panels, each as wide as a tile.
 
-A tile of _ROWS x LANES sums stays in registers while one panel streams past, and the left is read where it lies.
+A tile of sums stays in registers while one panel streams past. A float32 left is read where it lies.
+All arrays are float32 in C order, even where their bits are narrower values.
 """
 
-from llvmlite import ir
-from llvmlite.ir import IRBuilder, Value
-from numba import types
-from numba.core import cgutils
-from numba.core.base import BaseContext
-from numba.core.typing import Context as Typing
-from numba.core.typing import Signature
-from numba.extending import intrinsic
+from collections.abc import Callable
 
-from seqtrain.kernels.jit import kernel
-from seqtrain.kernels.vector import LANES, Operands, Typed, call, first_lanes, prefetch, prefetch_at
+import numpy as np
+from numba import types
+from numba.extending import overload
+
+from seqtrain.kernels.jit import inline, kernel
+from seqtrain.kernels.tiles import Tag, Tile, columns_of, multiply_tile, per_word_of, rows_of, tile_of
+from seqtrain.kernels.vector import LANES, load, load_first, prefetch, splat, store, transpose
+from seqtrain.kernels.words import encode_panels, encode_rows, words_for
 from seqtrain.util.arrays import Floats, aligned_empty
 
-_I32 = ir.IntType(32)
-_ROWS = 6  # twelve of AVX2's sixteen registers
-_CACHED_VALUES = 1 << 17  # of panels, which stay in the second-level cache while all rows pass
+Shares = tuple[tuple[np.float32, ...], ...]  # their lengths are part of their type, so loops over them are unrolled
+Packed = tuple[Tag, Floats, Floats] | Floats  # a tile, its panels and room for rows; in float64, the matrix itself
+
+_CACHED_WORDS = 1 << 16  # of panels, which stay in the second-level cache while all rows pass
+_ROWS_AT_ONCE = 48  # that are rounded before they are multiplied
+_OUTER_WORDS = 256  # the depth of an outer product that is packed at once
 
 
-def packed(matrix: Floats) -> Floats:
-    """Lay out [K, N] as [panels, K, LANES], padded with zeros."""
-    depth, columns = matrix.shape
-    whole = matrix.shape[1] // LANES
-    panels = aligned_empty(-(-columns // LANES), depth, LANES, dtype=matrix.dtype)
-    panels[:whole] = matrix[:, : whole * LANES].reshape(depth, whole, LANES).swapaxes(0, 1)
-    panels[whole:] = 0
-    panels[whole:, :, : columns % LANES] = matrix[:, whole * LANES :]
-    return panels
+def room_for_panels(depth: int, columns: int, width: int, *leading: int) -> Floats:
+    """Allocate [..., panels, rows, width]. Rows past `depth` take scales, and the rest of a last square."""
+    return aligned_empty(*leading, -(-columns // width), depth + LANES + 2, width)
 
 
-class _TileCode:
-    """Generates `out[row:, panel's columns] (+)= left[row:] @ panels[panel]` for a tile of a fixed height."""
-
-    def __init__(self, context: BaseContext, builder: IRBuilder, signature: Signature, args: Operands) -> None:
-        self._builder = builder
-        left, panels, out = (context.make_array(signature.args[i])(context, builder, args[i]) for i in range(3))
-        self._left = left.data
-        self._panels = panels.data
-        self._out = out.data
-        self._depth = builder.extract_value(left.shape, 1)
-        self._pitch = builder.extract_value(panels.shape, 1)
-        self._width = builder.extract_value(out.shape, 1)
-        self._row, _, panel, add = args[3:]
-        self._index = self._row.type
-        self._column = builder.mul(panel, self._index(LANES))
-        self._written = first_lanes(context, builder, builder.sub(self._width, self._column))
-        self._added_to = builder.select(add, self._written, ir.Constant(self._written.type, None))
-        element = signature.args[2].dtype
-        self._vector = ir.VectorType(context.get_data_type(element), LANES)
-        self._suffix = f"v{LANES}f{element.bitwidth}.p0"
-
-    def emit(self, height: int) -> None:
-        builder = self._builder
-        zero = ir.Constant(self._vector, None)
-        rows = [builder.add(self._row, self._index(i)) for i in range(height)]
-        sums = [cgutils.alloca_once_value(builder, zero) for _ in rows]
-        places = [self._at(self._out, row, self._width, self._column) for row in rows]
-        for place in places:
-            prefetch_at(builder, builder.gep(place, [self._index(LANES - 1)]))
-
-        with cgutils.for_range(builder, self._depth) as loop:
-            in_panel = self._at(self._panels, self._column, self._pitch, builder.mul(loop.index, self._index(LANES)))
-            right = builder.load(builder.bitcast(in_panel, self._vector.as_pointer()), align=4)
-            for row, total in zip(rows, sums, strict=True):
-                left = self._in_every_lane(builder.load(self._at(self._left, row, self._depth, loop.index)))
-                product = builder.fmul(left, right, flags=("contract",))
-                builder.store(builder.fadd(builder.load(total), product, flags=("contract",)), total)
-
-        for place, total in zip(places, sums, strict=True):
-            place = builder.bitcast(place, self._vector.as_pointer())
-            before = call(
-                builder, f"llvm.masked.load.{self._suffix}", self._vector, place, _I32(4), self._added_to, zero
-            )
-            after = builder.fadd(before, builder.load(total))
-            call(builder, f"llvm.masked.store.{self._suffix}", ir.VoidType(), after, place, _I32(4), self._written)
-
-    def _at(self, data: Value, row: Value, stride: Value, offset: Value) -> Value:
-        return self._builder.gep(data, [self._builder.add(self._builder.mul(row, stride), offset)])
-
-    def _in_every_lane(self, scalar: Value) -> Value:
-        first = self._builder.insert_element(ir.Constant(self._vector, ir.Undefined), scalar, _I32(0))
-        return self._builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(_I32, LANES), None))
+def room_for_rows(tile: Tile, depth: int) -> Floats:
+    return aligned_empty(
+        _ROWS_AT_ONCE if tile.per_word > 1 else 0, depth // (LANES * tile.per_word) * LANES + 2 * LANES
+    )
 
 
-@intrinsic
-def _tile(
-    _: Typing,
-    left: types.Array,
-    panels: types.Array,
-    out: types.Array,
-    row: types.Integer,
-    rows: types.Integer,
-    panel: types.Integer,
-    add: types.Boolean,
-) -> Typed:
-    def generate(context: BaseContext, builder: IRBuilder, signature: Signature, args: Operands) -> None:
-        code = _TileCode(context, builder, signature, args)
-        wanted = args[4]
-        for height in range(1, _ROWS + 1):
-            with builder.if_then(builder.icmp_signed("==", wanted, wanted.type(height))):
-                code.emit(height)
+def room_for_outer(tile: Tile, height: int, width: int) -> tuple[Floats, Floats]:
+    depth = _OUTER_WORDS * tile.per_word
+    return room_for_panels(depth, height, LANES), room_for_panels(depth, width, tile.columns)
 
-    return types.void(left, panels, out, types.intp, types.intp, types.intp, types.boolean), generate
+
+def _if_narrow(encode: Callable[..., None]) -> Callable[..., None]:
+    """Make a call that does nothing for float32, so that its callee is not even compiled."""
+
+    def maybe(tag: Tag, *arguments: object) -> None:
+        raise NotImplementedError
+
+    @overload(maybe, strict=False)
+    def compiled(tag: types.UniTuple, *arguments: types.Type) -> Callable[..., None]:
+        if tile_of(tag).per_word == 1:
+            return lambda tag, *arguments: None
+        return lambda tag, *arguments: encode(tag, *arguments)
+
+    return maybe
+
+
+_encode_panels = _if_narrow(encode_panels)
+_encode_rows = _if_narrow(encode_rows)
+
+
+@inline
+def _place(panels: Floats, row: int, column: int, width: int) -> int:
+    return (column // width * panels.shape[1] + row) * width + column % width
 
 
 @kernel
-def product_into(left: Floats, panels: Floats, out: Floats, add: bool) -> None:
-    """Compute left @ the matrix that was packed, in place of `out` or added to it. All are in C order."""
+def pack(tag: Tag, mix: Shares, weights: Floats, transposed: bool, panels: Floats) -> None:
+    """For each point p, pack the sum of mix[p][j] * weights[j], or its transpose, into panels[p]."""
+    _, height, width = weights.shape
+    tile_width = columns_of(tag)
+    square = np.empty(LANES * LANES, np.float32)
+    for p, shares in enumerate(mix):
+        own = panels[p]
+        for top in range(0, -(-height // tile_width) * tile_width if transposed else height, LANES):
+            for left in range(0, width if transposed else len(own) * tile_width, LANES):
+                for lane in range(LANES):
+                    place = min(top + lane, height - 1) * width + left
+                    total = splat(0.0)
+                    for j in range(len(shares)):
+                        total += load_first(weights, j * height * width + place, width - left, 0.0) * shares[j]
+                        prefetch(weights, j * height * width + place + LANES * width)
+                    if transposed:
+                        store(square, lane * LANES, total)
+                    else:
+                        store(own, _place(own, top + lane, left, tile_width), total)
+                if transposed:
+                    transpose(square, 0)
+                    for lane in range(LANES):
+                        store(own, _place(own, left + lane, top, tile_width), load(square, lane * LANES))
+        _encode_panels(tag, own, width if transposed else height)
+
+
+@kernel
+def _multiply_rows(
+    tag: Tag,
+    left: tuple[Floats, int, int, int],
+    panels: Floats,
+    chosen: tuple[int, int],
+    out: Floats,
+    top: int,
+    rows: int,
+    words: int,
+    add: bool,
+) -> None:
+    """Fill `rows` rows of `out` from `top` on, in the columns of a range of panels. `left` is as a tile takes it."""
+    array, start, row_step, word_step = left
+    first_panel, last_panel = chosen
+    width = out.shape[1]
+    tiles = -(-rows // rows_of(tag))
+    ahead = -(-rows_of(tag) * row_step // (last_panel - first_panel))  # of the next tile's rows, to fetch in each panel
+    first = 0
+    for tile in range(tiles):
+        last = (tile + 1) * rows // tiles  # of even heights, since a sliver would be slow
+        for panel in range(first_panel, last_panel):
+            for place in range(0, ahead, LANES):
+                prefetch(array, start + last * row_step + (panel - first_panel) * ahead + place)
+            column = panel * columns_of(tag)
+            multiply_tile(
+                tag,
+                (array, start + first * row_step, row_step, word_step),
+                (panels, column * panels.shape[1]),
+                (out, (top + first) * width + column, width),
+                (last - first, width - column, words),
+                add,
+            )
+        first = last
+
+
+@inline
+def _panels_at_once(tag: Tag, count: int, words: int) -> int:
+    groups = -(-count * columns_of(tag) * words // _CACHED_WORDS)
+    return -(-count // groups)
+
+
+@kernel
+def multiply(tag: Tag, left: Floats, panels: Floats, out: Floats, add: bool, room: Floats) -> None:
+    """Compute left @ the matrix that was packed, in place of `out` or added to it. `room` is for rounding rows."""
     rows, depth = left.shape
-    tiles = (len(left) + _ROWS - 1) // _ROWS
-    at_once = max(1, _CACHED_VALUES // (depth * LANES))
+    words = words_for(tag, depth)
+    at_once = _panels_at_once(tag, len(panels), words)
     for first in range(0, len(panels), at_once):
-        count = min(at_once, len(panels) - first)
-        top = 0
-        ahead = (_ROWS * depth + count - 1) // count  # of the next tile's rows, to fetch during each panel
-        for tile in range(tiles):
-            bottom = (tile + 1) * rows // tiles  # of even heights, since a sliver would be slow
-            for i in range(count):
-                for place in range(i * ahead, (i + 1) * ahead, LANES):
-                    prefetch(left, bottom * depth + place)
-                _tile(left, panels, out, top, bottom - top, first + i, add)
-            top = bottom
+        chosen = first, min(first + at_once, len(panels))
+        for top in range(0, rows, _ROWS_AT_ONCE):
+            count = min(_ROWS_AT_ONCE, rows - top)
+            _encode_rows(tag, left, top, count, room)
+            operand = (left, top * depth, depth, 1) if per_word_of(tag) == 1 else (room, 0, room.shape[1], 1)
+            _multiply_rows(tag, operand, panels, chosen, out, top, count, words, add)
+
+
+@kernel
+def multiply_each(tag: Tag, left: Floats, panels: Floats, out: Floats, room: Floats) -> None:
+    for p in range(len(left)):
+        multiply(tag, left[p], panels[p], out[p], False, room)
+
+
+def product_into(left: Floats, right: Packed, out: Floats, add: bool) -> None:
+    """Compute left @ right inside a kernel, in place of `out` or added to it."""
+    if not add:
+        out[:] = 0
+    for row in range(len(left)):
+        for k in range(len(right)):
+            out[row] += left[row, k] * right[k]
+
+
+@overload(product_into, strict=False)
+def _compiled_product(
+    left: types.Array, right: types.Type, out: types.Array, add: types.Boolean
+) -> Callable[..., None]:
+    if isinstance(right, types.Array):
+        return product_into
+    return lambda left, right, out, add: multiply(right[0], left, right[1], out, add, right[2])
+
+
+@inline
+def _pack_rows(tag: Tag, matrix: Floats, first: int, depth: int, panels: Floats, panel_width: int) -> None:
+    width = matrix.shape[1]
+    for k in range(depth):
+        for column in range(0, len(panels) * panel_width, LANES):
+            place = (first + k) * width + column
+            prefetch(matrix, place + 2 * width)
+            store(panels, _place(panels, k, column, panel_width), load_first(matrix, place, width - column, 0.0))
+    _encode_panels(tag, panels, depth)
+
+
+@kernel
+def outer_each(tag: Tag, left: Floats, right: Floats, out: Floats, add: bool, strips: Floats, panels: Floats) -> None:
+    """For each point p, compute left[p].T @ right[p], in place of out[p] or added to it.
+
+    The left is packed as the right is, and the tiles read it down its columns.
+    """
+    points, rows, height = left.shape
+    block = LANES * per_word_of(tag)
+    parts = -(-rows // (_OUTER_WORDS * per_word_of(tag)))
+    step = -(-rows // (parts * block)) * block
+    for p in range(points):
+        for first in range(0, rows, step):
+            depth = min(step, rows - first)
+            words = words_for(tag, depth)
+            _pack_rows(tag, left[p], first, depth, strips, LANES)
+            _pack_rows(tag, right[p], first, depth, panels, columns_of(tag))
+            at_once = _panels_at_once(tag, len(panels), words)
+            for first_panel in range(0, len(panels), at_once):
+                chosen = first_panel, min(first_panel + at_once, len(panels))
+                for top in range(0, height, LANES):
+                    strip = strips.reshape(-1, LANES), top * strips.shape[1], 1, LANES
+                    count = min(LANES, height - top)
+                    _multiply_rows(tag, strip, panels, chosen, out[p], top, count, words, add or first > 0)

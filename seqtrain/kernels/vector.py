@@ -29,7 +29,12 @@ Intrinsic: TypeAlias = Callable[..., Vector]  # what a kernel calls
 _Instruction: TypeAlias = Callable[[IRBuilder, Value, Value], Value]
 
 _I32 = ir.IntType(32)
-_ELEMENTS = {types.float32: ir.FloatType(), types.int32: _I32, types.boolean: ir.IntType(1)}
+_ELEMENTS = {
+    types.float32: ir.FloatType(),
+    types.float64: ir.DoubleType(),
+    types.int32: _I32,
+    types.boolean: ir.IntType(1),
+}
 
 
 class VectorType(types.Type):
@@ -159,28 +164,45 @@ def prefetch(_: Typing, array: types.Array, index: types.Integer) -> Typed:
     return types.void(array, types.intp), generate
 
 
+def _masked(operation: str, kind: ir.VectorType) -> str:
+    return f"llvm.masked.{operation}.v{kind.count}{kind.element.intrinsic_name}.p0"
+
+
+def load_some(context: BaseContext, builder: IRBuilder, address: Value, count: Value, rest: Value) -> Value:
+    """Load the first `count` lanes, and take the others from `rest`."""
+    mask = first_lanes(context, builder, count, rest.type.count)
+    return call(builder, _masked("load", rest.type), rest.type, address, _I32(4), mask, rest)
+
+
+def store_some(context: BaseContext, builder: IRBuilder, address: Value, count: Value, vector: Value) -> None:
+    """Store the first `count` lanes. A whole vector avoids the mask, which costs some CPUs ten times as much."""
+    lanes = vector.type.count
+    with builder.if_else(builder.icmp_signed(">=", count, count.type(lanes)), likely=True) as (whole, part):
+        with whole:
+            builder.store(vector, address, align=4)
+        with part:
+            mask = first_lanes(context, builder, count, lanes)
+            call(builder, _masked("store", vector.type), ir.VoidType(), vector, address, _I32(4), mask)
+
+
 @intrinsic
 def load_first(_: Typing, array: types.Array, index: types.Integer, count: types.Integer, fill: types.Type) -> Typed:
     """Load `count` floats and touch no memory past them. The other lanes hold `fill`, a scalar or a vector."""
-    kind = fill if isinstance(fill, VectorType) else FLOATS
+    kind = fill if isinstance(fill, VectorType) else VectorType(array.dtype)
 
     def generate(context: BaseContext, builder: IRBuilder, signature: Signature, args: Operands) -> Value:
         address = _address(context, builder, signature, args, kind)
-        mask = first_lanes(context, builder, args[2], kind.lanes)
-        rest = _spread(context, builder, args[3], fill, kind)
-        return call(builder, f"llvm.masked.load.v{kind.lanes}f32.p0", kind.llvm, address, _I32(4), mask, rest)
+        return load_some(context, builder, address, args[2], _spread(context, builder, args[3], fill, kind))
 
     return kind(array, types.intp, types.intp, fill), generate
 
 
 @intrinsic
 def store_first(_: Typing, array: types.Array, index: types.Integer, count: types.Integer, vector: VectorType) -> Typed:
-    kind = vector.of(types.float32)
+    kind = vector.of(array.dtype)
 
     def generate(context: BaseContext, builder: IRBuilder, signature: Signature, args: Operands) -> None:
-        address = _address(context, builder, signature, args, kind)
-        mask = first_lanes(context, builder, args[2], kind.lanes)
-        call(builder, f"llvm.masked.store.v{kind.lanes}f32.p0", ir.VoidType(), args[3], address, _I32(4), mask)
+        store_some(context, builder, _address(context, builder, signature, args, kind), args[2], args[3])
 
     return types.void(array, types.intp, types.intp, kind), generate
 
@@ -208,7 +230,7 @@ def _lanewise(on_floats: _Instruction | None, on_ints: _Instruction | None, resu
     @intrinsic
     def operation(_: Typing, left: types.Type, right: types.Type) -> Typed | None:
         kind = left if isinstance(left, VectorType) else right
-        emit = on_floats if kind.dtype == types.float32 else on_ints
+        emit = on_floats if isinstance(kind.dtype, types.Float) else on_ints
         if emit is None:
             return None
 

@@ -14,6 +14,9 @@ def map_in_order(work: Callable[[Item], Result], items: Iterable[Item], threads:
 
     Unlike Executor.map, it reads only a little ahead, so memory does not grow with the stream.
     """
+    if threads == 1:
+        yield from ((item, work(item)) for item in items)
+        return
     waiting: deque[tuple[Item, Future[Result]]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for item in items:

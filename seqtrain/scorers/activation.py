@@ -1,4 +1,7 @@
-"""All that follows a layer's matrix product, in one pass over memory: bias, non-linearity, LayerNorm, dropout."""
+"""All that follows a layer's matrix product, in one pass over memory: bias, non-linearity, LayerNorm, dropout.
+
+A residual connection is added last. Its gradient is the layer's own business.
+"""
 
 from typing import NamedTuple, get_args
 
@@ -9,7 +12,7 @@ from seqtrain.kernels.scalar import Real, f32, scramble, sigmoid, tanh, u32
 from seqtrain.scorers.layer import Parameter, flat
 from seqtrain.scorers.settings import ActivationName
 from seqtrain.streams.chunk import Chunk
-from seqtrain.util.arrays import Flags, Floats, Ints
+from seqtrain.util.arrays import Flags, Floats, Ints, aligned_empty
 
 _RELU, _SIGMOID, _TANH, _LINEAR = range(4)
 _EPSILON = 1e-5
@@ -23,6 +26,13 @@ class _Recipe(NamedTuple):
     salt: u32  # sets this layer's dropout apart from the others'
     threshold: u32  # a unit is dropped if its hash is below this
     gain: float  # of the units that stay
+
+
+class Bypass(NamedTuple):
+    """What a residual connection adds: some frames of `earlier`, and then those of `inputs`."""
+
+    earlier: Floats
+    inputs: Floats
 
 
 class ActivationTape(NamedTuple):
@@ -44,7 +54,7 @@ class Activation:
         self._dropout = dropout
         self._salt = np.uint32((depth + 1) * 0x9E3779B9 % 2**32)
 
-    def forward(self, z: Floats, chunk: Chunk) -> tuple[Floats, ActivationTape]:
+    def forward(self, z: Floats, chunk: Chunk, bypass: Bypass | None = None) -> tuple[Floats, ActivationTape]:
         """Activate a [T, S, width] product. `z` is overwritten, and becomes part of the tape."""
         filled = chunk.filled.ravel()
         if chunk.noise is None:
@@ -54,14 +64,15 @@ class Activation:
             rate = self._dropout
             noise = chunk.noise.ravel()
         recipe = _Recipe(self._kind, self._layer_norm, filled, noise, self._salt, u32(rate * 2**32), 1 / (1 - rate))
-        y = np.empty_like(z)
+        y = aligned_empty(*z.shape, dtype=z.dtype)
         moments = np.empty((len(filled), 2), z.dtype)
-        _forward(recipe, self.bias.value, flat(z), moments, flat(y))
+        earlier, inputs = map(flat, bypass or (z[:0], z[:0]))
+        _forward(recipe, self.bias.value, flat(z), earlier, inputs, moments, flat(y))
         return y, ActivationTape(recipe, z, moments)
 
-    def backward(self, tape: ActivationTape, dy: Floats, dz: Floats | None = None) -> Floats:
-        """Add to the bias's gradient, and return that of `z`, in `dz` if that is given."""
-        dz = np.empty_like(dy) if dz is None else dz
+    def backward(self, tape: ActivationTape, dy: Floats) -> Floats:
+        """Add to the bias's gradient, and return that of `z`."""
+        dz = aligned_empty(*dy.shape, dtype=dy.dtype)
         _backward(tape.recipe, flat(tape.activated), tape.moments, flat(dy), flat(dz), self.bias.grad)
         return dz
 
@@ -72,7 +83,9 @@ def _dropout_gain(key: u32, unit: int, threshold: u32, gain: Real) -> Real:
 
 
 @loop_kernel
-def _forward(recipe: _Recipe, bias: Floats, z: Floats, moments: Floats, y: Floats) -> None:
+def _forward(
+    recipe: _Recipe, bias: Floats, z: Floats, earlier: Floats, inputs: Floats, moments: Floats, y: Floats
+) -> None:
     rows, width = z.shape
     real = z.dtype.type
     gain = z.dtype.type(recipe.gain)
@@ -105,8 +118,19 @@ def _forward(recipe: _Recipe, bias: Floats, z: Floats, moments: Floats, y: Float
         moments[n, 0] = mean
         moments[n, 1] = inverse
         key = scramble(recipe.noise[n] ^ recipe.salt)
-        for c in range(width):
-            y[n, c] = (z[n, c] - mean) * inverse * _dropout_gain(key, c, recipe.threshold, gain)
+        if recipe.threshold:
+            for c in range(width):
+                y[n, c] = (z[n, c] - mean) * inverse * _dropout_gain(key, c, recipe.threshold, gain)
+        else:
+            for c in range(width):
+                y[n, c] = (z[n, c] - mean) * inverse
+        if n < len(earlier):
+            for c in range(width):
+                y[n, c] += earlier[n, c]
+        elif len(inputs):
+            row = np.uint64(n - len(earlier))
+            for c in range(width):
+                y[n, c] += inputs[row, c]
 
 
 @loop_kernel

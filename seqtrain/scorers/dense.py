@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from seqtrain.scorers.activation import Activation, ActivationTape
-from seqtrain.scorers.layer import Layer, Parameter, flat
-from seqtrain.scorers.products import add_outer, project
+from seqtrain.scorers.layer import Layer, flat
+from seqtrain.scorers.products import Weights
 from seqtrain.streams.chunk import Chunk
 from seqtrain.util.arrays import Floats, Ints
 
@@ -20,17 +20,17 @@ class _Tape(NamedTuple):
 
 class Dense(Layer):
     def __init__(self, inputs: int, width: int, activation: Activation) -> None:
-        self._weights = Parameter.weights(inputs, width)
+        self._weights = Weights(inputs, width)
         self._activation = activation
         self.parameters = {"weights": self._weights, "bias": activation.bias}
 
     def forward(self, x: Floats, chunk: Chunk, state: Floats) -> tuple[Floats, Floats, _Tape]:
-        y, activation_tape = self._activation.forward(project(x, self._weights.value), chunk)
+        y, activation_tape = self._activation.forward(self._weights.times(x), chunk)
         return y, state, _Tape(x, activation_tape)
 
     def backward(self, tape: _Tape, dy: Floats, d_state: Floats, *, to_input: bool) -> tuple[Floats, Floats]:
         dz = self._activation.backward(tape.activation, dy)
-        add_outer(tape.inputs, dz, self._weights.grad)
+        self._weights.add_gradient(tape.inputs, dz)
         if not to_input:
             return dy, d_state
-        return project(dz, self._weights.value, transposed=True), d_state
+        return self._weights.times(dz, transposed=True), d_state

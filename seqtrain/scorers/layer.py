@@ -4,8 +4,6 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 from seqtrain.streams.chunk import Chunk
 from seqtrain.util.arrays import Floats
 
@@ -20,11 +18,6 @@ class Parameter:
     bound: float
     value: Floats = field(init=False)
     grad: Floats = field(init=False)
-
-    @classmethod
-    def weights(cls, *shape: int) -> "Parameter":
-        """Declare a weight matrix, whose last axis is the output."""
-        return cls(shape, float(np.prod(shape[:-1], dtype=float)) ** -0.5)
 
 
 class Layer(ABC):

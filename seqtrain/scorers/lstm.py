@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from seqtrain.kernels.jit import inline, loop_kernel
-from seqtrain.kernels.panels import packed, product_into
+from seqtrain.kernels.panels import Packed, product_into
 from seqtrain.kernels.scalar import f32, sigmoid, tanh
-from seqtrain.scorers.activation import Activation, ActivationTape
+from seqtrain.scorers.activation import Activation, ActivationTape, Bypass
 from seqtrain.scorers.layer import Layer, Parameter, flat
-from seqtrain.scorers.products import add_outer, project
+from seqtrain.scorers.products import Weights
 from seqtrain.streams.chunk import Chunk
 from seqtrain.util.arrays import Floats, Ints, offsets_of
 
@@ -55,8 +55,8 @@ class _Recurrence:
     """One direction. The gates are input, forget, output and candidate; the state is [(hidden, cell), S, width]."""
 
     def __init__(self, inputs: int, width: int) -> None:
-        self.input = Parameter.weights(inputs, 4 * width)
-        self.recurrent = Parameter.weights(width, 4 * width)
+        self.input = Weights(inputs, 4 * width)
+        self.recurrent = Weights(width, 4 * width)
         self.gate_bias = Parameter((4 * width,), 0.1)
 
     def parameters(self, prefix: str) -> dict[str, Parameter]:
@@ -71,21 +71,29 @@ class _Recurrence:
         width = state.shape[2]
         inputs = flat(x).take(order.row, axis=0)
         state = state.take(order.streams, axis=1)
-        steps = _Steps(project(inputs, self.input.value), *np.empty((3, len(inputs), width), x.dtype))
+        steps = _Steps(self.input.times(inputs), *np.empty((3, len(inputs), width), x.dtype))
         bias = self.gate_bias.value.copy()
         bias[width : 2 * width] += 1  # the forget gate starts open, so that a new network remembers
-        _run(order, packed(self.recurrent.value), bias, steps, state[0], state[1], flat(y))
+        _run(order, self.recurrent.for_kernel(), bias, steps, state[0], state[1], flat(y))
         return state.take(np.argsort(order.streams), axis=1), _DirectionTape(order, inputs, steps)
 
     def backward(self, tape: _DirectionTape, dy: Floats, d_state: Floats, dx: Floats | None) -> Floats:
         """Add to `dx` if it is given, and return the gradient of the state."""
         order, inputs, steps = tape
         d_state = d_state.take(order.streams, axis=1)
-        _run_back(order, packed(self.recurrent.value.T), self.gate_bias.grad, steps, d_state[0], d_state[1], flat(dy))
-        add_outer(inputs, steps.gates, self.input.grad)
-        add_outer(steps.hidden, steps.gates, self.recurrent.grad)
+        _run_back(
+            order,
+            self.recurrent.for_kernel(transposed=True),
+            self.gate_bias.grad,
+            steps,
+            d_state[0],
+            d_state[1],
+            flat(dy),
+        )
+        self.input.add_gradient(inputs, steps.gates)
+        self.recurrent.add_gradient(steps.hidden, steps.gates)
         if dx is not None:
-            _add_rows(flat(dx), order.row, project(steps.gates, self.input.value, transposed=True))
+            _add_rows(flat(dx), order.row, self.input.times(steps.gates, transposed=True))
         return d_state.take(np.argsort(order.streams), axis=1)
 
 
@@ -105,7 +113,7 @@ def _split(gates: Floats) -> tuple[Floats, Floats, Floats, Floats]:
 
 @loop_kernel
 def _run(
-    order: _Order, recurrent: Floats, bias: Floats, steps: _Steps, hidden: Floats, cell: Floats, y: Floats
+    order: _Order, recurrent: Packed, bias: Floats, steps: _Steps, hidden: Floats, cell: Floats, y: Floats
 ) -> None:
     width = hidden.shape[1]
     candidate_bias = _split(bias)[3]
@@ -135,7 +143,7 @@ def _run(
 
 @loop_kernel
 def _run_back(
-    order: _Order, transposed: Floats, d_bias: Floats, steps: _Steps, d_hidden: Floats, d_cell: Floats, dy: Floats
+    order: _Order, transposed: Packed, d_bias: Floats, steps: _Steps, d_hidden: Floats, d_cell: Floats, dy: Floats
 ) -> None:
     """Replace the gates by the gradients of their inputs, and take the state's gradient back to the start."""
     width = d_hidden.shape[1]
@@ -193,9 +201,7 @@ class Lstm(Layer):
             next_state, tape = direction.forward(x, order, state, hidden)
             next_states.append(next_state)
             tapes.append(tape)
-        y, activation_tape = self._activation.forward(hidden, chunk)
-        if self._residual:
-            y += x
+        y, activation_tape = self._activation.forward(hidden, chunk, Bypass(x[:0], x) if self._residual else None)
         return y, next_states[0], _Tape(x.shape, tapes, activation_tape)
 
     def backward(self, tape: _Tape, dy: Floats, d_state: Floats, *, to_input: bool) -> tuple[Floats, Floats]:

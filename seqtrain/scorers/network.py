@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from seqtrain.kernels.tiles import Tile
 from seqtrain.scorers.activation import Activation
 from seqtrain.scorers.convolution import Convolution
 from seqtrain.scorers.dense import Dense
 from seqtrain.scorers.layer import Layer, LayerTape, Parameter, flat
 from seqtrain.scorers.lstm import Lstm
+from seqtrain.scorers.products import Weights
 from seqtrain.scorers.settings import ScorerSettings
 from seqtrain.streams.chunk import Chunk
 from seqtrain.util.arrays import Floats
@@ -87,7 +89,23 @@ class Network:
 
     def replica(self) -> "Network":
         """Make a network with the same array of weights, and a gradient of its own."""
-        return Network(self.settings, self.inputs, self.outputs, self.weights)
+        replica = Network(self.settings, self.inputs, self.outputs, self.weights)
+        replica.compute_with(self._matrices[0].tile)
+        return replica
+
+    def compute_with(self, tile: Tile) -> None:
+        """Set the precision of the matrix products."""
+        for matrix in self._matrices:
+            matrix.tile = tile
+
+    def freeze(self) -> None:
+        """Promise that neither the weights nor the precision will change, so that they are packed only once."""
+        for matrix in self._matrices:
+            matrix.is_frozen = True
+
+    @property
+    def _matrices(self) -> list[Weights]:
+        return [parameter for parameter in self.parameters.values() if isinstance(parameter, Weights)]
 
     def initial_state(self, streams: int) -> State:
         sizes = (layer.state_size for layer in self._layers)

@@ -1,23 +1,25 @@
 """The scorers' large matrix products.
 
-A window is small, so BLAS spends a quarter of its time packing and clearing. On one x86 thread these kernels do
-the same products with one packing pass, which also mixes a convolution's taps. Everywhere else BLAS does them.
+A window is small, so BLAS spends a quarter of its time packing and clearing. On one x86 thread our own kernels do
+the same products with one packing pass, which also mixes a convolution's taps. They also do all products in low
+precision. Everywhere else BLAS does them.
 """
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import numba
 import numpy as np
-from llvmlite import binding
 from threadpoolctl import threadpool_limits
 
+from seqtrain.kernels import cpu, panels
 from seqtrain.kernels.jit import kernel
-from seqtrain.kernels.panels import product_into
-from seqtrain.kernels.vector import LANES, load, load_first, prefetch, splat, store, store_first, transpose
+from seqtrain.kernels.panels import Packed, Shares
+from seqtrain.kernels.vector import LANES, load_first, store_first
+from seqtrain.scorers.layer import Parameter
+from seqtrain.scorers.precision import float32_tile
 from seqtrain.util.arrays import Floats, aligned_empty
 
-_Tuples = tuple[tuple[np.float32, ...], ...]  # their lengths are part of their type, so loops over them are unrolled
+_threads = 1
 
 
 class Mix:
@@ -29,10 +31,6 @@ class Mix:
 
 
 _AS_IS = Mix(np.ones((1, 1)))
-_DEPTH = 384  # rows of an outer product that are packed at once
-
-_is_tuned_for = numba.config.CPU_NAME is None and binding.get_host_cpu_features().get("avx2", False)
-_threads = 1
 
 
 @contextmanager
@@ -48,101 +46,80 @@ def product_threads(threads: int) -> Iterator[None]:
         _threads = before
 
 
-def _by_blas(array: Floats) -> bool:
-    return _threads > 1 or array.dtype != np.float32 or not _is_tuned_for
+class Weights(Parameter):
+    """An [inputs, outputs] matrix, or with a `mix` several, of which each point of a product takes its shares."""
 
+    def __init__(self, *shape: int, mix: Mix = _AS_IS) -> None:
+        super().__init__(shape, float(np.prod(shape[:-1], dtype=float)) ** -0.5)
+        self.tile = float32_tile()
+        self.is_frozen = False  # if so, it is packed only once
+        self._mix = mix
+        self._points = len(mix.shares)
+        self._packed: Floats | None = None
 
-def project(x: Floats, weights: Floats, *, transposed: bool = False) -> Floats:
-    """Compute x @ weights, or x @ weights.T, for all frames of all streams."""
-    product = mixed_products(x.reshape(1, -1, x.shape[-1]), _AS_IS, weights[None], transposed=transposed)
-    return product.reshape(*x.shape[:-1], product.shape[2])
+    def times(self, x: Floats, *, transposed: bool = False) -> Floats:
+        """Compute x @ the matrix, or @ its transpose, along the last axis. With a mix, the first axis is the points."""
+        left = self._by_point(x)
+        depth, columns = self.shape[:-3:-1] if transposed else self.shape[-2:]
+        assert left.shape[2] == depth
+        if self._is_for_blas():
+            right = self._stacked(self.value)
+            if self._mix is not _AS_IS:
+                right = np.tensordot(self._mix.shares.astype(x.dtype), right, 1)
+            out: Floats = left @ (right.swapaxes(1, 2) if transposed else right)
+        else:
+            out = aligned_empty(*left.shape[:2], columns)
+            room = panels.room_for_rows(self.tile, depth)
+            panels.multiply_each(self.tile.tag, left, self.packed(transposed=transposed), out, room)
+        return out.reshape(*x.shape[:-1], columns)
 
+    def add_gradient(self, x: Floats, dy: Floats) -> None:
+        """Add to `grad`, given the input of `times` and the gradient of its result."""
+        left = self._by_point(x)
+        right = self._by_point(dy)
+        grad = self._stacked(self.grad)
+        is_mixed = self._mix is not _AS_IS
+        assert left.shape[1] == right.shape[1] and grad.shape[1:] == (left.shape[2], right.shape[2])
+        if self._is_for_blas():
+            outers: Floats = left.swapaxes(1, 2) @ right
+            grad += np.tensordot(self._mix.shares.T.astype(x.dtype), outers, 1) if is_mixed else outers
+        elif left.shape[1]:
+            outers = aligned_empty(self._points, *grad.shape[1:]) if is_mixed else grad
+            room = panels.room_for_outer(self.tile, *grad.shape[1:])
+            panels.outer_each(self.tile.tag, left, right, outers, not is_mixed, *room)
+            if is_mixed:
+                _add_mixed(self._mix.columns, outers, grad)
 
-def add_outer(x: Floats, dy: Floats, grad: Floats) -> None:
-    """Do grad += x.T @ dy, over all frames of all streams."""
-    add_mixed_outers(x.reshape(1, -1, x.shape[-1]), dy.reshape(1, -1, dy.shape[-1]), _AS_IS, grad[None])
+    def packed(self, *, transposed: bool = False) -> Floats:
+        """Give the panels of each point."""
+        if self._packed is not None and not transposed:
+            return self._packed
+        depth, columns = self.shape[:-3:-1] if transposed else self.shape[-2:]
+        room = panels.room_for_panels(depth, columns, self.tile.columns, self._points)
+        panels.pack(self.tile.tag, self._mix.rows, self._stacked(self.value), transposed, room)
+        if self.is_frozen and not transposed:
+            self._packed = room
+        return room
 
+    def for_kernel(self, *, transposed: bool = False) -> Packed:
+        """Give a plain matrix in the form that `product_into` takes."""
+        if self.value.dtype != np.float32:
+            return np.ascontiguousarray(self.value.T if transposed else self.value)
+        room = panels.room_for_rows(self.tile, self.shape[transposed])
+        return self.tile.tag, self.packed(transposed=transposed)[0], room
 
-def mixed_products(left: Floats, mix: Mix, weights: Floats, *, transposed: bool = False) -> Floats:
-    """Compute for each point p, left[p] @ (the sum of mix[p, j] * weights[j]), or @ its transpose."""
-    if _by_blas(left):
-        right = weights if mix is _AS_IS else np.tensordot(mix.shares.astype(left.dtype), weights, 1)
-        return left @ (right.swapaxes(1, 2) if transposed else right)
-    depth, columns = weights.shape[:0:-1] if transposed else weights.shape[1:]
-    assert left.shape[::2] == (len(mix.rows), depth)
-    out = np.empty((*left.shape[:2], columns), np.float32)
-    panels = _room(columns, depth)
-    _products(np.ascontiguousarray(left), mix.rows, weights, transposed, panels, out)
-    return out
+    def _is_for_blas(self) -> bool:
+        return self.tile.per_word == 1 and (_threads > 1 or self.value.dtype != np.float32 or not cpu.has("avx2"))
 
+    def _by_point(self, x: Floats) -> Floats:
+        return np.ascontiguousarray(x).reshape(self._points, -1, x.shape[-1])
 
-def add_mixed_outers(left: Floats, right: Floats, mix: Mix, grad: Floats) -> None:
-    """Do grad[j] += the sum over points p of mix[p, j] * left[p].T @ right[p]."""
-    if _by_blas(left):
-        products = left.swapaxes(1, 2) @ right
-        grad += products if mix is _AS_IS else np.tensordot(mix.shares.T.astype(left.dtype), products, 1)
-    elif left.shape[1]:
-        assert left.shape[:2] == right.shape[:2] and grad.shape[1:] == (left.shape[2], right.shape[2])
-        outers = grad if mix is _AS_IS else np.empty((len(left), *grad.shape[1:]), np.float32)
-        scratch = aligned_empty(left.shape[2] * _DEPTH), _room(right.shape[2], _DEPTH)
-        _outers(np.ascontiguousarray(left), np.ascontiguousarray(right), *scratch, outers, mix is _AS_IS)
-        if mix is not _AS_IS:
-            _add_mixed(mix.columns, outers, grad)
-
-
-def _room(columns: int, depth: int) -> Floats:
-    return aligned_empty(-(-columns // LANES), depth + LANES, LANES)  # the rest of a last square may spill over
-
-
-@kernel
-def _products(left: Floats, mix: _Tuples, weights: Floats, transposed: bool, panels: Floats, out: Floats) -> None:
-    _, height, width = weights.shape
-    pitch = panels.shape[1]
-    for p, shares in enumerate(mix):
-        for top in range(0, height, LANES):
-            for column in range(0, width, LANES):
-                square = top * pitch + column * LANES if transposed else column * pitch + top * LANES
-                for lane in range(LANES):
-                    place = min(top + lane, height - 1) * width + column
-                    total = splat(0.0)
-                    for j in range(len(shares)):
-                        total += load_first(weights, j * height * width + place, width - column, 0.0) * shares[j]
-                        prefetch(weights, j * height * width + place + LANES * width)
-                    store(panels, square + lane * LANES, total)
-                if transposed:
-                    transpose(panels, square)
-        product_into(left[p], panels, out[p], False)
-
-
-@kernel
-def _outers(left: Floats, right: Floats, turned: Floats, panels: Floats, out: Floats, add: bool) -> None:
-    points, rows, height = left.shape
-    width = right.shape[2]
-    parts = (rows + _DEPTH - 1) // _DEPTH
-    square = np.empty(LANES * LANES, np.float32)
-    for p in range(points):
-        for part in range(parts):
-            first = p * rows + part * rows // parts
-            depth = p * rows + (part + 1) * rows // parts - first
-            for k in range(depth):
-                for column in range(0, width, LANES):
-                    values = load_first(right, (first + k) * width + column, width - column, 0.0)
-                    store(panels, column * panels.shape[1] + k * LANES, values)
-            for k in range(0, depth, LANES):
-                for top in range(0, height, LANES):
-                    for lane in range(min(LANES, depth - k)):
-                        store(
-                            square, lane * LANES, load_first(left, (first + k + lane) * height + top, height - top, 0.0)
-                        )
-                        prefetch(left, (first + k + lane + LANES) * height + top)
-                    transpose(square, 0)
-                    for lane in range(min(LANES, height - top)):
-                        store_first(turned, (top + lane) * depth + k, depth - k, load(square, lane * LANES))
-            product_into(turned[: height * depth].reshape(height, depth), panels, out[p], add or part > 0)
+    def _stacked(self, matrices: Floats) -> Floats:
+        return matrices.reshape(-1, *self.shape[-2:])
 
 
 @kernel
-def _add_mixed(mix: _Tuples, outers: Floats, grad: Floats) -> None:
+def _add_mixed(mix: Shares, outers: Floats, grad: Floats) -> None:
     size = grad.shape[1] * grad.shape[2]
     for i in range(0, size, LANES):
         for j, shares in enumerate(mix):

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from seqtrain.decoding.alignment import Alignment, align
-from seqtrain.engines.inference import scorer_outputs
 from seqtrain.engines.loading import ModelToRun
 from seqtrain.features.frame_shift import USUAL_SHIFT, frame_shift_of
 from seqtrain.features.front_end import FrontEnd
@@ -65,7 +64,7 @@ def align_data(
         is_pause = np.isin(lang.topology.phone_of_id, lang.pauses)
         names = ["", *lang.lexicon]
         seconds = (frame_shift or _frame_shift(data, model.front_end)) * model.front_end.settings.subsampling
-        scored = scorer_outputs(model, model.reader(data), job.keys(data.keys), tally)
+        scored = to_run.outputs(model, data, tally, job)
         todo = _with_graphs(scored, text, lang, graph_of or GraphCompiler(lang).training_graph, tally)
 
         def work(item: _ToAlign) -> Alignment | Skip:

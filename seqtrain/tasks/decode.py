@@ -12,7 +12,6 @@ import numpy as np
 from seqtrain.data.sources import check_transition_model
 from seqtrain.decoding.beam_search import BeamSearch, SearchSettings
 from seqtrain.decoding.greedy import greedy_labels
-from seqtrain.engines.inference import scorer_outputs
 from seqtrain.engines.loading import ModelToRun
 from seqtrain.fsa.lattice import Lattice
 from seqtrain.graphs.lang import DECODING_GRAPH, RECORD, WORDS, load_lang
@@ -70,7 +69,7 @@ def decode(to_run: ModelToRun, data_dir: Path, out_dir: Path, options: GraphOpti
         data = DataDir(data_dir)
         check_output_folder(out_dir)
         decoder = _graph_decoder(model, to_run, options) if options.graph else _greedy_decoder(model, options)
-        scored = scorer_outputs(model, model.reader(data), job.keys(data.keys), tally)
+        scored = to_run.outputs(model, data, tally, job)
 
         def work(entry: tuple[str, Floats]) -> _Decoded | Skip:
             key, outputs = entry

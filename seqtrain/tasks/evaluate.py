@@ -11,10 +11,10 @@ from seqtrain.criteria.objective import Objective
 from seqtrain.criteria.softmax import log_softmax
 from seqtrain.criteria.totals import Totals
 from seqtrain.data.checks import SetUp, check_set_up, tables_have_the_keys
-from seqtrain.engines.inference import derivatives, scorer_outputs
+from seqtrain.engines.inference import derivatives
+from seqtrain.engines.loading import ModelToRun, Runnable
 from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.model.model import Model
-from seqtrain.scorers.protocol import Scorer
 from seqtrain.training.request import Request, criterion_defaults
 from seqtrain.util.arrays import Floats, Ints
 from seqtrain.util.errors import Skip
@@ -49,9 +49,9 @@ class _FrameFigures:
 
 
 class Evaluation:
-    def __init__(self, model: Model[Scorer], model_name: object, data_dir: Path, request: Request) -> None:
+    def __init__(self, model: Model[Runnable], to_run: ModelToRun, data_dir: Path, request: Request) -> None:
         self._model = model
-        self._model_name = model_name
+        self._to_run = to_run
         self._data = DataDir(data_dir)
         can_spell_text = model.units is not None and model.units.kind != "phone" and self._data.has("text")
         self._request = request.with_implied_criterion("ctc" if can_spell_text else None)
@@ -63,7 +63,7 @@ class Evaluation:
         """Compute the loss and the statistics per frame, and with alignments the mistakes."""
         model = self._model
         data = self._data
-        sources, terms = self._request.open(model.outputs(self._model_name), [data], criterion_defaults(model))
+        sources, terms = self._request.open(model.outputs(self._to_run), [data], criterion_defaults(model))
         objective = Objective(terms, model.normalisation)
         tables_have_the_keys(SetUp(sources, objective, data.keys, data.features.name))
 
@@ -97,7 +97,7 @@ class Evaluation:
         self._finish()
 
     def _outputs(self) -> Iterator[tuple[str, Floats]]:
-        return scorer_outputs(self._model, self._model.reader(self._data), self._data.keys, self._tally)
+        return self._to_run.outputs(self._model, self._data, self._tally)
 
     def _finish(self) -> None:
         self._tally.check(self._data)

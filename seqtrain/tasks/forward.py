@@ -3,7 +3,6 @@
 import logging
 from pathlib import Path
 
-from seqtrain.engines.inference import scorer_outputs
 from seqtrain.engines.loading import ModelToRun
 from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.kaldi.matrices import MATRIX
@@ -19,7 +18,7 @@ def write_log_likelihoods(to_run: ModelToRun, data_dir: Path, wspecifier: str, j
     with to_run.open() as model:
         data = DataDir(data_dir)
         with write_table(wspecifier, MATRIX) as write:
-            for key, outputs in scorer_outputs(model, model.reader(data), job.keys(data.keys), tally):
+            for key, outputs in to_run.outputs(model, data, tally, job):
                 write(key, model.log_likelihoods(outputs))
                 tally.count(key)
             tally.check(data)

@@ -5,9 +5,11 @@ from contextlib import closing, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
-from seqtrain.engines.loading import open_engine
+from seqtrain.engines.loading import open_engine, set_precision
 from seqtrain.model.model_file import FINAL_MODEL
 from seqtrain.runtime.ranks import Ranks
+from seqtrain.scorers.network import Network
+from seqtrain.scorers.precision import tile_for
 from seqtrain.training.experiment import Experiment
 from seqtrain.training.preparation import Preparation, Prepared, RunOptions
 from seqtrain.training.record import Record
@@ -42,6 +44,9 @@ def train(data_dir: Path, exp_dir: Path, request: Request, options: RunOptions, 
             return False
 
         _log_set_up(run)
+        set_precision(run.model.scorer, run.config.training.precision)
+        if isinstance(run.model.scorer, Network) and tile_for("bf16") and not request.gives("training", "precision"):
+            log.info("this CPU has bf16 instructions, so --precision bf16 would train faster")
         _train_to_the_end(run, options, experiment, ranks, watch)
         if options.valid_dir and run.valid:
             log.info("validation: %s", run.valid.tally)

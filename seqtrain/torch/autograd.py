@@ -29,7 +29,7 @@ def as_numpy(x: Tensor) -> np.ndarray:
 class WithGradients(torch.autograd.Function):
     """`compute(scores)` gives a loss for each utterance, and a new gradient for each tensor of scores.
 
-    A tensor is one utterance, or with `is_padded` all of them as [T, N, V].
+    A tensor is one utterance, or with `is_padded` all of them as [T, N, V]. One tensor may also have one scalar loss.
     """
 
     @staticmethod
@@ -47,11 +47,12 @@ class WithGradients(torch.autograd.Function):
         grads = ctx.grads or ctx.compute(ctx.saved_tensors)[1]
         ctx.grads = None
         if ctx.is_padded:
-            grads[0].mul_(incoming[:, None])
+            if incoming.is_cuda or (incoming != 1).any():
+                grads[0].mul_(incoming[:, None])
         elif incoming.is_cuda:
-            torch._foreach_mul_(list(grads), incoming.to(grads[0].dtype).unbind())
+            torch._foreach_mul_(list(grads), incoming.to(grads[0].dtype).reshape(-1).unbind())
         else:
-            for grad, factor in zip(grads, incoming.tolist(), strict=True):
+            for grad, factor in zip(grads, incoming.reshape(-1).tolist(), strict=True):
                 if factor != 1:
                     grad.mul_(factor)
         return None, None, *grads

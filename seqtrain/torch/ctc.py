@@ -10,11 +10,11 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from seqtrain.criteria.ctc_loss import BadLogits, check_labels, exact_loss, utterance_loss
+from seqtrain.criteria.ctc_loss import BadLogits, Targets, check_labels, exact_loss, padded_loss, utterance_loss
 from seqtrain.fsa.graph_sum import check_trellis
 from seqtrain.torch.autograd import WithGradients, as_numpy, takes_kernels
 from seqtrain.util.arrays import Floats, Ints, offsets_of
-from seqtrain.util.errors import InputError, located
+from seqtrain.util.errors import InputError
 
 
 def ctc_loss(logits: Sequence[Tensor], labels: Sequence[Tensor | ArrayLike], blank: int = 0) -> Tensor:
@@ -47,8 +47,11 @@ class CTCLoss(torch.nn.CTCLoss):
         longest, batch, _ = x.shape
         if not (batch and len(frames) == len(counts) == batch and 0 <= frames.min() <= frames.max() <= longest):
             raise InputError(f"expected {batch} input lengths of at most {longest}, and as many target lengths")
-        labels = _split_targets(_as_array(targets) if is_batched else _as_array(targets).reshape(1, -1), counts)
+        labels = _targets(_as_array(targets) if is_batched else _as_array(targets).reshape(1, -1), counts)
+        frames = frames.astype(np.int64)
 
+        if self.reduction != "none" and not takes_kernels(x):
+            return WithGradients.apply(partial(self._reduced_on_cpu, frames, labels), False, x)
         on_padded = _padded_on_gpu if takes_kernels(x) else _padded_on_cpu
         losses = WithGradients.apply(partial(on_padded, frames, labels, self.blank), True, x)
         if self.zero_infinity:
@@ -57,24 +60,31 @@ class CTCLoss(torch.nn.CTCLoss):
             return (losses / losses.new_tensor(counts).clamp(min=1)).mean()
         return losses if self.reduction == "none" and is_batched else losses.sum()
 
+    def _reduced_on_cpu(self, frames: Ints, targets: Targets, scores: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        """Let the kernel apply the reduction's weights, which spares a pass over the gradient."""
+        x = as_numpy(scores[0])
+        weights = np.ones(len(frames)) if self.reduction == "sum" else 1 / (len(frames) * np.maximum(targets.counts, 1))
+        losses, grad = padded_loss(x, frames, targets, self.blank, weights.astype(x.dtype))
+        if self.zero_infinity:
+            losses[losses == math.inf] = 0
+        return torch.from_numpy(np.asarray(losses @ weights)), [torch.from_numpy(grad)]
+
 
 def _as_array(values: Tensor | ArrayLike) -> Ints:
     return values.numpy(force=not values.is_cpu) if isinstance(values, Tensor) else np.asarray(values)
 
 
-def _split_targets(targets: Ints, counts: Ints) -> list[Ints]:
-    """Take each utterance's labels from a padded `[N, L]` array, or from one that has them end to end."""
-    is_padded = targets.ndim > 1
-    fits = (
-        len(targets) == len(counts) and targets.shape[1] >= counts.max() if is_padded else len(targets) == counts.sum()
-    )
-    if counts.min() < 0 or not fits:
-        raise InputError(f"targets of shape {targets.shape} do not fit the target lengths")
-    if (targets == targets.round()).all():  # PyTorch takes whole floats too
-        targets = targets.astype(np.int64)
-    if is_padded:
-        return [row[:count] for row, count in zip(targets, counts, strict=True)]
-    return np.split(targets, offsets_of(counts)[1:-1])
+def _targets(labels: Ints, counts: Ints) -> Targets:
+    """Find each utterance's labels in a padded `[N, L]` array, or in one that has them end to end."""
+    is_padded = labels.ndim > 1
+    fits = len(labels) == len(counts) and labels.shape[1] >= counts.max() if is_padded else len(labels) == counts.sum()
+    if counts.min() < 0 or labels.ndim > 2 or not fits:
+        raise InputError(f"targets of shape {labels.shape} do not fit the target lengths")
+    if labels.dtype.kind in "iu" or (labels == labels.round()).all():  # PyTorch takes whole floats too
+        labels = labels.astype(np.int64)
+    counts = counts.astype(np.int64)
+    starts = np.arange(len(counts)) * labels.shape[1] if is_padded else counts.cumsum() - counts
+    return Targets(labels.ravel(), starts, counts)
 
 
 def _on_cpu(x: Floats, y: Ints, blank: int) -> tuple[float, Floats]:
@@ -93,18 +103,9 @@ def _list_on_cpu(labels: list[Ints], blank: int, logits: Sequence[Tensor]) -> tu
     return torch.from_numpy(losses), grads
 
 
-def _padded_on_cpu(
-    frames: Ints, labels: list[Ints], blank: int, scores: Sequence[Tensor]
-) -> tuple[Tensor, list[Tensor]]:
+def _padded_on_cpu(frames: Ints, targets: Targets, blank: int, scores: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
     x = as_numpy(scores[0])
-    losses = np.empty(len(frames))
-    grad = np.zeros_like(x)
-    for index, length in enumerate(frames):
-        with located(f"utterance {index}"):
-            try:
-                losses[index], grad[:length, index] = _on_cpu(x[:length, index], labels[index], blank)
-            except BadLogits:  # as in PyTorch, so that a gradient scaler can skip the step
-                losses[index] = grad[:length, index] = math.nan
+    losses, grad = padded_loss(x, frames, targets, blank, np.ones(len(frames), x.dtype))
     return torch.from_numpy(losses), [torch.from_numpy(grad)]
 
 
@@ -128,9 +129,8 @@ def _list_on_gpu(labels: list[Ints], blank: int, logits: Sequence[Tensor]) -> tu
     return losses, grad.split(frames.tolist())
 
 
-def _padded_on_gpu(
-    frames: Ints, labels: list[Ints], blank: int, scores: Sequence[Tensor]
-) -> tuple[Tensor, list[Tensor]]:
+def _padded_on_gpu(frames: Ints, targets: Targets, blank: int, scores: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
     (x,) = scores
+    labels = list(map(targets.of, range(len(frames))))
     losses, grad = _on_gpu(x.flatten(0, 1), np.arange(len(frames)), len(frames), frames, labels, blank)
     return losses, [grad.view(x.shape)]

@@ -22,6 +22,7 @@ class TrainingSettings(Settings, frozen=True):
     chunk_frames: Count = 1000
     activation_megabytes: Natural = 512  # a window's activations up to this size are kept for its backward pass
     update: Literal["window", "chunk"] = "window"
+    precision: Literal["float32", "bf16", "int16"] = "float32"  # of the scorer's products
     average_epochs: Count = 1  # the final model is the mean of the weights after each of the last so many
     valid_share: BelowOne = 0.05
     patience: Natural = 0  # stop after so many epochs with no better validation loss; 0 never does

@@ -88,6 +88,10 @@ class Request:
             _check_same("scorer", config.scorer, initial.scorer.settings)
         return config
 
+    def gives(self, section: str, key: str) -> bool:
+        """Say whether the user has set this, in the file or by a flag."""
+        return key in self._given().get(section, {})
+
     def with_implied_criterion(self, otherwise: str | None = None) -> "Request":
         """With no --criterion, take the plainest that reads the files given. It is for commands that train nothing."""
         settings = self.config().supervision

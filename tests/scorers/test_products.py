@@ -1,31 +1,112 @@
-"""The packed matrix products."""
+"""The packed matrix products, in every precision."""
 
 import numpy as np
 import pytest
 
-from seqtrain.scorers.products import Mix, add_mixed_outers, add_outer, mixed_products, product_threads, project
+from seqtrain.kernels import tiles
+from seqtrain.scorers.products import Mix, Weights, product_threads
+from tests.helpers.processes import python
 
 
-@pytest.mark.parametrize("threads", [1, 2])
-@pytest.mark.parametrize("seed", range(20))
-def test_products_of_any_shape_match_float64(seed, threads):
+def matrix(values, tile, shares=None):
+    weights = Weights(*values.shape) if shares is None else Weights(*values.shape, mix=Mix(shares))
+    weights.value = values
+    weights.grad = values.copy()
+    weights.tile = tile
+    return weights
+
+
+def operands(seed):
     rng = np.random.default_rng(seed)
     rows, inputs, outputs = (int(rng.choice([1, 5, 16, 17, 97, largest])) for largest in (800, 400, 700))
     shapes = (6, rows, inputs), (6, rows, outputs), (3, inputs, outputs), (6, 3)
-    x, dy, weights, shares = (rng.standard_normal(shape, np.float32) for shape in shapes)
-    mixed = np.tensordot(shares, weights.astype(float), 1)
+    return [rng.standard_normal(shape, np.float32) for shape in shapes]
+
+
+def assert_close(found, expected, tolerance=1e-5):
+    np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance * max(1, np.abs(expected).max()))
+
+
+@pytest.mark.parametrize(
+    ("tile", "threads", "tolerance"),
+    [(tiles.FLOAT32, 1, 1e-5), (tiles.WIDE_FLOAT32, 1, 1e-5), (tiles.FLOAT32, 2, 1e-5), (tiles.INT16, 1, 5e-3)],
+    ids=["narrow", "wide", "blas", "int16"],
+)
+@pytest.mark.parametrize("seed", range(20))
+def test_products_of_any_shape_match_float64(seed, tile, threads, tolerance):
+    x, dy, values, shares = operands(seed)
+    mixed = matrix(values, tile, shares)
+    plain = matrix(values[0], tile)
+    right = np.tensordot(shares, values.astype(float), 1)
     outers = x.swapaxes(1, 2).astype(float) @ dy
-    grad = weights.copy()
-    plain_grad = weights[0].copy()
     with product_threads(threads):
-        add_mixed_outers(x, dy, Mix(shares), grad)
-        add_outer(x, dy, plain_grad)
+        mixed.add_gradient(x, dy)
+        plain.add_gradient(x, dy)
         for found, expected in (
-            (mixed_products(x, Mix(shares), weights), x @ mixed),
-            (mixed_products(dy, Mix(shares), weights, transposed=True), dy @ mixed.swapaxes(1, 2)),
-            (project(x, weights[0]), x @ weights[0].astype(float)),
-            (project(dy, weights[0], transposed=True), dy @ weights[0].T.astype(float)),
-            (grad, weights + np.tensordot(shares.T, outers, 1)),
-            (plain_grad, weights[0] + outers.sum(0)),
+            (mixed.times(x), x @ right),
+            (mixed.times(dy, transposed=True), dy @ right.swapaxes(1, 2)),
+            (plain.times(x), x @ values[0].astype(float)),
+            (plain.times(dy, transposed=True), dy @ values[0].T.astype(float)),
+            (mixed.grad, values + np.tensordot(shares.T, outers, 1)),
+            (plain.grad, values[0] + outers.sum(0)),
         ):
-            np.testing.assert_allclose(found, expected, rtol=0, atol=1e-5 * max(1, np.abs(expected).max()))
+            assert_close(found, expected, tolerance)
+
+
+def each_tile(*candidates):
+    """An emulation always runs, and an instruction where the CPU has it."""
+    return pytest.mark.parametrize("tile", [each for each in candidates if each.runs_here], ids=lambda each: each.needs)
+
+
+@each_tile(tiles.EMULATED_BF16, tiles.BF16)
+@pytest.mark.parametrize("seed", range(12))
+def test_bf16_is_the_exact_product_of_rounded_operands(torch, tile, seed):
+    x, dy, values, _ = (each[0] for each in operands(seed))
+    left, gradient, right = (torch.tensor(each).bfloat16().double().numpy() for each in (x, dy, values))
+    weights = matrix(values, tile)
+    weights.add_gradient(x, dy)
+    assert_close(weights.times(x), left @ right)
+    assert_close(weights.times(dy, transposed=True), gradient @ right.T)
+    assert_close(weights.grad, values + left.T @ gradient)
+
+
+@each_tile(tiles.EMULATED_INT8, tiles.INT8_IN_SHORTS, tiles.INT8)
+@pytest.mark.parametrize("seed", range(12))
+def test_int8_is_the_exact_product_of_rounded_operands(tile, seed):
+    def rounded(values, axis):
+        scale = np.float32(127) / np.abs(values).max(axis, keepdims=True)
+        return np.round(values.astype(float) * scale) / scale
+
+    x, _, values, _ = (each[0] for each in operands(seed))
+    assert_close(matrix(values, tile).times(x), rounded(x, 1) @ rounded(values, 0))
+
+
+@each_tile(tiles.EMULATED_BF16, tiles.EMULATED_INT8, tiles.INT16)
+def test_a_value_that_is_not_finite_is_not_rounded_away_and_zeros_stay_zeros(tile):
+    x = np.zeros((3, 40), np.float32)
+    x[:2, 7] = np.nan, np.inf
+    found = matrix(np.ones((40, 5), np.float32), tile).times(x)
+    assert not np.isfinite(found[:2]).any() and not found[2].any()
+
+
+def test_int16_cannot_overflow():
+    ones = np.ones((5000, 20), np.float32)
+    assert_close(matrix(ones, tiles.INT16).times(ones.T.copy()), np.full((20, 20), 5000))
+
+
+COMPILE = """
+import numba
+from seqtrain.kernels import panels, tiles
+matrix, cube = numba.float32[:, ::1], numba.float32[:, :, ::1]
+for tile in tiles.BF16, tiles.INT8:
+    panels.multiply.compile((numba.typeof(tile.tag), matrix, cube, matrix, numba.boolean, matrix))
+print(*panels.multiply.inspect_asm().values())
+"""
+
+
+def test_the_native_tiles_compile_to_their_instructions(tmp_path):
+    features = "+avx2,+avx512f,+avx512bw,+avx512vl,+avx512bf16,+avx512vnni"
+    code = python(
+        "-c", COMPILE, NUMBA_CPU_NAME="znver4", NUMBA_CPU_FEATURES=features, NUMBA_CACHE_DIR=str(tmp_path)
+    ).stdout
+    assert "vdpbf16ps\t%zmm" in code and "vpdpbusd\t%zmm" in code

@@ -1,0 +1,233 @@
+"""The innermost loop of a matrix product: a tile of sums that stays in registers, in one of several precisions.
+
+Both operands are 32-bit words. A word holds one float32, or two or four narrower values along the inner dimension.
+At each step a row of words from the right meets one word of each left row, in every lane.
+
+Integer operands have more words after their last: a row on the left has its scale, and a column on the right has its
+scale and then the value that its sum starts from.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+from llvmlite import ir
+from llvmlite.ir import IRBuilder, Value
+from numba import types
+from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.typing import Context as Typing
+from numba.core.typing import Signature
+from numba.extending import intrinsic
+
+from seqtrain.kernels import cpu
+from seqtrain.kernels.vector import LANES, Intrinsic, Operands, Typed, call, load_some, prefetch_at, store_some
+
+Tag: TypeAlias = tuple[int, ...]  # its length is part of its type, and so picks a tile when a kernel is compiled
+_Step: TypeAlias = Callable[[IRBuilder, Value, Value, Value], Value]  # the sums, left words and right words
+
+_I32 = ir.IntType(32)
+_WORDS = ir.VectorType(_I32, LANES)
+_FLOATS = ir.VectorType(ir.FloatType(), LANES)
+
+
+class _BFloat(ir.Type):
+    """llvmlite lacks this type, but LLVM knows its name."""
+
+    def _to_string(self) -> str:
+        return "bfloat"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _BFloat)
+
+    def __hash__(self) -> int:
+        return hash(_BFloat)
+
+
+def _float32(builder: IRBuilder, sums: Value, left: Value, right: Value) -> Value:
+    operands = (builder.bitcast(each, _FLOATS) for each in (left, right))
+    return builder.fadd(sums, builder.fmul(*operands, flags=("contract",)), flags=("contract",))
+
+
+def _bf16(builder: IRBuilder, sums: Value, left: Value, right: Value) -> Value:
+    operands = (builder.bitcast(each, ir.VectorType(_BFloat(), 2 * LANES)) for each in (left, right))
+    return call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", _FLOATS, sums, *operands)
+
+
+def _bf16_emulated(builder: IRBuilder, sums: Value, left: Value, right: Value) -> Value:
+    """Do as the instruction does, the upper pair first, except that subnormal numbers are not flushed to zero."""
+    upper = (builder.and_(each, _WORDS([-1 << 16] * LANES)) for each in (left, right))
+    lower = (builder.shl(each, _WORDS([16] * LANES)) for each in (left, right))
+    return _float32(builder, _float32(builder, sums, *upper), *lower)
+
+
+def _bytes(builder: IRBuilder, sums: Value, left: Value, right: Value) -> Value:
+    return call(builder, "llvm.x86.avx512.vpdpbusd.512", _WORDS, sums, left, right)
+
+
+def _bytes_emulated(builder: IRBuilder, sums: Value, left: Value, right: Value) -> Value:
+    """Multiply the left's unsigned bytes by the right's signed ones."""
+    for shift in 0, 8, 16, 24:
+        unsigned, signed = (builder.shl(each, _WORDS([shift] * LANES)) for each in (left, right))
+        top = _WORDS([24] * LANES)
+        sums = builder.add(sums, builder.mul(builder.lshr(unsigned, top), builder.ashr(signed, top)))
+    return sums
+
+
+def _shorts(builder: IRBuilder, sums: Value, left: Value, right: Value) -> Value:
+    half = ir.VectorType(_I32, LANES // 2)
+    halves = []
+    for first in 0, half.count:
+        lanes = half(list(range(first, first + half.count)))
+        words = (builder.shuffle_vector(each, each, lanes) for each in (left, right))
+        shorts = (builder.bitcast(each, ir.VectorType(ir.IntType(16), LANES)) for each in words)
+        halves.append(call(builder, "llvm.x86.avx2.pmadd.wd", half, *shorts))
+    return builder.add(sums, builder.shuffle_vector(*halves, _WORDS(list(range(LANES)))))
+
+
+@dataclass(frozen=True)
+class Tile:
+    step: _Step
+    needs: str | None  # an instruction set
+    rows: int
+    columns: int
+    per_word: int = 1  # values
+    largest: int = 0  # of an integer value; 0 for floats
+    left_offset: int = 0  # makes the left's integers unsigned
+
+    @property
+    def tag(self) -> Tag:
+        return (0,) * (1 + _TILES.index(self))
+
+    @property
+    def runs_here(self) -> bool:
+        return self.needs is None or cpu.has(self.needs)
+
+
+# The sums take twelve of AVX2's sixteen registers, or sixteen of AVX-512's thirty-two.
+FLOAT32 = Tile(_float32, None, 6, LANES)
+WIDE_FLOAT32 = Tile(_float32, "avx512f", 8, 2 * LANES)
+BF16 = Tile(_bf16, "avx512bf16", 8, 2 * LANES, per_word=2)
+INT8 = Tile(_bytes, "avx512vnni", 8, 2 * LANES, per_word=4, largest=127, left_offset=128)
+INT8_IN_SHORTS = Tile(_shorts, "avx2", 6, LANES, per_word=2, largest=127)
+INT16 = replace(INT8_IN_SHORTS, largest=32767)
+EMULATED_BF16 = replace(BF16, step=_bf16_emulated, needs=None)
+EMULATED_INT8 = replace(INT8, step=_bytes_emulated, needs=None)
+
+_TILES = FLOAT32, WIDE_FLOAT32, BF16, INT8, INT8_IN_SHORTS, INT16, EMULATED_BF16, EMULATED_INT8
+
+
+def tile_of(tag: types.UniTuple) -> Tile:
+    return _TILES[len(tag) - 1]
+
+
+def _constant(field: str) -> Intrinsic:
+    @intrinsic
+    def read(_: Typing, tag: types.UniTuple) -> Typed:
+        return types.intp(tag), lambda context, *_: context.get_constant(types.intp, getattr(tile_of(tag), field))
+
+    return read
+
+
+rows_of, columns_of, per_word_of, largest_of, left_offset_of = map(
+    _constant, ("rows", "columns", "per_word", "largest", "left_offset")
+)
+
+
+class _TileCode:
+    """Generates the code of `multiply_tile`, for each height."""
+
+    def __init__(self, context: BaseContext, builder: IRBuilder, signature: Signature, args: Operands) -> None:
+        self._context = context
+        self._builder = builder
+        self._tile = tile_of(signature.args[0])
+        self._left, self._row_step, self._word_step = self._operand(signature.args[1], args[1])
+        (self._right,) = self._operand(signature.args[2], args[2])
+        self._out, self._out_step = self._operand(signature.args[3], args[3])
+        _, self._width, self._depth = cgutils.unpack_tuple(builder, args[4])
+        self._add = args[5]
+        self._index = self._depth.type
+        self._columns = range(0, self._tile.columns, LANES)
+
+    def emit(self, height: int) -> None:
+        builder = self._builder
+        rows = range(height)
+        for row in rows:
+            for column in self._columns:
+                prefetch_at(builder, self._out_at(row, column + LANES - 1))
+        starts = [
+            self._right_at(self._depth, self._tile.columns + column) if self._tile.largest else _FLOATS(None)
+            for column in self._columns
+        ]
+        sums = [[cgutils.alloca_once_value(builder, start) for start in starts] for _ in rows]
+
+        with cgutils.for_range(builder, self._depth) as loop:
+            rights = [self._right_at(loop.index, column) for column in self._columns]
+            for row in rows:
+                left = self._left_at(row, loop.index)
+                for total, right in zip(sums[row], rights, strict=True):
+                    builder.store(self._tile.step(builder, builder.load(total), left, right), total)
+
+        for row in rows:
+            for column, total in zip(self._columns, sums[row], strict=True):
+                self._write(row, column, builder.load(total))
+
+    def _write(self, row: int, column: int, values: Value) -> None:
+        builder = self._builder
+        if self._tile.largest:
+            values = builder.sitofp(values, _FLOATS)
+            for scale in self._left_at(row, self._depth), self._right_at(self._depth, column):
+                values = builder.fmul(values, builder.bitcast(scale, _FLOATS))
+        place = builder.bitcast(self._out_at(row, column), _FLOATS.as_pointer())
+        count = builder.sub(self._width, self._index(column))
+        before = load_some(
+            self._context, builder, place, builder.select(self._add, count, self._index(0)), _FLOATS(None)
+        )
+        store_some(self._context, builder, place, count, builder.fadd(before, values))
+
+    def _operand(self, kind: types.Tuple, operand: Value) -> list[Value]:
+        """Turn an array, an index into it and some steps, into an address and those steps."""
+        array, start, *steps = cgutils.unpack_tuple(self._builder, operand)
+        data = self._context.make_array(kind[0])(self._context, self._builder, array).data
+        return [self._builder.gep(self._builder.bitcast(data, _I32.as_pointer()), [start]), *steps]
+
+    def _left_at(self, row: int, word: Value) -> Value:
+        builder = self._builder
+        place = builder.add(builder.mul(self._index(row), self._row_step), builder.mul(word, self._word_step))
+        first = builder.insert_element(_WORDS(ir.Undefined), builder.load(builder.gep(self._left, [place])), _I32(0))
+        return builder.shuffle_vector(first, first, _WORDS(None))
+
+    def _right_at(self, word: Value, column: int) -> Value:
+        builder = self._builder
+        place = builder.add(builder.mul(word, self._index(self._tile.columns)), self._index(column))
+        return builder.load(builder.bitcast(builder.gep(self._right, [place]), _WORDS.as_pointer()), align=4)
+
+    def _out_at(self, row: int, column: int) -> Value:
+        builder = self._builder
+        return builder.gep(self._out, [builder.add(builder.mul(self._index(row), self._out_step), self._index(column))])
+
+
+@intrinsic
+def multiply_tile(
+    _: Typing,
+    tag: types.UniTuple,
+    left: types.Tuple,
+    right: types.Tuple,
+    out: types.Tuple,
+    size: types.UniTuple,
+    add: types.Boolean,
+) -> Typed:
+    """Compute one tile of left @ right, in place of `out` or added to it.
+
+    `left` is (array, start, step to the next row, step to the next word), `right` is (array, start of a panel), and
+    `out` is (array, start, step to the next row). `size` is (rows, columns left in `out`, words).
+    """
+
+    def generate(context: BaseContext, builder: IRBuilder, signature: Signature, args: Operands) -> None:
+        code = _TileCode(context, builder, signature, args)
+        wanted = builder.extract_value(args[4], 0)
+        for height in range(1, tile_of(tag).rows + 1):
+            with builder.if_then(builder.icmp_signed("==", wanted, wanted.type(height))):
+                code.emit(height)
+
+    return types.void(tag, left, right, out, types.UniTuple(types.intp, 3), types.boolean), generate

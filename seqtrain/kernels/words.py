@@ -1,0 +1,116 @@
+"""Rounding float32 operands into the words that a tile multiplies.
+
+A word holds values that lie LANES apart along the inner dimension, so no value has to change its lane. Integers are
+scaled by row on the left and by column on the right. A NaN or an infinity spoils the scale, and so is not lost.
+"""
+
+import math
+
+import numpy as np
+
+from seqtrain.kernels.jit import inline, kernel
+from seqtrain.kernels.tiles import Tag, largest_of, left_offset_of, per_word_of
+from seqtrain.kernels.vector import (
+    LANES,
+    Vector,
+    bits_of,
+    from_bits,
+    lane_max,
+    load,
+    load_first,
+    maximum,
+    prefetch,
+    splat,
+    store,
+)
+from seqtrain.util.arrays import Floats
+
+_ROUNDER = 1.5 * 2**23  # added to a float32, it leaves the nearest integer in the lowest bits
+_ROUNDER_BITS = int(np.float32(_ROUNDER).view(np.int32))
+_LEAST_PEAK_BITS = int(np.float32(1e-30).view(np.int32))
+
+
+@inline
+def words_for(tag: Tag, depth: int) -> int:
+    """Count the words of an operand's row or column, without its scale."""
+    per_word = per_word_of(tag)
+    return depth if per_word == 1 else -(-depth // (per_word * LANES)) * LANES
+
+
+@inline
+def _limit(tag: Tag, depth: int) -> np.float32:
+    """Choose the largest integer with which no sum can overflow."""
+    return np.float32(min(largest_of(tag), int(math.sqrt((2**31 - 1) / depth))))
+
+
+@inline
+def _magnitude(values: Vector) -> Vector:
+    """Give bits that sort as the absolute values do, with NaN highest."""
+    return bits_of(values) & 0x7FFFFFFF
+
+
+@inline
+def _rounded(tag: Tag, values: Vector, scale: Vector) -> Vector:
+    """Round to integers, or to the bits of bfloat16, with ties going to even."""
+    if largest_of(tag):
+        return bits_of(values * scale + _ROUNDER) - _ROUNDER_BITS
+    bits = bits_of(values)
+    return (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
+
+
+@inline
+def _in_place(tag: Tag, rounded: Vector, place: int) -> Vector:
+    width = 32 // per_word_of(tag)
+    return (rounded & (1 << width) - 1) << width * place
+
+
+@kernel
+def encode_rows(tag: Tag, left: Floats, first: int, count: int, words: Floats) -> None:
+    """Round some rows of `left` into the first rows of `words`."""
+    depth = left.shape[1]
+    length = words_for(tag, depth)
+    limit = _limit(tag, depth)
+    for row in range(count):
+        start = (first + row) * depth
+        scale = splat(1.0)
+        if largest_of(tag):
+            peaks = splat(_LEAST_PEAK_BITS)
+            for k in range(0, depth, LANES):
+                peaks = maximum(peaks, _magnitude(load_first(left, start + k, depth - k, 0.0)))
+            peak = np.int32(lane_max(peaks)).view(np.float32)
+            scale = splat(limit / peak)
+            words[row, length] = peak / limit
+        for word in range(0, length, LANES):
+            bits = splat(0)
+            for place in range(per_word_of(tag)):
+                k = word * per_word_of(tag) + place * LANES
+                prefetch(left, start + 2 * depth + k)
+                rounded = _rounded(tag, load_first(left, start + k, depth - k, 0.0), scale)
+                bits = bits | _in_place(tag, rounded + left_offset_of(tag), place)
+            store(words, row * words.shape[1] + word, from_bits(bits))
+
+
+@kernel
+def encode_panels(tag: Tag, panels: Floats, depth: int) -> None:
+    """Round the first `depth` rows of [panels, rows, columns] in place."""
+    _, pitch, columns = panels.shape
+    length = words_for(tag, depth)
+    limit = _limit(tag, depth)
+    for panel in range(len(panels)):
+        for start in range(panel * pitch * columns, (panel * pitch + 1) * columns, LANES):
+            peaks = splat(_LEAST_PEAK_BITS)
+            for k in range(depth if largest_of(tag) else 0):
+                peaks = maximum(peaks, _magnitude(load(panels, start + k * columns)))
+            scale = limit / from_bits(peaks)
+            total = splat(0)
+            for word in range(length):
+                bits = splat(0)
+                for place in range(per_word_of(tag)):
+                    k = (word & -LANES) * per_word_of(tag) + place * LANES + word % LANES
+                    if k < depth:
+                        rounded = _rounded(tag, load(panels, start + k * columns), scale)
+                        bits = bits | _in_place(tag, rounded, place)
+                        total += rounded
+                store(panels, start + word * columns, from_bits(bits))
+            store(panels, start + length * columns, from_bits(peaks) / limit)
+            store(panels, start + (length + 1) * columns, from_bits(total * -left_offset_of(tag)))

@@ -1,0 +1,56 @@
+"""Training and scoring in low precision."""
+
+import numpy as np
+import pytest
+
+from seqtrain.kernels import tiles
+from tests.helpers.networks import NAMES, network, step, utterances
+from tests.helpers.processes import stopped
+from tests.helpers.runs import GRAPH, assert_same_run, errors, faulty, training, weights
+from tests.helpers.synthetic import matrices
+
+
+@pytest.fixture
+def emulated(monkeypatch):
+    monkeypatch.setenv("SEQTRAIN_EMULATE_PRECISION", "1")
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize(
+    ("tile", "tolerance"), [(tiles.EMULATED_BF16, 0.05), (tiles.INT16, 0.01)], ids=["bf16", "int16"]
+)
+def test_the_gradient_is_close_to_that_of_float64(name, tile, tolerance):
+    _, expected = step(network(name, activation="tanh"), utterances())
+    scorer = network(name, np.float32, activation="tanh")
+    scorer.compute_with(tile)
+    _, found = step(scorer, utterances(np.float32))
+    assert 1e-5 < np.linalg.norm(found - expected) / np.linalg.norm(expected) < tolerance
+
+
+@pytest.mark.parametrize("precision", ["bf16", "int16"])
+def test_a_stopped_run_resumes_exactly(run, corpus, emulated, precision):
+    run(*faulty("whole"), "--precision", precision)
+    assert stopped("SIGTERM 9 9", *faulty(), "--precision", precision)[0] == 143
+    run(*faulty(), "--precision", precision)
+    assert_same_run("exp", "whole")
+    assert "--precision bf16 would train faster" in run(*faulty("plain")).err
+    assert 0 < np.abs(weights("plain") - weights("exp")).mean() < 0.01
+
+
+def test_a_cpu_without_the_instructions_says_so_and_runs_in_float32(run, corpus, monkeypatch):
+    monkeypatch.setattr("seqtrain.kernels.cpu.features", lambda: "+avx2")
+    assert "no bf16 instructions" in run(*training("ce"), "--epochs", 1, "--precision", "bf16").err
+    assert "bf16" not in run(*training("ce", "plain"), "--epochs", 1).err
+    assert np.array_equal(weights("plain"), weights("exp"))
+
+
+@pytest.mark.parametrize("scorer", NAMES)
+def test_int8_scores_are_close_and_do_not_depend_on_the_threads(run, corpus, scorer):
+    run(*training("ce"), "--epochs", 6, "--scorer", scorer)
+    found = {}
+    for precision, threads in ("float32", 1), ("int8", 1), ("int8", 2):
+        run("forward", "exp", "data", "ark:out", "--precision", precision, "--threads", threads)
+        found[precision, threads] = np.concatenate(list(matrices("out").values()))
+    assert np.array_equal(found["int8", 1], found["int8", 2])
+    assert 0 < np.abs(found["int8", 1] - found["float32", 1]).mean() < 0.05
+    assert errors(run, *GRAPH, "--precision", "int8") == errors(run, *GRAPH)
