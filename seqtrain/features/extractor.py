@@ -102,8 +102,10 @@ class Extractor:
             spool.write(block.data)
             frames += len(block)
             is_silent = self.filterbank.is_digital_silence(block)
-            sound += statistics(block[~is_silent])
-            silence += statistics(block[is_silent])
+            if is_silent.any():
+                silence += statistics(block[is_silent])
+                block = block[~is_silent]
+            sound += statistics(block)
         if frames == 0:
             return Skip("shorter than a frame", "a frame takes 25 ms")
 
@@ -122,6 +124,6 @@ class Extractor:
 
 def _finite(blocks: Iterable[Floats]) -> Iterator[Floats]:
     for block in blocks:
-        if not np.abs(block).max(initial=0) < 1e15:
+        if not -1e15 < block.min(initial=0) <= block.max(initial=0) < 1e15:
             raise UnusableAudio("unreadable audio", "it holds NaN or infinity")
         yield block

@@ -1,4 +1,4 @@
-"""Log mel filterbanks and MFCCs, as Kaldi computes them with no dither, many frames at a time.
+"""Log mel filterbanks and MFCCs, as Kaldi computes them with no dither.
 
 A frame loses its mean, is pre-emphasised and windowed, and its power spectrum is summed into mel bins.
 
@@ -10,20 +10,18 @@ average. Other frames are left exactly as they are.
 from collections.abc import Iterable, Iterator
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from seqtrain.features.extraction import ExtractionSettings
+from seqtrain.features.spectrum import PRE_EMPHASIS, Analysis, energies_of
 from seqtrain.util.arrays import Flags, Floats
 from seqtrain.util.errors import InputError
 
 _LOW_HZ = 20
-_PRE_EMPHASIS = 0.97
 _LIFTER = 22
 _FLOOR = np.finfo(np.float32).eps
 _LEAST_CHANGE = 2**-9  # between two samples; it is half a step of 24-bit audio
 _SILENCE_TOLERANCE = 2.0  # for the rounding in compressed features
 _OVERLAP = 3  # frames on each side, with the ringing of a resampler or a codec
-_FRAMES_AT_ONCE = 128  # their spectra stay in the cache
 
 
 class Filterbank:
@@ -32,14 +30,15 @@ class Filterbank:
             raise InputError(f"--num-ceps is {settings.num_ceps}, but there are only {settings.num_mel_bins} mel bins")
         self.settings = settings
         self._dithers_silence = dithers_silence
-        self._size = 1 << (settings.window - 1).bit_length()
-        self._window = (np.hanning(settings.window) ** 0.85).astype(np.float32)  # Povey's
-        self._mel = _mel_weights(settings, self._size)
+        half = 1 << (settings.window - 1).bit_length() - 1
+        window = (np.hanning(settings.window) ** 0.85).astype(np.float32)  # Povey's
+        weights = _mel_weights(settings, half)
+        self._analysis = Analysis.of(window, settings.step, weights)
         self._cosines = _cosine_weights(settings) if settings.kind == "mfcc" else None
 
-        angles = 2 * np.pi * np.arange(len(self._mel)) / self._size
-        emphasised_noise = np.abs(1 - _PRE_EMPHASIS * np.exp(-1j * angles)) ** 2 * np.square(self._window).sum()
-        self._dither = (emphasised_noise @ self._mel).astype(np.float32)
+        angles = np.pi * np.arange(half) / half
+        emphasised_noise = np.abs(1 - PRE_EMPHASIS * np.exp(-1j * angles)) ** 2 * np.square(window).sum()
+        self._dither = (weights @ emphasised_noise).astype(np.float32)
         (self._silent_frame,) = self._from_energies(self._dither[None], np.full(1, settings.window, np.float32))
 
     @property
@@ -58,19 +57,12 @@ class Filterbank:
 
     def features(self, samples: Floats) -> Floats:
         """Compute the [frames, dim] features of all whole frames. Samples are on the scale of 16-bit integers."""
-        if len(samples) < self.settings.window:
-            return np.zeros((0, self.dim), np.float32)
-        frames = self._frames(samples)
-        means = frames @ np.full(self.settings.window, 1 / self.settings.window, np.float32)
-        mel_energies = self._mel_energies(samples, means)
-        energies = np.zeros(len(frames), np.float32)
-        if self.settings.use_energy:
-            energies = np.square(frames - means[:, None]).sum(axis=1)
+        mel, total, stillness = energies_of(np.ascontiguousarray(samples, np.float32), self._analysis)
         if self._dithers_silence:
-            is_silent = self._touches_silence(samples)
-            mel_energies[is_silent] += self._dither
-            energies[is_silent] += self.settings.window
-        return self._from_energies(mel_energies, energies)
+            is_silent = stillness < _LEAST_CHANGE  # little of the other quarter gets past the window
+            mel[is_silent] += self._dither
+            total[is_silent] += self.settings.window
+        return self._from_energies(mel, total)
 
     def is_digital_silence(self, features: Floats) -> Flags:
         """Find the frames that lie in digital silence, or overlap it, in features that may have been stored since."""
@@ -85,41 +77,6 @@ class Filterbank:
         found[np.clip(pairs[:, None] + np.arange(-_OVERLAP, _OVERLAP + 2), 0, len(found) - 1)] = True
         return found
 
-    def _frames(self, samples: Floats) -> Floats:
-        return sliding_window_view(samples, self.settings.window)[:: self.settings.step]
-
-    def _mel_energies(self, samples: Floats, means: Floats) -> Floats:
-        # Pre-emphasis is linear, so overlapping frames can share it. The window hides each one's first sample.
-        emphasised = samples.copy()
-        emphasised[1:] -= samples[:-1]
-        emphasised[1:] += np.float32(1 - _PRE_EMPHASIS) * samples[:-1]
-        frames = self._frames(emphasised)
-        offsets = np.float32(1 - _PRE_EMPHASIS) * means[:, None]
-
-        energies = np.empty((len(frames), self.settings.num_mel_bins), np.float32)
-        padded = np.zeros((_FRAMES_AT_ONCE, self._size), np.float32)
-        for first in range(0, len(frames), _FRAMES_AT_ONCE):
-            rows = slice(first, first + _FRAMES_AT_ONCE)
-            batch = padded[: len(frames[rows])]
-            windowed = batch[:, : self.settings.window]
-            np.subtract(frames[rows], offsets[rows], out=windowed)
-            windowed *= self._window
-            spectrum = np.fft.rfft(batch)
-            power = np.square(spectrum.real) + np.square(spectrum.imag)
-            np.matmul(power, self._mel, out=energies[rows])
-        return energies
-
-    def _touches_silence(self, samples: Floats) -> Flags:
-        """Find the frames in which three quarters, from either end, do not change. Little else gets past the window."""
-        window = self.settings.window
-        frames = self._frames(samples)
-        found = np.zeros(len(frames), bool)
-        middle = frames[:, window // 2 : window // 2 + 4]
-        candidates = np.flatnonzero(np.ptp(middle, axis=1) < _LEAST_CHANGE)
-        for part in slice(window // 4, None), slice(None, -(window // 4)):
-            found[candidates] |= np.ptp(frames[candidates, part], axis=1) < _LEAST_CHANGE
-        return found
-
     def _from_energies(self, mel_energies: Floats, energies: Floats) -> Floats:
         features = np.log(np.maximum(mel_energies, _FLOOR))
         if self._cosines is not None:
@@ -130,14 +87,14 @@ class Filterbank:
         return np.column_stack([np.log(np.maximum(energies, _FLOOR)), others])
 
 
-def _mel_weights(settings: ExtractionSettings, size: int) -> Floats:
-    """Build [frequencies, bins] triangles that are evenly spaced on the mel scale."""
+def _mel_weights(settings: ExtractionSettings, frequencies: int) -> Floats:
+    """Build [bins, frequencies] triangles that are evenly spaced on the mel scale."""
     rate = settings.sample_rate
     bins = settings.num_mel_bins
-    mels = np.log1p(np.arange(size // 2 + 1) * rate / size / 700)[:, None]
+    mels = np.log1p(np.arange(frequencies) * rate / 2 / frequencies / 700)
     edges, spacing = np.linspace(np.log1p(_LOW_HZ / 700), np.log1p(rate / 2 / 700), bins + 2, retstep=True)
-    weights = np.maximum(0, 1 - np.abs(mels - edges[1:-1]) / spacing)
-    if (weights.max(axis=0) < 1e-4).any():
+    weights = np.maximum(0, 1 - np.abs(mels - edges[1:-1, None]) / spacing)
+    if (weights.max(axis=1) < 1e-4).any():
         raise InputError(f"{bins} mel bins are too many for {rate} Hz: some would be empty. Lower --num-mel-bins")
     return weights.astype(np.float32)
 

@@ -69,7 +69,7 @@ def rows_ahead(source: Source) -> int | None:
 
 
 def float_matrix_header(rows: int, columns: int) -> bytes:
-    """Give what stands before the values of a binary float32 matrix, for writing them a block at a time."""
+    """Give what stands before the values of a binary float32 matrix."""
     return BINARY + b"FM " + struct.pack("<bibi", 4, rows, 4, columns)
 
 
@@ -78,6 +78,8 @@ def _to_binary(array: Floats, compress: bool = False) -> bytes:
         # Kaldi has no 0 x N.
         array = array.reshape((0,) * array.ndim)
         compress = False
+    if array.ndim == 2 and array.dtype == np.float32 and not compress:  # the usual case, with one copy
+        return b"".join([float_matrix_header(*array.shape), np.ascontiguousarray(array).data])
     if compress and not np.isfinite(array).all():
         raise InputError("a matrix with NaN or infinity cannot be compressed")
     stream = io.BytesIO()

@@ -14,6 +14,7 @@ from llvmlite import binding
 from numba.core.base import BaseContext
 from numba.core.caching import FunctionCache
 from numba.core.compiler import CompileResult
+from numba.core.runtime import rtsys
 
 log = logging.getLogger(__name__)
 
@@ -33,9 +34,11 @@ class _SharedCache(FunctionCache):
             yield
 
     def load_overload(self, signature: object, context: BaseContext) -> CompileResult | None:
+        """Load compiled code. numba's own method first imports all that compiling would need, which doubles a start."""
+        rtsys.initialize(context)
         try:
             with self._locked():
-                return super().load_overload(signature, context)
+                return self._load_overload(signature, context)
         except OSError:
             return None
 

@@ -69,26 +69,28 @@ def pack(tag: Tag, mix: Shares, weights: Floats, transposed: bool, panels: Float
     """For each point p, pack the sum of mix[p][j] * weights[j], or its transpose, into panels[p]."""
     _, height, width = weights.shape
     tile_width = columns_of(tag)
-    square = np.empty(LANES * LANES, np.float32)
-    for p, shares in enumerate(mix):
-        own = panels[p]
-        for top in range(0, -(-height // tile_width) * tile_width if transposed else height, LANES):
-            for left in range(0, width if transposed else len(own) * tile_width, LANES):
+    size = panels[0].size
+    squares = np.empty((len(weights), LANES, LANES), np.float32)
+    for top in range(0, panels.shape[1] * tile_width if transposed else height, LANES):
+        for left in range(0, width if transposed else panels.shape[1] * tile_width, LANES):
+            for j in range(len(mix[0])):
                 for lane in range(LANES):
-                    place = min(top + lane, height - 1) * width + left
-                    total = splat(0.0)
-                    for j in range(len(shares)):
-                        total += load_first(weights, j * height * width + place, width - left, 0.0) * shares[j]
-                        prefetch(weights, j * height * width + place + LANES * width)
-                    if transposed:
-                        store(square, lane * LANES, total)
-                    else:
-                        store(own, _place(own, top + lane, left, tile_width), total)
+                    place = (j * height + min(top + lane, height - 1)) * width + left
+                    store(squares, (j * LANES + lane) * LANES, load_first(weights, place, width - left, 0.0))
+                    prefetch(weights, place + LANES * width)
                 if transposed:
-                    transpose(square, 0)
-                    for lane in range(LANES):
-                        store(own, _place(own, left + lane, top, tile_width), load(square, lane * LANES))
-        _encode_panels(tag, own, width if transposed else height)
+                    transpose(squares, j * LANES * LANES)
+            corner = (
+                _place(panels[0], left, top, tile_width) if transposed else _place(panels[0], top, left, tile_width)
+            )
+            for p in range(len(mix)):
+                for lane in range(LANES):
+                    total = splat(0.0)
+                    for j in range(len(mix[p])):
+                        total += load(squares, (j * LANES + lane) * LANES) * mix[p][j]
+                    store(panels, p * size + corner + lane * tile_width, total)
+    for p in range(len(mix)):
+        _encode_panels(tag, panels[p], width if transposed else height)
 
 
 @kernel

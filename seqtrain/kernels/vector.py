@@ -369,17 +369,32 @@ def lane_bits(_: Typing, flags: VectorType) -> Typed:
 
 
 def _transpose(kind: VectorType) -> Generator:
-    half = kind.lanes // 2
-    zips = [_constant(first + i // 2 + i % 2 * kind.lanes for i in range(kind.lanes)) for first in (0, half)]
+    """Transpose each block of four by four, and then the blocks. Shuffles within a block are the cheap ones."""
+    lanes = kind.lanes
+
+    def within_blocks(*pattern: int) -> Value:
+        return _constant(block + lane for block in range(0, lanes, 4) for lane in pattern)
+
+    zips = within_blocks(0, lanes, 1, lanes + 1), within_blocks(2, lanes + 2, 3, lanes + 3)
+    halves = within_blocks(0, 1, lanes, lanes + 1), within_blocks(2, 3, lanes + 2, lanes + 3)
 
     def generate(context: BaseContext, builder: IRBuilder, signature: Signature, args: Operands) -> None:
         square = _address(context, builder, signature, args, kind)
-        places = [builder.gep(square, [_I32(row)]) for row in range(kind.lanes)]
+        places = [builder.gep(square, [_I32(row)]) for row in range(lanes)]
         rows = [builder.load(place, align=4) for place in places]
-        for _ in range(half.bit_length()):  # log2(lanes) perfect shuffles
-            rows = [builder.shuffle_vector(rows[i], rows[i + half], lanes) for i in range(half) for lanes in zips]
-        for place, row in zip(places, rows, strict=True):
-            builder.store(row, place, align=4)
+        for first in range(0, lanes, 4):
+            a, b, c, d = rows[first : first + 4]
+            pairs = [(builder.shuffle_vector(a, b, each), builder.shuffle_vector(c, d, each)) for each in zips]
+            rows[first : first + 4] = [builder.shuffle_vector(*pair, half) for pair in pairs for half in halves]
+        for distance in (each for each in (4, 8) if each < lanes):
+            upper = _constant(lanes + lane - distance if lane & distance else lane for lane in range(lanes))
+            lower = _constant(lanes + lane if lane & distance else lane + distance for lane in range(lanes))
+            for row in (each for each in range(lanes) if not each & distance):
+                pair = rows[row], rows[row + distance]
+                rows[row] = builder.shuffle_vector(*pair, upper)
+                rows[row + distance] = builder.shuffle_vector(*pair, lower)
+        for place, values in zip(places, rows, strict=True):
+            builder.store(values, place, align=4)
 
     return generate
 
