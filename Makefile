@@ -36,11 +36,11 @@ bench-scale: $(VENV)/.dev
 	SHARED=$(SHARED) $(VENV)/bin/python -m benchmarks large-corpora long-utterances ranks bmuf
 
 an4-kaldi: $(VENV)/.core
-	egs/an4_kaldi/run.sh $(SHARED)/kaldi-an4 $(WORK)/an4_kaldi
+	recipes/seeds.sh egs/an4_kaldi/run.sh $(SHARED)/kaldi-an4 $(WORK)/an4_kaldi 0 1 2
 	cp $(WORK)/an4_kaldi/RESULTS.md egs/an4_kaldi/RESULTS.md
 
 an4: $(VENV)/.dev
-	egs/an4/run.sh $(wildcard $(SHARED)/an4) $(WORK)/an4
+	recipes/seeds.sh egs/an4/run.sh $(SHARED)/an4 $(WORK)/an4 0 1 2
 	cp $(WORK)/an4/RESULTS.md egs/an4/RESULTS.md
 
 # PyTorch and Kaldi, which many tests compare against, and numba-cuda for its simulator and compiler. Without them those tests skip.

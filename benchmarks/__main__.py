@@ -10,7 +10,7 @@ from pathlib import Path
 os.environ |= {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "JAX_PLATFORMS": "cpu"}
 os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1"
 
-from benchmarks import ctc, decoding, epochs, lattices, lfmmi, networks, scaling, start_up, text
+from benchmarks import ctc, decoding, epochs, lattices, lfmmi, long_speech, networks, scaling, start_up, text
 from benchmarks.harness import HEADER, Absent, Row
 
 GROUPS = {
@@ -22,6 +22,9 @@ GROUPS = {
     "networks": networks.beside_torch,
     "smbr-epoch": epochs.smbr_beside_kaldi,
     "lfmmi-epoch": epochs.lfmmi_beside_kaldi,
+    "ctc-epochs": epochs.beside_first_release,
+    "features": long_speech.features_beside_kaldi,
+    "int8": long_speech.int8_beside_float32,
     "decoding": decoding.search_beside_kaldi,
     "reading": decoding.reading_beside_kaldi,
     "threads": epochs.two_threads,

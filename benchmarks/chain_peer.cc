@@ -1,5 +1,5 @@
 // Times Kaldi's LF-MMI objective and derivative alone, with no network and no reading.
-// usage: chain_peer DEN_FST NUMERATORS_RSPEC SCORES_RSPEC DERIVATIVES_WSPEC
+// usage: chain_peer DEN_FST NUMERATORS_RSPEC SCORES_RSPEC DERIVATIVES_WSPEC MINIBATCH
 // Neighbours of one length form a minibatch. Prints each one's first key and objective, and then the CPU seconds.
 #include <ctime>
 #include <iostream>
@@ -10,14 +10,13 @@
 
 using namespace kaldi;
 
-constexpr size_t kMinibatch = 32;
-
 int main(int, char **argv) {
   fst::StdVectorFst den_fst;
   fst::ReadFstKaldi(argv[1], &den_fst);
   RandomAccessTableReader<fst::VectorFstHolder> numerators(argv[2]);
   SequentialBaseFloatMatrixReader scores(argv[3]);
   BaseFloatMatrixWriter derivatives(argv[4]);
+  const size_t minibatch = std::stoul(argv[5]);
   const int pdfs = scores.Value().NumCols();
   chain::DenominatorGraph denominator(den_fst, pdfs);
   chain::ChainTrainingOptions options;
@@ -30,7 +29,7 @@ int main(int, char **argv) {
     std::vector<std::string> keys;
     std::vector<Matrix<BaseFloat>> batch;
     chain::Supervision supervision;
-    for (; !scores.Done() && scores.Value().NumRows() == frames && keys.size() < kMinibatch; scores.Next()) {
+    for (; !scores.Done() && scores.Value().NumRows() == frames && keys.size() < minibatch; scores.Next()) {
       keys.push_back(scores.Key());
       batch.push_back(scores.Value());
       supervision.e2e_fsts.push_back(numerators.Value(scores.Key()));

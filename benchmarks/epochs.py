@@ -2,15 +2,17 @@
 
 import re
 import shutil
+from functools import partial
 
 import numpy as np
 
-from benchmarks.harness import Row, agreement, in_turn, timed
-from benchmarks.programs import enter_an4, imported_model, kaldi, matrices, normalised, shell
+from benchmarks.harness import Absent, Row, agreement, in_turn, low_precision, timed
+from benchmarks.programs import ROOT, enter_an4, imported_model, kaldi, matrices, normalised, shell
 from seqtrain.kaldi.matrices import COMPRESSED_MATRIX
 from seqtrain.kaldi.writing import write_table
 from seqtrain.training.metrics import read_metrics
 
+FIRST_RELEASE = "0884255"
 CHAIN = "exp/chain_biphone"
 CROSS_ENTROPY = "--criterion ce --transition-model exp/dnn/final.mdl --alignments ark:exp/dnn_ali/ali.1.gz"
 ON_LATTICES = (
@@ -60,12 +62,13 @@ def smbr_beside_kaldi(work):
             f"{work}/next.nnet"
         )
 
-    def ours():
-        return train(work, "data/train", PLAIN, f"--init {model} {ON_LATTICES} --threads 1")
-
-    accuracies = figure("frame-accuracy is", theirs()), figure("train loss [^;]* expected accuracy", ours())
-    agreed = agreement("accuracies", *zip(accuracies), 0.01)
-    yield Row("An sMBR epoch", "nnet-train-mpe-sequential", agreed, *in_turn(timed(ours), timed(theirs), 3))
+    expected = figure("frame-accuracy is", theirs())
+    for precision in "float32", low_precision():
+        flags = f"--init {model} {ON_LATTICES} --threads 1 --precision {precision}"
+        ours = partial(train, work, "data/train", PLAIN, flags)
+        agreed = agreement("accuracies", [figure("train loss [^;]* expected accuracy", ours())], [expected], 0.01)
+        seconds = in_turn(timed(ours), timed(theirs), 3)
+        yield Row(f"An sMBR epoch in {precision}", "nnet-train-mpe-sequential", agreed, *seconds)
 
 
 def with_few_lengths(data):
@@ -128,18 +131,39 @@ def lfmmi_beside_kaldi(work):
             f"{work}/0.raw {CHAIN}/den.fst ark:{work}/egs {work}/1.raw"
         )
 
-    def ours():
-        return train(work, data, PLAIN + TDNN, f"{LATTICE_FREE} --threads 1")
+    expected = -figure("Overall average objective function for 'output' is", theirs())
+    for precision in "float32", low_precision():
+        ours = partial(train, work, data, PLAIN + TDNN, f"{LATTICE_FREE} --threads 1 --precision {precision}")
+        # The optimisers differ, so the losses only show that both learn.
+        agreed = f"losses {figure('train loss', ours()):.2f} and {expected:.2f}"
+        seconds = in_turn(timed(ours), timed(theirs), 3)
+        yield Row(f"An LF-MMI epoch in {precision}", "nnet3-chain-train", agreed, *seconds)
 
-    losses = -figure("Overall average objective function for 'output' is", theirs()), figure("train loss", ours())
-    agreed = "losses {1:.2f} and {0:.2f}".format(*losses)  # the optimisers differ, so these only show that both learn
-    yield Row("An LF-MMI epoch", "nnet3-chain-train", agreed, *in_turn(timed(ours), timed(theirs), 3))
+
+def beside_first_release(work):
+    """Four epochs of CTC with the default settings, against the code of the first release."""
+    enter_an4()
+    (work / "release").mkdir(exist_ok=True)
+    try:
+        shell(f"git -C {ROOT} archive {FIRST_RELEASE} seqtrain | tar -xC {work}/release")
+    except RuntimeError:
+        raise Absent(f"commit {FIRST_RELEASE} is not at hand") from None
+    command = partial(train, work, "data/train", "")
+    flags = "--criterion ctc --epochs 4 --threads 1"
+    theirs = partial(command, flags, f"PYTHONPATH={work}/release")
+    expected = figure("epoch 4/4.*valid loss", theirs())
+    for precision in "float32", low_precision():
+        ours = partial(command, f"{flags} --precision {precision}")
+        agreed = f"validation losses {figure('epoch 4/4.*valid loss', ours()):.3f} and {expected:.3f}"
+        seconds = in_turn(timed(ours), timed(theirs), 3)
+        yield Row(f"Four epochs of CTC in {precision}", f"commit {FIRST_RELEASE}", agreed, *seconds)
 
 
 def two_threads(work):
     """With the default settings, in wall-clock time as `train` logs it."""
-    enter_an4()
-    for name, flags in {"CE": CROSS_ENTROPY, "CTC": "--criterion ctc", "LF-MMI": LATTICE_FREE}.items():
+    on_lattices = f"--init {imported_model(work)} {ON_LATTICES}"
+    criteria = {"CE": CROSS_ENTROPY, "CTC": "--criterion ctc", "LF-MMI": LATTICE_FREE, "sMBR": on_lattices}
+    for name, flags in criteria.items():
         logs = {}
 
         def seconds(threads, flags=flags, logs=logs):

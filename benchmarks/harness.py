@@ -22,6 +22,15 @@ def library(name):
         raise Absent(f"{name} is not installed") from None
 
 
+def low_precision():
+    """The precision in which this CPU trains fastest."""
+    from seqtrain.scorers.precision import tile_for
+
+    if precision := next(filter(tile_for, ("bf16", "int16")), None):
+        return precision
+    raise Absent("this CPU has neither bf16 instructions nor AVX2")
+
+
 def cpu_clock():
     """Of this process and of the programs that it has run."""
     children = resource.getrusage(resource.RUSAGE_CHILDREN)

@@ -17,8 +17,6 @@ from seqtrain.kaldi.transitions import read_transition_model
 from seqtrain.kaldi.writing import write_table
 from seqtrain.util.files import read_keyed_lines
 
-BATCH = 32
-
 
 def built_peer(work):
     prefix = kaldi_prefix()
@@ -58,7 +56,7 @@ def large_set_up(folder):
     return folder
 
 
-def row(work, peer, name, set_up, utterances):
+def row(work, peer, name, set_up, utterances, batch):
     """Kaldi needs one length in a minibatch, so each takes the length of its longest utterance."""
     kaldi(
         f"chain-make-num-fst-e2e {set_up}/0.trans_mdl {set_up}/normalization.fst "
@@ -68,7 +66,7 @@ def row(work, peer, name, set_up, utterances):
     rng = np.random.default_rng(0)
     lengths = {key: int(frames) // 3 for key, frames in read_keyed_lines("data/train/utt2num_frames").items()}
     keys = sorted(list(lengths)[:: len(lengths) // utterances][:utterances], key=lengths.get)
-    batches = [keys[first : first + BATCH] for first in range(0, len(keys), BATCH)]
+    batches = [keys[first : first + batch] for first in range(0, len(keys), batch)]
     scores = {key: rng.standard_normal((lengths[each[-1]], pdfs), np.float32) for each in batches for key in each}
     with write_table(work / "scores", MATRIX) as write:
         for key, x in scores.items():
@@ -85,18 +83,19 @@ def row(work, peer, name, set_up, utterances):
         return [result for call in calls for result in criterion.compute(*call)]
 
     def theirs():
-        said = shell(f"{peer} {set_up}/den.fst ark:{work}/numerators ark:{work}/scores ark:{work}/derivatives")
+        said = shell(f"{peer} {set_up}/den.fst ark:{work}/numerators ark:{work}/scores ark:{work}/derivatives {batch}")
         return float(re.search(r"^seconds (\S+)", said, re.MULTILINE)[1])
 
     theirs()
     agreed = agreement("gradients", [-each.grad for each in ours()], matrices(f"{work}/derivatives").values(), 1e-3)
-    what = f"LF-MMI, {name} of {sources.denominator.num_arcs:,} arcs"
+    what = f"LF-MMI, {name} of {sources.denominator.num_arcs:,} arcs, {batch} at a time"
     return Row(what, "Kaldi's chain code", agreed, *in_turn(timed(ours), theirs, 5))
 
 
 def beside_kaldi(work):
     enter_an4()
     peer = built_peer(work)
-    yield row(work, peer, "AN4's bigram graph", "exp/chain_biphone", 448)
-    yield row(work, peer, "AN4's 4-gram graph", "exp/chain", 448)
-    yield row(work, peer, "a graph", large_set_up(work / "large"), 64)
+    for batch in 12, 32:
+        yield row(work, peer, "AN4's bigram graph", "exp/chain_biphone", 480, batch)
+        yield row(work, peer, "AN4's 4-gram graph", "exp/chain", 480, batch)
+    yield row(work, peer, "a graph", large_set_up(work / "large"), 64, 32)

@@ -4,12 +4,13 @@ import statistics
 
 import numpy as np
 
-from benchmarks.harness import Row, agreement, in_turn, library, timed
+from benchmarks.harness import Row, agreement, in_turn, library, low_precision, timed
 from seqtrain import Derivative
 from seqtrain.engines.numba_optimiser import NumbaOptimiser
 from seqtrain.engines.settings import OptimiserSettings
 from seqtrain.engines.window import Utterance, Window
 from seqtrain.scorers.network import Network
+from seqtrain.scorers.precision import tile_for
 from seqtrain.scorers.settings import ScorerSettings
 
 UTTERANCES = 32
@@ -54,7 +55,7 @@ def torch_layers(scorer):
     return layers
 
 
-def torch_step(scorer, inputs, gradients):
+def torch_step(scorer, inputs, gradients, autocast=False):
     """On a padded batch, PyTorch's fastest way. A BLSTM then reads the padding, which only helps its time."""
     torch = library("torch")
     functional = torch.nn.functional
@@ -64,7 +65,8 @@ def torch_step(scorer, inputs, gradients):
     padded = torch.tensor(np.stack([np.pad(x, ((0, FRAMES + delay - len(x)), (0, 0)), "edge") for x in inputs], 1))
     d_scores = torch.nn.utils.rnn.pad_sequence([torch.tensor(each) for each in gradients])
 
-    def step():
+    @torch.autocast("cpu", enabled=autocast)
+    def forward():
         x = padded
         for depth, (layer, (_, _, d)) in enumerate(zip(layers, scorer.settings.hidden_layers(), strict=False)):
             if scorer.settings.name == "tdnn":  # faster than Conv1d, which would need transposes around LayerNorm
@@ -76,7 +78,10 @@ def torch_step(scorer, inputs, gradients):
                 bypass = x
             x = functional.layer_norm(y, y.shape[2:])
             x = x + bypass if depth else x
-        scores = layers[-1](x)[delay:]
+        return layers[-1](x)[delay:].float()
+
+    def step():
+        scores = forward()
         optimiser.zero_grad()
         scores.backward(d_scores)
         optimiser.step()
@@ -131,3 +136,14 @@ def beside_torch(work):
         share = direct_operations(scorer) / statistics.median(seconds[0]) / peak
         yield f"{name}: {share:.0%} of the sgemm peak of {peak / 1e9:.0f} GFLOP/s"
         yield Row(f"A training step, {name}", "PyTorch", agreed, *seconds)
+
+        precision = low_precision()
+        expected = ours()
+        peers = {"PyTorch": theirs}
+        if precision == "bf16":  # with no such instructions, autocast is many times slower
+            peers["PyTorch with autocast"] = torch_step(scorer, inputs, gradients, autocast=True)
+        fastest = min(peers, key=lambda peer, peers=peers: min(timed(peers[peer])() for _ in range(3)))
+        scorer.compute_with(tile_for(precision))
+        agreed = agreement("scores", [ours()], [expected], 0.1)
+        seconds = in_turn(timed(ours), timed(peers[fastest]), 9)
+        yield Row(f"A training step in {precision}, {name}", fastest, agreed, *seconds)

@@ -11,7 +11,8 @@ from seqtrain.kaldi.matrices import MATRIX
 from seqtrain.kaldi.tables import read_table
 
 ROOT = Path(__file__).resolve().parents[1]
-AN4 = Path(os.environ.get("SHARED", ROOT.parent / "shared")).resolve() / "kaldi-an4"
+SHARED = Path(os.environ.get("SHARED", ROOT.parent / "shared")).resolve()
+AN4 = SHARED / "kaldi-an4"
 _PATH = os.pathsep.join(
     [str(Path(sys.executable).parent), os.environ["PATH"], os.environ.get("KALDI_BIN", str(ROOT / ".kaldi" / "bin"))]
 )

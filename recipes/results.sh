@@ -6,7 +6,7 @@ set -euo pipefail
 work=$1 dev=$2 test=$3
 shift 3
 
-echo "| System | Scale, penalty | Dev errors | Test errors | Test WER % | 95% interval | Training, s |"
+echo "| System | Scale, penalty | Dev errors | Test errors | Test WER % | 95% interval | Training, CPU s |"
 echo "| --- | --- | --- | --- | --- | --- | --- |"
 for system in "$@"; do
   exp=$work/$system weights=

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Train a system afresh, or resume it if it was stopped, and keep its time.
+# Train a system afresh, or resume it if it was stopped, and keep its CPU time.
 #
 # usage: train.sh DATA_DIR EXP_DIR [options of seqtrain train]
 #   Leaves EXP_DIR/{final.model,train.log,seconds}. A finished run in EXP_DIR is set aside once the new one can start.
@@ -8,4 +8,6 @@ exp=$2
 
 if [ -f "$exp/final.model" ]; then set -- "$@" --restart; fi
 seqtrain train "$@"
-echo "$SECONDS" > "$exp/seconds"
+times > "$exp/times"
+tr ms '  ' < "$exp/times" | tr , . | awk 'NR == 2 { printf "%.0f\n", 60 * ($1 + $3) + $2 + $4 }' > "$exp/seconds"
+rm "$exp/times"

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # AN4 from the audio, with no Kaldi: CTC and flat-start LF-MMI, then MMI and sMBR on the CTC model's own lattices.
 #
-# usage: run.sh [--stage N] [CORPUS_DIR] WORK_DIR
+# usage: run.sh [--stage N] [--seed N] [CORPUS_DIR] WORK_DIR
 #   With no CORPUS_DIR, the corpus is cloned into WORK_DIR. Needs seqtrain with the extra `prep`.
 #   Each system's hypotheses go to WORK_DIR/SYSTEM/decode_test/text, and the table to WORK_DIR/RESULTS.md.
 set -euo pipefail
@@ -20,7 +20,10 @@ source "$steps/stages.sh"
 data=$work/data
 [ -f "$corpus/etc/an4.dic" ] || fail "$corpus has no etc/an4.dic, so it is not AN4"
 
-train() { "$steps/train.sh" "$data/train_sp" "$work/$1" --valid "$data/dev" --config "$here/conf/$2.toml" --threads 1 "${@:3}"; }
+train() {
+  "$steps/train.sh" "$data/train_sp" "$work/$1" --valid "$data/dev" --config "$here/conf/$2.toml" \
+    --seed "$seed" --threads 1 "${@:3}"
+}
 decode() { "$steps/tune_and_decode.sh" "$work/$1" "$data/dev" "$data/test" 1 "$3" --graph "$work/$2" --beam 30 --threads 1; }
 
 features() {

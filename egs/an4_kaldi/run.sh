@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # AN4 as Kaldi prepared it: CE, then MMI, boosted MMI and sMBR on Kaldi's lattices; flat-start LF-MMI; CTC.
 #
-# usage: run.sh [--stage N] CORPUS_DIR WORK_DIR
+# usage: run.sh [--stage N] [--seed N] CORPUS_DIR WORK_DIR
 #   Each system's hypotheses go to WORK_DIR/SYSTEM/decode_test/text, and the table to WORK_DIR/RESULTS.md.
 set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
@@ -18,7 +18,10 @@ data=$work/data chain=$corpus/exp/chain_biphone
 aligned=(--alignments "ark:$corpus/exp/dnn_ali/ali.1.gz" --transition-model "$corpus/exp/dnn/final.mdl")
 on_lattices=("${aligned[@]}" --lattices "ark:$corpus/exp/dnn_denlats/lat.1.gz" --silence-phones 1)
 
-train() { "$steps/train.sh" "$data/train" "$work/$1" --valid "$data/dev" --config "$here/conf/$2.toml" --threads 1 "${@:3}"; }
+train() {
+  "$steps/train.sh" "$data/train" "$work/$1" --valid "$data/dev" --config "$here/conf/$2.toml" \
+    --seed "$seed" --threads 1 "${@:3}"
+}
 decode() {
   "$steps/tune_and_decode.sh" "$work/$1" "$data/dev" "$data/test" "$3" "$4" \
     --graph "$2/graph/HCLG.fst" --words "$corpus/lang/words.txt" --beam 30 --threads 1

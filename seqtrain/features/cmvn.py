@@ -21,4 +21,7 @@ def mean_and_deviation(stats: Floats) -> tuple[Floats, Floats]:
 
 def normalise(features: Floats, stats: Floats, variance: bool) -> Floats:
     mean, deviation = mean_and_deviation(stats)
-    return ((features - mean) / (deviation if variance else 1)).astype(np.float32)
+    centred = np.subtract(features, mean, dtype=np.float32)
+    if variance:
+        centred /= deviation.astype(np.float32)
+    return centred

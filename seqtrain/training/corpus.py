@@ -3,10 +3,11 @@
 import re
 import zlib
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from functools import partial
+from typing import Generic, NamedTuple, TypeVar
 
 from seqtrain.criteria.objective import Objective, Supervisions
 from seqtrain.data.feature_reader import FeatureReader
@@ -14,6 +15,8 @@ from seqtrain.util.arrays import Floats, bytes_in
 from seqtrain.util.checksums import checksum
 from seqtrain.util.errors import InputError, Skip
 from seqtrain.util.tally import Tally
+
+T = TypeVar("T")
 
 MAX_FRAMES = 1 << 22
 _ENOUGH_SPEAKERS = 10
@@ -27,40 +30,50 @@ class Example(NamedTuple):
     supervisions: Supervisions
 
 
+class _Kept(Generic[T]):
+    """Values by key, for as long as those of the whole corpus fit in _KEPT_BYTES."""
+
+    def __init__(self, is_allowed: bool) -> None:
+        self._values: dict[str, T] = {}
+        self._room = _KEPT_BYTES if is_allowed else 0
+
+    def get(self, key: str, read: Callable[[], T | Skip]) -> T | Skip:
+        if key in self._values:
+            return self._values[key]
+        value = read()
+        if self._room > 0 and not isinstance(value, Skip):
+            self._values[key] = value
+            self._room -= bytes_in(value) + _OVERHEAD_BYTES
+            if self._room <= 0:
+                self._values.clear()
+        return value
+
+
 class Examples:
-    """Reads an utterance's features and supervision. A corpus that fits in _KEPT_BYTES is read only once."""
+    """Reads an utterance's features and supervision. Of a small corpus, either is read only once."""
 
     def __init__(self, reader: FeatureReader, objective: Objective) -> None:
         reader.max_frames = MAX_FRAMES
         self.reader = reader
         self._objective = objective
-        self._kept: dict[str, Example] = {}
-        self._room = _KEPT_BYTES if objective.is_stateless else 0
+        self._features = _Kept[Floats](is_allowed=True)
+        self._supervisions = _Kept[Supervisions](objective.is_stateless)
 
     def get(self, key: str, checksums: Counter[str] | None = None) -> Example | Skip:
-        if key in self._kept:
-            return self._kept[key]
-        example = self._read(key, checksums)
-        if self._room > 0 and not isinstance(example, Skip):
-            self._kept[key] = example
-            self._room -= bytes_in(example) + _OVERHEAD_BYTES
-            if self._room <= 0:
-                self._kept.clear()
-        return example
+        features = self._features.get(key, partial(self._read_features, key, checksums))
+        if isinstance(features, Skip):
+            return features
+        frames = self.reader.settings.output_frames(len(features))
+        supervisions = self._supervisions.get(key, partial(self._objective.prepare, key, frames))
+        return supervisions if isinstance(supervisions, Skip) else Example(features, frames, supervisions)
 
-    def _read(self, key: str, checksums: Counter[str] | None) -> Example | Skip:
-        reader = self.reader
-        stored = reader.stored(key)
+    def _read_features(self, key: str, checksums: Counter[str] | None) -> Floats | Skip:
+        stored = self.reader.stored(key)
         if isinstance(stored, Skip):
             return stored
         if checksums is not None:
-            checksums["features"] += checksum([key, stored, reader.cmvn_source(key)])
-        features = reader.with_cmvn(key, stored)
-        if isinstance(features, Skip):
-            return features
-        frames = reader.settings.output_frames(len(features))
-        supervisions = self._objective.prepare(key, frames)
-        return supervisions if isinstance(supervisions, Skip) else Example(features, frames, supervisions)
+            checksums["features"] += checksum([key, stored, self.reader.cmvn_source(key)])
+        return self.reader.with_cmvn(key, stored)
 
 
 @dataclass(frozen=True)
