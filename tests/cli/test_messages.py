@@ -32,6 +32,7 @@ COMMANDS_BY_MODULE = {
     "tasks/import_nnet1": ["import-nnet1"],
     "tasks/lang": ["lang"],
     "tasks/lm": ["lm"],
+    "tasks/train": ["train"],
     "text/corpus": ["embed", "topics train"],
     "text/glove": ["embed"],
     "training/request": SUPERVISED,
