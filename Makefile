@@ -4,7 +4,7 @@ WORK ?= work
 VENV := .venv
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
-.PHONY: demo test lint bench bench-gpu bench-scale bench-text an4-kaldi an4 oracles
+.PHONY: demo test lint bench bench-gpu bench-scale bench-text bench-vocabulary an4-kaldi an4 mini-librispeech oracles
 
 demo: $(VENV)/.core
 	$(VENV)/bin/seqtrain demo
@@ -35,6 +35,10 @@ bench-text: $(VENV)/.peers
 bench-scale: $(VENV)/.dev
 	SHARED=$(SHARED) $(VENV)/bin/python -m benchmarks large-corpora long-utterances ranks bmuf
 
+# It needs `make mini-librispeech` first. The peers are Kaldi, and Debian's package irstlm.
+bench-vocabulary: $(VENV)/.dev
+	SHARED=$(SHARED) RECIPE=$(WORK)/mini_librispeech $(VENV)/bin/python -m benchmarks lm graph trigram hour large-lm
+
 an4-kaldi: $(VENV)/.core
 	recipes/seeds.sh egs/an4_kaldi/run.sh $(SHARED)/kaldi-an4 $(WORK)/an4_kaldi 0 1 2
 	cp $(WORK)/an4_kaldi/RESULTS.md egs/an4_kaldi/RESULTS.md
@@ -42,6 +46,10 @@ an4-kaldi: $(VENV)/.core
 an4: $(VENV)/.dev
 	recipes/seeds.sh egs/an4/run.sh $(SHARED)/an4 $(WORK)/an4 0 1 2
 	cp $(WORK)/an4/RESULTS.md egs/an4/RESULTS.md
+
+mini-librispeech: $(VENV)/.dev
+	egs/mini_librispeech/run.sh $(SHARED)/mini-librispeech $(WORK)/mini_librispeech
+	cp $(WORK)/mini_librispeech/RESULTS.md egs/mini_librispeech/RESULTS.md
 
 # PyTorch and Kaldi, which many tests compare against, and numba-cuda for its simulator and compiler. Without them those tests skip.
 oracles: $(VENV)/.cuda .kaldi/.installed

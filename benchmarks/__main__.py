@@ -10,7 +10,19 @@ from pathlib import Path
 os.environ |= {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "JAX_PLATFORMS": "cpu"}
 os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1"
 
-from benchmarks import ctc, decoding, epochs, lattices, lfmmi, long_speech, networks, scaling, start_up, text
+from benchmarks import (
+    ctc,
+    decoding,
+    epochs,
+    lattices,
+    lfmmi,
+    long_speech,
+    networks,
+    scaling,
+    start_up,
+    text,
+    vocabulary,
+)
 from benchmarks.harness import HEADER, Absent, Row
 
 GROUPS = {
@@ -35,6 +47,11 @@ ON_REQUEST = {
     "long-utterances": scaling.long_utterances,
     "ranks": scaling.two_ranks,
     "bmuf": scaling.block_momentum,
+    "lm": vocabulary.lm_beside_irstlm,
+    "graph": vocabulary.graph_costs,
+    "trigram": vocabulary.search_beside_kaldi,
+    "hour": vocabulary.one_hour,
+    "large-lm": vocabulary.fifty_million_ngrams,
     "glove": text.word_vectors,
     "topics": text.topics_beside_tomotopy,
 }

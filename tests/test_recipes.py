@@ -1,12 +1,17 @@
 """The shell steps that the recipes are built from."""
 
+import gzip
 import os
+import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+from seqtrain.util.files import read_keyed_lines
+from tests.helpers.audio import encoded, noise
 from tests.helpers.paths import ROOT
-from tests.helpers.synthetic import SUPERVISION
+from tests.helpers.synthetic import SUPERVISION, write_lines
 
 STEPS = ROOT / "recipes"
 
@@ -73,3 +78,27 @@ def test_copying_data_loses_nothing_and_leaks_nothing(corpus):
     assert shell(STEPS / "copy_data.sh", "snr=10", ".", "copy", "except", "held").returncode == 0
     assert Path("copy/text").read_text() == before.split("\n", 1)[1]
     assert Path("copy/features.json").exists()
+
+
+def test_the_mini_librispeech_recipe_runs_on_the_layout_of_openslr(run, here):
+    """A few utterances of noise, and a copy of the recipe whose networks are tiny."""
+    shutil.copytree(STEPS, "recipes")
+    shutil.copytree(ROOT / "egs/mini_librispeech", recipe := Path("egs/mini_librispeech"))
+    for system in "lfmmi", "ctc":
+        (recipe / f"conf/{system}.toml").write_text("scorer = { layers = 1, width = 8 }\ntraining.epochs = 1\n")
+    (recipe / "run.sh").write_text(re.sub(r'"[0-9.]+ [0-9.]+" "0 -?[0-9]"', "1 0", (recipe / "run.sh").read_text()))
+    for part, speaker in ("train-clean-5", 19), ("train-clean-5", 32), ("dev-clean-2", 84), ("dev-clean-2", 174):
+        (chapter := Path(f"my corpus/LibriSpeech/{part}/{speaker}/7")).mkdir(parents=True)
+        lines = {f"{speaker}-7-0000": ["GO", "HOME"], f"{speaker}-7-0001": ["HOME", "UNLISTED", "GO"]}
+        write_lines(chapter / f"{speaker}-7.trans.txt", lines)
+        for key in lines:
+            (chapter / f"{key}.flac").write_bytes(encoded(noise(1, seed=speaker), "FLAC"))
+    Path("my corpus/librispeech-lexicon.txt").write_text("GO  G OW1\nHOME\tHH OW1 M\n")
+    Path("my corpus/lm-text.txt.gz").write_bytes(gzip.compress(b"GO HOME\nGO GO\nHOME\n"))
+    run("lm", "my corpus/lm-text.txt.gz", "my corpus/3-gram.pruned.3e-7.arpa.gz")
+
+    done = shell(recipe / "run.sh", "my corpus", "work")
+    assert done.returncode == 0, done.stderr
+    for system in "lfmmi", "lfmmi_4gram", "ctc":
+        assert list(read_keyed_lines(f"work/{system}/decode_test/text")) == ["84-7-0000", "84-7-0001"]
+        assert f"| {system} | 1, 0 |" in Path("work/RESULTS.md").read_text()

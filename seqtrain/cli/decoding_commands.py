@@ -42,10 +42,16 @@ def decode(
     insertion_penalty: Annotated[float | None, Option(help="A cost for each word. [default: 0]")] = None,
     lattices: Annotated[bool, Option("--lattices", help="Also write OUT_DIR/lat.gz.")] = False,
     lattice_beam: Annotated[float | None, Option(help="[default: 8]")] = None,
+    lm: Annotated[str | None, text("A larger language model, to take the place of the graph's.", "ARPA")] = None,
+    old_lm: Annotated[str | None, text("With --lm: the graph's. [default: kept beside the graph]", "ARPA")] = None,
+    blank_margin: Annotated[
+        float | None, Option(help="Pass over frames whose blank leads by this log ratio. [default: 10]")
+    ] = None,
     job: JobOption = None,
 ) -> None:
     """Write each utterance's best words to OUT_DIR/text, or to text.J with --job."""
-    from seqtrain.tasks.decode import GraphOptions, decode
+    from seqtrain.tasks.decode import decode
+    from seqtrain.tasks.graph_decoder import GraphOptions
 
     search = {
         "acoustic_scale": acoustic_scale,
@@ -53,8 +59,9 @@ def decode(
         "max_active": max_active,
         "insertion_penalty": insertion_penalty,
         "lattice_beam": lattice_beam,
+        "blank_margin": blank_margin,
     }
-    options = GraphOptions(graph, words, transition_model, search, lattices)
+    options = GraphOptions(graph, words, transition_model, search, lattices, lm, old_lm)
     keep_warnings_in(out_dir, "decode", Job.parse(job))
     decode(running.model(model), data_dir, out_dir, options, Job.parse(job))
 

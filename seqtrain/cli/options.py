@@ -53,7 +53,7 @@ JobOption = Annotated[str | None, Option("--job", metavar="J/N", help="Do only t
 Counts = Annotated[str | None, text("Kaldi's frame counts, for the priors.", "FILE")]
 TransitionModel = Annotated[str | None, text("Maps transition-ids to pdfs and phones.", "FILE")]
 
-UnitKind = StrEnum("UnitKind", "word char phone")
+UnitKind = StrEnum("UnitKind", "word char phone bpe")
 
 
 class Device(StrEnum):
@@ -95,6 +95,8 @@ class Supervision:
     labels: Annotated[str | None, text("ctc: label sequences; 0 is blank.", "RSPEC")] = None
     units: Annotated[UnitKind | None, Option(help="ctc: labels from the text. [default: char]")] = None
     lexicon: Annotated[str | None, text("ctc: for phone units.", "FILE")] = None
+    num_pieces: Annotated[int | None, Option(help="ctc: how many bpe units to learn. [default: 500]")] = None
+    bpe_model: Annotated[str | None, text("ctc: take the bpe units of this sentencepiece model.", "FILE")] = None
     alignments: Annotated[str | None, text("pdf-ids, or transition-ids with --transition-model.", "RSPEC")] = None
     transition_model: TransitionModel = None
     lattices: Annotated[str | None, text("mmi, smbr, mpfe: denominator lattices.", "RSPEC")] = None

@@ -87,17 +87,32 @@ def lang(
 @command
 def lm(
     source: Annotated[
-        Path, Argument(metavar="TEXT", help="A sentence a line, a Kaldi `text` file, or a folder with one.")
+        Path,
+        Argument(metavar="TEXT", help="A sentence a line, a Kaldi `text` file, a folder with one, or an ARPA model."),
     ],
-    arpa: Annotated[Path, Argument(help="The model to write.")],
-    order: Annotated[int, Option(min=1, max=9)] = 3,
+    arpa: Annotated[Path | None, Argument(help="The model to write. --perplexity needs none.")] = None,
+    order: Annotated[int | None, Option(min=1, max=9, help="[default: 3]")] = None,
     keys: Annotated[bool | None, Option(help="Whether each line starts with a key. [default: as they look]")] = None,
     lexicon: Annotated[Path | None, text("Give its words a probability even if the text lacks them.", "FILE")] = None,
+    max_words: Annotated[int | None, Option(min=1, help="Of the text's words, keep only the commonest.")] = None,
+    unknown: Annotated[str | None, text("Stands for the others. [default: <unk>, or <UNK> if in use]", "WORD")] = None,
+    min_count: Annotated[int, Option(min=1, help="Drop the n-grams that occur less often, but no unigram.")] = 1,
+    prune: Annotated[
+        float, Option(min=0, max=1, help="Drop the n-grams that lower the perplexity by a smaller share, as 1e-7.")
+    ] = 0.0,
+    max_ngrams: Annotated[int | None, Option(min=1, help="Keep only so many, which lower it most.")] = None,
+    perplexity: Annotated[Path | None, text("Print the model's perplexity on this text.", "TEXT")] = None,
 ) -> None:
-    """Estimate a Kneser-Ney n-gram language model."""
-    from seqtrain.tasks.lm import make_lm
+    """Estimate a modified Kneser-Ney n-gram language model, or prune or test one."""
+    from seqtrain.lm.pruning import Limits
+    from seqtrain.tasks.lm import LmOptions, make_lm
+    from seqtrain.util.settings import Share, convert
 
-    make_lm(source, arpa, order, keys, lexicon)
+    if not (arpa or perplexity):
+        raise BadParameter("give the model to write, or --perplexity", param_hint="ARPA")
+    options = LmOptions(order, keys, lexicon, max_words, unknown, Limits(min_count, convert(prune, Share), max_ngrams))
+    if found := make_lm(source, arpa, options, perplexity):
+        print(found)
 
 
 @command

@@ -24,7 +24,7 @@ class Ctc(Criterion[Ints]):
 
     takes_logits = True
     is_stateless = True
-    reads = ("labels", "units", "lexicon")
+    reads = ("labels", "units", "lexicon", "num_pieces", "bpe_model")
 
     def __init__(self, sources: Sources) -> None:
         if sources.units is None:
@@ -63,7 +63,7 @@ class Ctc(Criterion[Ints]):
 
     def count_errors(self, scores: Floats, supervision: Ints) -> ErrorCount:
         units = self._sources.units
-        unit = "label" if units is None else units.kind.replace("char", "character")
+        unit = "label" if units is None else {"char": "character", "bpe": "piece"}.get(units.kind, units.kind)
         return ErrorCount(unit, edit_distance(supervision, greedy_labels(scores)), len(supervision))
 
 

@@ -11,6 +11,8 @@ from torch import Tensor
 from seqtrain.runtime.device import IS_SIMULATED
 from seqtrain.util.extras import from_extra
 
+# numba-cuda 0.30 compiles nothing without this alias, which numpy 2.5 dropped. GPU images come with that pair.
+vars(np).setdefault("row_stack", np.vstack)
 from_extra("cuda", "numba_cuda")
 cuda = from_extra("cuda", "numba.cuda")
 

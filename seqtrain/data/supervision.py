@@ -23,6 +23,8 @@ class SupervisionSettings(Settings, frozen=True):
     num_outputs: Count | None = None
     max_skipped: Share = MAX_SKIPPED
     max_dropped: Share = 0.5
+    num_pieces: Count | None = None
+    bpe_model: str | None = None
 
 
 @dataclass(frozen=True)

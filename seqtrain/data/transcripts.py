@@ -7,8 +7,10 @@ from seqtrain.data.supervision import Outputs, SupervisionSettings
 from seqtrain.data.verbatim_text import verbatim_lexicon, verbatim_transcripts
 from seqtrain.graphs.lexicon import Lexicon, read_lexicon
 from seqtrain.graphs.units import UnitKind, Units
+from seqtrain.graphs.word_pieces import USUAL_COUNT, WordPieces
 from seqtrain.kaldi.data_dir import DataDir
-from seqtrain.util.errors import InputError
+from seqtrain.kaldi.filenames import open_input
+from seqtrain.util.errors import InputError, located
 
 
 class Transcripts:
@@ -44,15 +46,34 @@ class Transcripts:
         settings = self._settings
         kind = self._kind_asked_for()
         if self._outputs is not None:
-            return _units_of(self._outputs, kind)
+            units = _units_of(self._outputs, kind)
+            if units and settings.bpe_model and self._pieces().symbols != units.symbols:
+                raise InputError(f"{settings.bpe_model} has other pieces than {self._outputs.origin}")
+            if units and settings.num_pieces and settings.num_pieces < len(units.symbols):
+                raise InputError(f"--num-pieces is {settings.num_pieces}, but {self._outputs.origin} has more")
+            return units
         is_numbered = settings.labels or settings.alignments or settings.den_graph or settings.num_outputs
         if not self._data or (is_numbered and not kind):
             return None
-        return Units.collect(kind or "char", self.words.values(), self.lexicon)
+        return self._pieces() if kind == "bpe" else Units.collect(kind or "char", self.words.values(), self.lexicon)
+
+    def _pieces(self) -> WordPieces:
+        """Read the user's pieces, or learn them from the first directory alone, since the others are held out."""
+        settings = self._settings
+        if settings.bpe_model:
+            with located(settings.bpe_model), open_input(settings.bpe_model) as source:
+                return WordPieces.of(source.rest())
+        with located(self._data[0]):
+            return WordPieces.learn(self._data[0].text.values(), settings.num_pieces or USUAL_COUNT)
 
     def _kind_asked_for(self) -> UnitKind | None:
         settings = self._settings
-        kind = settings.units or ("phone" if settings.lexicon else None)
+        of_pieces = settings.num_pieces or settings.bpe_model
+        kind = settings.units or ("phone" if settings.lexicon else "bpe" if of_pieces else None)
+        if of_pieces and kind != "bpe":
+            raise InputError(f"--num-pieces and --bpe-model go with --units bpe, not {kind}")
+        if settings.num_pieces and settings.bpe_model:
+            raise InputError("give either --num-pieces to learn pieces, or a --bpe-model that has them")
         if settings.labels and kind:
             raise InputError("give either --labels, or --units and --lexicon for the directory's text")
         if settings.lexicon and kind != "phone":

@@ -34,9 +34,9 @@ def align(graph: Graph, pdf_of_id: Ints, is_pause: Flags, scores: Floats, acoust
         if isinstance(found, Skip):
             return found
         if found.is_final:
-            arcs = found.arcs[graph.label[found.arcs] != 0]
-            ids = graph.label[arcs]
-            return Alignment(ids, _timed_words(graph.word[arcs], is_pause[ids]))
+            emits = found.labels != 0
+            ids = found.labels[emits]
+            return Alignment(ids, _timed_words(found.outputs[emits], is_pause[ids]))
     return Skip("too few frames", f"the words do not fit in {len(scores)}")
 
 

@@ -27,11 +27,14 @@ def best_completions(lattice: Lattice, score: Floats) -> Floats:
     return _best_completions(lattice.num_states, lattice.source, lattice.target, score)
 
 
-def determinise(lattice: Lattice, score: Floats, beam: float) -> Lattice | Skip:
-    """Keep each word sequence's best path. `score` is by arc, and decides which path is best."""
+def determinise(lattice: Lattice, score: Floats, beam: float) -> tuple[Lattice | Skip, float]:
+    """Keep each word sequence's best path. `score` is by arc, and decides which path is best.
+
+    Also return the beam within which nothing is missing, which is narrower if the work grew past its limit.
+    """
     beta = best_completions(lattice, score)
     old = _Arcs(lattice.first_arc, lattice.target.astype(np.int64), lattice.word.astype(np.int64), score)
-    states, arcs, path = _subsets(old, beta, beta[0] - beam - 1e-6)
+    states, arcs, path, best_lost = _subsets(old, beta, beta[0] - beam - 1e-6)
     source, target, word, length = arcs.T.astype(np.int32)
     owner = np.repeat(np.arange(len(arcs)), length)
     counts = np.diff(lattice.first_label)[path]
@@ -39,7 +42,8 @@ def determinise(lattice: Lattice, score: Floats, beam: float) -> Lattice | Skip:
     first_label = offsets_of(np.bincount(owner, counts, len(arcs)).astype(np.int64))
     label = lattice.label[ranges(lattice.first_label[path], counts)]
     target = np.where(target == _END, states, target)
-    return build_lattice(0, states, source, target, word, np.column_stack(sums), first_label, label)
+    result = build_lattice(0, states, source, target, word, np.column_stack(sums), first_label, label)
+    return result, min(beam, beta[0] - best_lost)
 
 
 @kernel
@@ -142,8 +146,10 @@ def _stretch(nodes: list[_Node], first: int, last: int, path: list[int]) -> int:
 
 
 @kernel
-def _subsets(old: _Arcs, beta: Floats, floor: float) -> tuple[int, Ints, Ints]:
-    """Return the number of new states; their arcs as (source, target, word, count of old arcs); and those old arcs."""
+def _subsets(old: _Arcs, beta: Floats, floor: float) -> tuple[int, Ints, Ints, float]:
+    """Return the number of new states; their arcs as (source, target, word, count of old arcs); those old arcs; and
+    the score of the best path that was given up.
+    """
     nodes = [_Node(0, -1, -1, 0.0, 0)]
     best = np.full(len(beta), -1, np.int64)
     members_of = [_closure([0], nodes, old, best)]
@@ -154,9 +160,13 @@ def _subsets(old: _Arcs, beta: Floats, floor: float) -> tuple[int, Ints, Ints]:
     queue = [(-beta[0], 0)]
     arcs = [0 for _ in range(0)]
     path = [0 for _ in range(0)]
+    best_lost = -math.inf
     while queue:
         rank, state = heapq.heappop(queue)
-        if expanded[state] or (len(nodes) > _MAX_NODES and -rank < beta[0] - 1e-6):
+        if expanded[state]:
+            continue
+        if len(nodes) > _MAX_NODES and -rank < beta[0] - 1e-6:
+            best_lost = max(best_lost, -rank)
             continue
         expanded[state] = True
         root = root_of[state]
@@ -196,4 +206,4 @@ def _subsets(old: _Arcs, beta: Floats, floor: float) -> tuple[int, Ints, Ints]:
             del nodes[mark:]  # unless they made a new state
             entries = [0 for _ in range(0)]
             promise = -math.inf
-    return len(root_of), np.array(arcs).reshape(-1, 4), np.array(path)
+    return len(root_of), np.array(arcs).reshape(-1, 4), np.array(path), best_lost

@@ -35,9 +35,13 @@ class Graph:
         final: ArrayLike,
     ) -> "Graph":
         """Build a graph from arcs in any order."""
-        order = np.argsort(source, kind="stable")
-        source, target, label, word = (np.asarray(each, np.int32)[order] for each in (source, target, label, word))
-        return cls(int(start), source, target, label, word, np.asarray(score, float)[order], np.asarray(final, float))
+        sources = np.asarray(source, np.int32)
+        is_sorted = (sources[1:] >= sources[:-1]).all()
+        order = slice(None) if is_sorted else np.argsort(sources, kind="stable")
+        columns = (np.ascontiguousarray(each, np.int32)[order] for each in (sources, target, label, word))
+        source, target, label, word = columns
+        scores = np.ascontiguousarray(np.asarray(score)[order], float)
+        return cls(int(start), source, target, label, word, scores, np.asarray(final, float))
 
     @property
     def num_states(self) -> int:

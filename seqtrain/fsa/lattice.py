@@ -1,5 +1,6 @@
 """The acyclic, timed automaton of MMI, sMBR and MPFE."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -39,6 +40,9 @@ class Lattice:
         """The arcs that leave state s are `[first_arc[s], first_arc[s + 1])`."""
         return offsets_of(np.bincount(self.source, minlength=self.num_states))
 
+    def scores(self, acoustic_scale: float) -> Floats:
+        return self.graph_score + acoustic_scale * self.acoustic_score
+
     def sum_by_arc(self, by_label: Floats | Flags) -> Floats:
         return _sum_runs(by_label, self.first_label)
 
@@ -66,6 +70,31 @@ def build_lattice(
         return Skip("malformed lattice", "its paths differ in length")
     graph_score, acoustic_score = scores.take(arcs, axis=0).T.copy()
     return Lattice(int(rank[end]) + 1, frames, timed[0], timed[1], word[arcs], graph_score, acoustic_score, *timed[2:])
+
+
+def joined(pieces: Sequence[Lattice]) -> Lattice:
+    """Put lattices one after another. Each one's last state is the first of the next."""
+    if len(pieces) == 1:
+        return pieces[0]
+    states = offsets_of(np.array([each.num_states - 1 for each in pieces])).tolist()
+
+    def together(name: str, shifts: Sequence[int] = ()) -> np.ndarray:
+        parts = [getattr(each, name) for each in pieces]
+        return np.concatenate([part + shift for part, shift in zip(parts, shifts, strict=False)] or parts)
+
+    frames = offsets_of(np.array([each.num_frames for each in pieces])).tolist()
+    return Lattice(
+        num_states=states[-1] + 1,
+        num_frames=frames[-1],
+        source=together("source", states),
+        target=together("target", states),
+        word=together("word"),
+        graph_score=together("graph_score"),
+        acoustic_score=together("acoustic_score"),
+        first_label=offsets_of(np.concatenate([np.diff(each.first_label) for each in pieces])),
+        label=together("label"),
+        frame=together("frame", frames),
+    )
 
 
 @kernel

@@ -27,6 +27,7 @@ RECORD = "lang.json"
 TRANSITION_MODEL = "trans.mdl"
 WORDS = "words.txt"
 DECODING_GRAPH = "HCLG.fst"
+GRAPH_LM = "lm.ngrams"  # the model that the decoding graph was built from
 EPSILON = "<eps>"
 BACKOFF = "#0"
 RESERVED = EPSILON, START, END, BACKOFF

@@ -14,7 +14,7 @@ from seqtrain.util.errors import InputError, Skip
 from seqtrain.util.files import fields
 from seqtrain.util.text import normalised
 
-UnitKind = Literal["word", "char", "phone"]
+UnitKind = Literal["word", "char", "phone", "bpe"]
 
 
 @dataclass(frozen=True)

@@ -79,6 +79,11 @@ def open_input(name: FileName) -> Iterator[Source]:
         yield from _read_file(name, 0)
 
 
+def first_bytes(path: Path, count: int) -> bytes:
+    """Show the start of a file, and read no further."""
+    return next(source.peek(count) for source in _read_file(str(path), 0))
+
+
 def _read_pipe(command: str) -> Iterator[Source]:
     with _start(command, stdout=subprocess.PIPE) as process:
         source = Source(cast(io.BufferedReader, process.stdout).read1)

@@ -13,7 +13,7 @@ from seqtrain.kaldi.arc_list import FINAL, ArcList
 from seqtrain.kaldi.codec import shown
 from seqtrain.kaldi.source import MAX_WORD_BYTES, Source
 from seqtrain.kernels.jit import inline, kernel
-from seqtrain.util.arrays import Ints, offsets_of, ranges
+from seqtrain.util.arrays import Ints, offsets_of, read_only
 from seqtrain.util.errors import InputError
 
 MAGIC = struct.pack("<i", 2125659606)
@@ -217,33 +217,66 @@ def _read_const(source: Source, header: _Header) -> ArcList:
 
 def write_binary(records: ArcList, kind: ArcType) -> bytes:
     """Write the records as a vector FST."""
-    states = records.num_states
-    is_arc = records.target != FINAL
-    source = records.source
-    weight_size = kind.num_costs + kind.has_string
-    # Slots, in the order of the file: each state's head (final weight and arc count), then its arcs.
-    arcs = np.flatnonzero(is_arc)[np.argsort(source[is_arc], kind="stable")]
-    count = np.bincount(source[arcs], minlength=states)
-    head = offsets_of(count + 1)[:-1]
-    slot = head[source]
-    slot[arcs] = ranges(head + 1, count)
-    sizes = np.full(states + len(arcs), weight_size + 2)
-    sizes[slot] += is_arc + records.lengths
-    edges = offsets_of(sizes)
-
-    words = np.zeros(edges[-1], np.int32)
-    cost_places = np.arange(kind.num_costs)
-    words.view(np.float32)[edges[head, None] + cost_places] = np.inf
-    words[edges[head + 1] - 2] = count
-    weight = edges[slot] + 2 * is_arc
-    words.view(np.float32)[weight[:, None] + cost_places] = records.costs
-    if kind.has_string:
-        words[weight + kind.num_costs] = records.lengths
-        words[ranges(weight + weight_size, records.lengths)] = records.strings
-    words[weight[arcs] - 2] = records.input[arcs]
-    words[weight[arcs] - 1] = records.output[arcs]
-    words[edges[slot[arcs] + 1] - 1] = records.target[arcs]
+    columns = records.source, records.target, records.input, records.output, records.lengths, records.strings
+    source, target, input_, output, lengths, strings = (read_only(np.ascontiguousarray(x, np.int32)) for x in columns)
+    costs = read_only(np.ascontiguousarray(records.costs, np.float32).view(np.int32))
+    words = _pack(records.num_states, kind.has_string, source, target, input_, output, costs, lengths, strings)
 
     names = b"".join(struct.pack("<i", len(name)) + name for name in (b"vector", kind.name))
-    header = struct.pack(_HEADER, 2, 0, _EXPANDED_AND_MUTABLE, records.start, states, 0)
-    return MAGIC + names + header + words.tobytes()
+    header = struct.pack(_HEADER, 2, 0, _EXPANDED_AND_MUTABLE, records.start, records.num_states, 0)
+    return b"".join([MAGIC, names, header, words.data])
+
+
+@kernel
+def _pack(
+    states: int,
+    has_string: bool,
+    source: Ints,
+    target: Ints,
+    input_: Ints,
+    output: Ints,
+    costs: Ints,
+    lengths: Ints,
+    strings: Ints,
+) -> Ints:
+    """Lay the records out by state. Of several final weights for one state, the last counts."""
+    weight_size = costs.shape[1] + has_string
+    final = np.full(states, -1, np.int64)
+    count = np.zeros(states, np.int32)
+    head = np.zeros(states + 1, np.int64)
+    for record in range(len(source)):
+        if target[record] == FINAL:
+            final[source[record]] = record
+        else:
+            count[source[record]] += 1
+            head[source[record] + 1] += weight_size + 3 + has_string * lengths[record]
+    next_arc = np.empty(states, np.int64)
+    for s in range(states):
+        next_arc[s] = head[s] + weight_size + 2 + (lengths[final[s]] if has_string and final[s] >= 0 else 0)
+        head[s + 1] += next_arc[s]
+
+    words = np.zeros(head[states], np.int32)
+    for s in range(states):
+        for i in range(costs.shape[1]):
+            words[head[s] + i] = _INFINITY
+        words[next_arc[s] - 2] = count[s]
+    item = 0
+    for record in range(len(source)):
+        s = source[record]
+        length = has_string * lengths[record]
+        weight = head[s]
+        if target[record] != FINAL:
+            weight = next_arc[s] + 2
+            next_arc[s] = weight + weight_size + length + 1
+            words[weight - 2] = input_[record]
+            words[weight - 1] = output[record]
+            words[next_arc[s] - 1] = target[record]
+        if target[record] != FINAL or final[s] == record:
+            for i in range(costs.shape[1]):
+                words[weight + i] = costs[record, i]
+            if has_string:
+                words[weight + weight_size - 1] = length
+            for i in range(length):
+                words[weight + weight_size + i] = strings[item + i]
+        item += length
+    return words

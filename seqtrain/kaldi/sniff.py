@@ -18,7 +18,7 @@ def sniff(sample: bytes) -> tuple[str, str]:
     sample = sample.removeprefix(b"\xef\xbb\xbf").lstrip()
     if not sample:
         raise InputError("it is empty")
-    if re.search(rb"^\\data\\\s+ngram", sample, re.MULTILINE):
+    if is_arpa(sample):
         return "object", "arpa model"
     if sample.startswith((BINARY, MAGIC, b"[", b"<TransitionModel>", b"<Nnet>")) or _is_text_fst(sample):
         return "object", sniff_value(sample)
@@ -31,6 +31,10 @@ def sniff(sample: bytes) -> tuple[str, str]:
     ):
         return "script", ""
     return "archive", sniff_value(value)
+
+
+def is_arpa(sample: bytes) -> bool:
+    return bool(re.search(rb"(?:^|\r|\A\xef\xbb\xbf)\\data\\\s+ngram", sample, re.MULTILINE))
 
 
 def _is_text_fst(sample: bytes) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from seqtrain.util.errors import InputError
-from seqtrain.util.files import decode, split_lines
+from seqtrain.util.files import decode, with_plain_line_ends
 
 BINARY = b"\0B"
 MAX_OBJECT_BYTES = 1 << 32
@@ -147,15 +147,22 @@ class Source:
         self.accept(b"\n")
         return decode(line)
 
-    def lines(self) -> Iterator[tuple[int, str]]:
-        """Yield the number and the text of each line that is left, holding only a block at a time."""
-        number = 0
+    def blocks(self) -> Iterator[tuple[int, str]]:
+        """Yield the text that is left in blocks, each with its first line's number. Every line ends in a newline."""
+        number = 1
         while block := self.take(len(self.peek(_TEXT_BLOCK))) + self.until(_NEWLINE):
             if self.accept(b"\n"):
                 block += b"\n"
-            for line in split_lines(decode(block, first_line=number + 1)):
-                number += 1
-                yield number, line
+            text = with_plain_line_ends(decode(block, first_line=number))
+            if not text.endswith("\n"):
+                text += "\n"
+            yield number, text
+            number += text.count("\n")
+
+    def lines(self) -> Iterator[tuple[int, str]]:
+        """Yield the number and the text of each line that is left, holding only a block at a time."""
+        for first, text in self.blocks():
+            yield from enumerate(text.split("\n")[:-1], first)
 
     def rest(self) -> bytes:
         """Take all that is left, and refuse more than MAX_OBJECT_BYTES. A file's size tells that with no reading."""

@@ -44,7 +44,8 @@ def write_table(wspecifier: FileName | WriteSpecifier, codec: Codec[T]) -> Itera
             margin = "\n" if codec.is_fst else ""
             with located(key):
                 body = codec.to_binary(value) if specifier.binary else (margin + codec.to_text(value) + margin).encode()
-            archive.write(head + body)
+            archive.write(head)
+            archive.write(body)
             if script:
                 script.write(f"{key} {specifier.archive}:{position + len(head)}\n".encode())
             if is_stream:

@@ -1,11 +1,9 @@
 """Where compiled kernels are kept, and how several processes share that place."""
 
-import fcntl
 import hashlib
 import logging
-import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import cache
 from pathlib import Path
 
@@ -16,6 +14,8 @@ from numba.core.caching import FunctionCache
 from numba.core.compiler import CompileResult
 from numba.core.runtime import rtsys
 
+from seqtrain.util.cache import cache_home, taking_turns
+
 log = logging.getLogger(__name__)
 
 
@@ -25,13 +25,8 @@ class _SharedCache(FunctionCache):
     A cache that cannot be read or written only costs a compilation.
     """
 
-    @contextmanager
-    def _locked(self) -> Iterator[None]:
-        Path(self.cache_path).mkdir(parents=True, exist_ok=True)
-        with Path(self.cache_path, "lock").open("a") as lock:
-            with suppress(OSError):  # some network file systems have no locks
-                fcntl.flock(lock, fcntl.LOCK_EX)
-            yield
+    def _locked(self) -> AbstractContextManager[None]:
+        return taking_turns(Path(self.cache_path, "lock"))
 
     def load_overload(self, signature: object, context: BaseContext) -> CompileResult | None:
         """Load compiled code. numba's own method first imports all that compiling would need, which doubles a start."""
@@ -59,8 +54,7 @@ class _SharedCache(FunctionCache):
 
 
 def _home() -> Path:
-    base = numba.config.CACHE_DIR or os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
-    return Path(base, "seqtrain")
+    return Path(numba.config.CACHE_DIR, "seqtrain") if numba.config.CACHE_DIR else cache_home()
 
 
 @cache

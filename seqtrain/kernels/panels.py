@@ -19,7 +19,8 @@ from seqtrain.util.arrays import Floats, aligned_empty
 Shares = tuple[tuple[np.float32, ...], ...]  # their lengths are part of their type, so loops over them are unrolled
 Packed = tuple[Tag, Floats, Floats] | Floats  # a tile, its panels and room for rows; in float64, the matrix itself
 
-_CACHED_WORDS = 1 << 16  # of panels, which stay in the second-level cache while all rows pass
+# Rows of panels that stay in the second-level cache while all the left's rows pass. CPUs with wider tiles have more.
+_CACHED_ROWS = 1 << 12
 _ROWS_AT_ONCE = 48  # that are rounded before they are multiplied
 _OUTER_WORDS = 256  # the depth of an outer product that is packed at once
 
@@ -130,8 +131,8 @@ def _multiply_rows(
 
 
 @inline
-def _panels_at_once(tag: Tag, count: int, words: int) -> int:
-    groups = -(-count * columns_of(tag) * words // _CACHED_WORDS)
+def _panels_at_once(count: int, words: int) -> int:
+    groups = -(-count * words // _CACHED_ROWS)
     return -(-count // groups)
 
 
@@ -140,7 +141,7 @@ def multiply(tag: Tag, left: Floats, panels: Floats, out: Floats, add: bool, roo
     """Compute left @ the matrix that was packed, in place of `out` or added to it. `room` is for rounding rows."""
     rows, depth = left.shape
     words = words_for(tag, depth)
-    at_once = _panels_at_once(tag, len(panels), words)
+    at_once = _panels_at_once(len(panels), words)
     for first in range(0, len(panels), at_once):
         chosen = first, min(first + at_once, len(panels))
         for top in range(0, rows, _ROWS_AT_ONCE):
@@ -201,7 +202,7 @@ def outer_each(tag: Tag, left: Floats, right: Floats, out: Floats, add: bool, st
             words = words_for(tag, depth)
             _pack_rows(tag, left[p], first, depth, strips, LANES)
             _pack_rows(tag, right[p], first, depth, panels, columns_of(tag))
-            at_once = _panels_at_once(tag, len(panels), words)
+            at_once = _panels_at_once(len(panels), words)
             for first_panel in range(0, len(panels), at_once):
                 chosen = first_panel, min(first_panel + at_once, len(panels))
                 for top in range(0, height, LANES):

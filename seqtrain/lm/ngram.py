@@ -1,86 +1,119 @@
-"""Back-off n-gram models: scoring, and a small estimator."""
+"""A back-off n-gram model in sorted arrays. `kernels/ngrams.py` has their layout."""
 
-import math
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
 
 from seqtrain.kaldi.transcripts import END, START
+from seqtrain.kernels.jit import kernel
+from seqtrain.kernels.ngrams import EMPTY, Ngrams, as_history, longest_match, without_first_word
+from seqtrain.util.arrays import Floats, Ints, offsets_of, read_only
 from seqtrain.util.errors import InputError
 
-Words = tuple[str, ...]
-
 NEVER = -99.0  # ARPA's log10 of zero
+MAX_NGRAMS = 2**31 - 2
+
+_UNKNOWN = "<unk>", "<UNK>"
 
 
-@dataclass(frozen=True)
+class Order(NamedTuple):
+    """The n-grams of one length, sorted by key."""
+
+    key: Ints
+    probability: Floats
+    backoff: Floats
+
+
+@dataclass(frozen=True, eq=False)
 class NgramModel:
-    """Probabilities and back-off weights are log10, as in ARPA files."""
+    vocabulary: Sequence[str]  # with the sentence marks
+    sizes: tuple[int, ...]  # of each order
+    ngrams: Ngrams
 
-    order: int
-    probabilities: dict[Words, float]
-    backoffs: dict[Words, float]
+    @classmethod
+    def of(cls, vocabulary: Sequence[str], orders: Sequence[Order]) -> "NgramModel":
+        orders = [order for order in orders if len(order.key)]
+        sizes = tuple(len(order.key) for order in orders)
+        if sum(sizes) > MAX_NGRAMS:
+            raise InputError(f"it has over {MAX_NGRAMS:,} n-grams")
+        key = np.concatenate([[-1], *(order.key for order in orders)], dtype=np.int64)
+        probability = np.concatenate([[0], *(order.probability for order in orders)], dtype=np.float32)
+        backoff = np.concatenate([[0], *(order.backoff for order in orders[:-1])], dtype=np.float32)
+        shorter = np.zeros(len(backoff), np.int32)
+        # Read-only, as those of a mapped file are, so that the kernels are compiled only once.
+        ngrams = Ngrams(len(vocabulary), read_only(key), read_only(probability), read_only(backoff), read_only(shorter))
+        _link(ngrams, shorter)
+        return cls(vocabulary, sizes, ngrams)
 
-    def step(self, history: Words, word: str) -> tuple[float, Words]:
-        """Return the natural log of p(word | history), -inf for an unknown word, and the history that follows."""
-        penalty = 0.0
-        while (*history, word) not in self.probabilities:
-            if not history:
-                return -math.inf, ()
-            penalty += self.backoffs.get(history, 0.0)
-            history = history[1:]
-        ngram = (*history, word)
-        return (penalty + self.probabilities[ngram]) * math.log(10), ngram[len(ngram) == self.order :]
+    @property
+    def order(self) -> int:
+        return len(self.sizes)
 
     @property
     def words(self) -> list[str]:
-        return [ngram[0] for ngram in self.probabilities if len(ngram) == 1 and ngram[0] not in (START, END)]
+        return [word for word in self.vocabulary if word not in (START, END)]
+
+    @cached_property
+    def word_ids(self) -> dict[str, int]:
+        return {word: i for i, word in enumerate(self.vocabulary)}
 
     @property
-    def sizes(self) -> Counter[int]:
-        """The number of n-grams of each order."""
-        return Counter(map(len, self.probabilities))
+    def unknown(self) -> int | None:
+        """The word that stands for all others, if there is one."""
+        return next((self.word_ids[word] for word in _UNKNOWN if word in self.word_ids), None)
 
     @property
-    def start(self) -> Words:
-        return (START,)[: self.order - 1]
+    def start(self) -> int:
+        """The history of a sentence's first word."""
+        return self.word_ids[START] + 1 if self.order > 1 else EMPTY
+
+    def span(self, order: int) -> slice:
+        """Give the numbers of one order's n-grams."""
+        first = 1 + offsets_of(np.array(self.sizes))
+        return slice(int(first[order - 1]), int(first[order]))
+
+    def split(self, ngrams: slice | Ints) -> tuple[Ints, Ints]:
+        """Give the history and the last word of some n-grams."""
+        return np.divmod(self.ngrams.key[ngrams], len(self.vocabulary))
+
+    def scores_after(self, histories: Ints, words: Ints) -> Floats:
+        """Compute log10 p(word | history) for each pair."""
+        return _scores_after(self.ngrams, histories.astype(np.int64), words.astype(np.int64))
+
+    def scores_along(self, words: Ints) -> Floats:
+        """Compute each word's log10 probability in sentences that each end in their mark.
+
+        A negative word is unknown: it has NaN, and what follows it has no history.
+        """
+        return _scores_along(self.ngrams, self.start, self.word_ids[END], words.astype(np.int64))
 
 
-def count_ngrams(sentences: Iterable[Sequence[str]], order: int) -> Counter[Words]:
-    """Count each word and each sentence end, with the `order - 1` words before it, or as many as there are."""
-    counts: Counter[Words] = Counter()
-    for sentence in sentences:
-        words = (START, *sentence, END)
-        counts.update(words[max(0, end - order) : end] for end in range(2, len(words) + 1))
-    return counts
+@kernel
+def _link(ngrams: Ngrams, shorter: Ints) -> None:
+    """Fill in the model's own `shorter`. Each link needs only those before it."""
+    for ngram in range(1, len(shorter)):
+        shorter[ngram] = without_first_word(ngrams, ngram)
 
 
-def estimate(sentences: Iterable[Sequence[str]], order: int, vocabulary: Iterable[str] = ()) -> NgramModel:
-    """Estimate interpolated Kneser-Ney, with one discount for each order.
+@kernel
+def _scores_after(ngrams: Ngrams, histories: Ints, words: Ints) -> Floats:
+    scores = np.empty(len(words))
+    for i in range(len(words)):
+        scores[i] = longest_match(ngrams, histories[i], words[i])[1]
+    return scores
 
-    Unseen words of `vocabulary` share in the rest.
-    """
-    by_order: list[Counter[Words]] = [Counter() for _ in range(order + 1)]
-    for ngram, count in count_ngrams(sentences, order).items():
-        by_order[len(ngram)][ngram] = count
-    for n in range(order, 1, -1):
-        by_order[n - 1].update(ngram[1:] for ngram in by_order[n])  # how many different words come before
-    if len(by_order[1]) < 2:
-        raise InputError("it holds no words")
-    by_order[1].update({(word,): 0 for word in vocabulary})
 
-    linear: dict[Words, float] = {(): 1 / len(by_order[1])}
-    left_over: dict[Words, float] = defaultdict(float)
-    for counts in by_order[1:]:
-        sizes = Counter(counts.values())
-        totals = Counter[Words]()
-        discount = min(sizes[1] / (sizes[1] + 2 * sizes[2]), 0.9) if sizes[1] else 0.5
-        for ngram, count in counts.items():
-            totals[ngram[:-1]] += count
-        for ngram, count in counts.items():
-            left_over[ngram[:-1]] += min(count, discount) / totals[ngram[:-1]]
-        for ngram, count in counts.items():
-            history = ngram[:-1]
-            linear[ngram] = max(count - discount, 0) / totals[history] + left_over[history] * linear[ngram[1:]]
-    probabilities = {(START,): NEVER} | {ngram: math.log10(p) for ngram, p in linear.items() if ngram}
-    return NgramModel(order, probabilities, {history: math.log10(p) for history, p in left_over.items() if history})
+@kernel
+def _scores_along(ngrams: Ngrams, start: int, end: int, words: Ints) -> Floats:
+    scores = np.full(len(words), np.nan)
+    history = start
+    for i in range(len(words)):
+        if words[i] < 0:
+            history = EMPTY
+        else:
+            ngram, scores[i] = longest_match(ngrams, history, words[i])
+            history = start if words[i] == end else as_history(ngrams, ngram)
+    return scores

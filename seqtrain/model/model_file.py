@@ -9,6 +9,7 @@ from seqtrain.features.extraction import ExtractionSettings
 from seqtrain.features.front_end import FeatureSettings, FrontEnd
 from seqtrain.graphs.phone_set import PhoneSet
 from seqtrain.graphs.units import Units
+from seqtrain.graphs.word_pieces import WordPieces
 from seqtrain.kaldi.nnet1 import advice_for_kaldi_model
 from seqtrain.model.model import Model
 from seqtrain.model.stored_module import StoredModule
@@ -19,7 +20,7 @@ from seqtrain.util.array_file import ArrayFile, Contents
 from seqtrain.util.errors import InputError
 from seqtrain.util.settings import Count, Positive, Settings
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 FINAL_MODEL = "final.model"
 
 _FILE = ArrayFile("model", FORMAT_VERSION)
@@ -46,6 +47,8 @@ class _Header3(_Header, frozen=True):
 
 def format_version(model: Model[ScorerWeights]) -> int:
     """Choose the oldest version that can hold the model."""
+    if isinstance(model.units, WordPieces):
+        return 4
     if model.phone_set or model.front_end.other_frame_shift:
         return 3
     return 2 if model.scorer.settings.is_module else 1
@@ -59,6 +62,7 @@ def model_path(path: Path) -> Path:
 def save_model(model: Model[ScorerWeights], path: Path) -> None:
     front_end = model.front_end
     scorer = model.scorer
+    units = model.units
     header = _Header(
         format_version=format_version(model),
         features=front_end.settings,
@@ -68,7 +72,7 @@ def save_model(model: Model[ScorerWeights], path: Path) -> None:
         acoustic_scale=model.acoustic_scale,
         softmax=model.softmax,
         has_blank=model.has_blank,
-        units=model.units,
+        units=units and Units(units.kind, units.symbols),
         extraction=front_end.extraction,
     )
     if header.format_version >= 3:
@@ -81,6 +85,7 @@ def save_model(model: Model[ScorerWeights], path: Path) -> None:
         "global_stats": front_end.global_stats,
         "log_priors": model.log_priors,
         "pdf_of_id": model.pdf_of_id,
+        "sentencepiece": np.frombuffer(units.model, np.uint8) if isinstance(units, WordPieces) else None,
     }
     _FILE.write(path, header, arrays)
 
@@ -98,7 +103,7 @@ def load_model(path: Path) -> Model[Network | StoredModule]:
             softmax=header.softmax,
             has_blank=header.has_blank,
             log_priors=contents.optional("log_priors", np.float32, outputs),
-            units=header.units,
+            units=_read_units(contents, header.units),
             pdf_of_id=contents.optional("pdf_of_id", np.int32),
             phone_set=header.phone_set,
         )
@@ -119,6 +124,12 @@ def _refuse_kaldi_model(path: Path) -> None:
         advice = advice_for_kaldi_model(file.read(_SAMPLE_BYTES))
     if advice:
         raise InputError(f"{path}: not a seqtrain model: {advice}")
+
+
+def _read_units(contents: Contents, units: Units | None) -> Units | None:
+    if units is None or units.kind != "bpe":
+        return units
+    return WordPieces(units.kind, units.symbols, contents.array("sentencepiece", np.uint8).tobytes())
 
 
 def _read_front_end(contents: Contents, header: _Header3) -> FrontEnd:

@@ -3,12 +3,24 @@
 import atexit
 import ctypes
 import gc
+import os
 import platform
+import resource
+from contextlib import suppress
+from pathlib import Path
 
 # From glibc's malloc.h.
 _TRIM_THRESHOLD = -1
 _MMAP_THRESHOLD = -3
 _ARENA_MAX = -8
+
+
+def memory_limit() -> int:
+    """Find how many bytes this process may use: the machine's, unless `ulimit -v` or a container allows fewer."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), resource.getrlimit(resource.RLIMIT_AS)[0]]
+    with suppress(OSError, ValueError):
+        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return min(limit for limit in limits if limit > 0)
 
 
 def keep_freed_memory() -> None:

@@ -1,7 +1,7 @@
 """`seqtrain align`."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from seqtrain.engines.loading import ModelToRun
 from seqtrain.features.frame_shift import USUAL_SHIFT, frame_shift_of
 from seqtrain.features.front_end import FrontEnd
 from seqtrain.fsa.graph import Graph
-from seqtrain.graphs.compiler import GraphCompiler
+from seqtrain.graphs.compiler import training_graph
 from seqtrain.graphs.lang import Lang, load_lang
 from seqtrain.graphs.spelling import Speller
 from seqtrain.graphs.units import Units
@@ -32,8 +32,6 @@ log = logging.getLogger(__name__)
 
 ALIGNMENTS = "ali.gz"
 
-GraphOf = Callable[[list[str]], Graph]  # every way to say these words
-
 
 class _ToAlign(NamedTuple):
     key: str
@@ -48,7 +46,6 @@ def align_data(
     out_dir: Path,
     *,
     frame_shift: float | None = None,
-    graph_of: GraphOf | None = None,
     job: Job = WHOLE,
 ) -> None:
     """Write `ali.gz`, of transition-ids, and `ctm`, whose times count from the start of each utterance."""
@@ -65,7 +62,7 @@ def align_data(
         names = ["", *lang.lexicon]
         seconds = (frame_shift or _frame_shift(data, model.front_end)) * model.front_end.settings.subsampling
         scored = to_run.outputs(model, data, tally, job)
-        todo = _with_graphs(scored, text, lang, graph_of or GraphCompiler(lang).training_graph, tally)
+        todo = _with_graphs(scored, text, lang, tally)
 
         def work(item: _ToAlign) -> Alignment | Skip:
             return align(item.graph, columns, is_pause, model.log_likelihoods(item.outputs), model.acoustic_scale)
@@ -107,11 +104,11 @@ def _with_spelled_words(lang: Lang, units: Units | None, text: Transcripts) -> L
 
 
 def _with_graphs(
-    scored: Iterator[tuple[str, Floats]], text: Transcripts, lang: Lang, graph_of: GraphOf, tally: Tally
+    scored: Iterator[tuple[str, Floats]], text: Transcripts, lang: Lang, tally: Tally
 ) -> Iterator[_ToAlign]:
     for key, outputs in scored:
         words = lang.known_words(text[key], key) if key in text else Skip("no transcript", f"text has {examples(text)}")
         if isinstance(words, Skip):
             tally.skip(key, words)
         else:
-            yield _ToAlign(key, outputs, graph_of(words))
+            yield _ToAlign(key, outputs, training_graph(lang, words))

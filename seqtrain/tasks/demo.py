@@ -4,7 +4,6 @@ CTC with word units comes first. That model then aligns the training data and de
 """
 
 import logging
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +11,7 @@ import numpy as np
 from seqtrain.decoding.error_rate import ErrorRate
 from seqtrain.engines.loading import ModelToRun
 from seqtrain.fsa.graph import Graph
+from seqtrain.graphs.expansion import expand
 from seqtrain.graphs.lang import DECODING_GRAPH, TRANSITION_MODEL, Lang
 from seqtrain.kaldi.fsts import FST, from_graph
 from seqtrain.kaldi.matrices import MATRIX
@@ -21,7 +21,8 @@ from seqtrain.kaldi.writing import write_object, write_table
 from seqtrain.model.model_file import load_model
 from seqtrain.runtime.ranks import Ranks
 from seqtrain.tasks.align import ALIGNMENTS, align_data
-from seqtrain.tasks.decode import LATTICES, GraphOptions, decode
+from seqtrain.tasks.decode import LATTICES, decode
+from seqtrain.tasks.graph_decoder import GraphOptions
 from seqtrain.tasks.score import Scoring
 from seqtrain.tasks.train import train
 from seqtrain.training.preparation import RunOptions
@@ -63,9 +64,9 @@ def demo(folder: Path, threads: int, watch: Watcher) -> ErrorRate:
     after_ctc = train_and_test(ctc, None, GraphOptions())
 
     log.info("CTC makes %.2f%% word errors. Stage 2: MMI on its own lattices.", after_ctc.percent)
-    lang = _word_loop(ctc, graph)
+    _write_word_loop(ctc, graph)
     ctc_model = ModelToRun(ctc, threads=threads)
-    align_data(ctc_model, data / "train", graph, ctc / "train", frame_shift=0.01, graph_of=partial(_sentence, lang))
+    align_data(ctc_model, data / "train", graph, ctc / "train", frame_shift=0.01)
     decode(ctc_model, data / "train", ctc / "train", GraphOptions(str(graph), search=_SEARCH, lattices=True))
     return train_and_test(
         mmi,
@@ -85,25 +86,13 @@ def _unpack(source: Path, target: Path) -> None:
             write(key, features)
 
 
-def _word_loop(model: Path, folder: Path) -> Lang:
-    """Write a graph in which any word may follow any.
-
-    Each word is one unit and any may follow any, so the topology is the whole graph, and kaldifst is not needed.
-    """
+def _write_word_loop(model: Path, folder: Path) -> None:
+    """Write a graph in which any word may follow any. Each word is one unit."""
     units = load_model(model).units
     assert units is not None
     lang = Lang(1, "ctc", "monophone", units.symbols, None, 0.0, None, {word: [(word,)] for word in units.symbols})
     lang.save(folder)
-    write_object(folder / DECODING_GRAPH, FST, from_graph(lang.topology.transducer()))
-    return lang
-
-
-def _sentence(lang: Lang, words: list[str]) -> Graph:
-    """Make a copy of the loop for each number of words said so far. Only the next word leads to the next copy."""
-    loop = lang.topology.transducer()
-    expected = np.array([*map(lang.word_ids.get, words), -1])
-    said, arc = np.nonzero((loop.word == 0) | (loop.word == expected[:, None]))
-    source = said * loop.num_states + loop.source[arc]
-    target = (said + (loop.word[arc] != 0)) * loop.num_states + loop.target[arc]
-    final = np.r_[np.full(len(words) * loop.num_states, -np.inf), loop.final]
-    return Graph.of(loop.start, source, target, loop.label[arc], loop.word[arc], loop.score[arc], final)
+    words = np.arange(1, len(units.symbols) + 1)
+    none = np.zeros_like(words)
+    loop = Graph.of(0, none, none, words, words, none, [0])
+    write_object(folder / DECODING_GRAPH, FST, from_graph(expand(loop, lang.topology)))

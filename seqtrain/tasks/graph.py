@@ -4,16 +4,22 @@ import logging
 from collections import ChainMap
 from pathlib import Path
 
-from seqtrain.graphs.compiler import GraphCompiler
-from seqtrain.graphs.lang import DECODING_GRAPH, Lang, load_lang
+from seqtrain.fsa.graph import Graph
+from seqtrain.graphs.compiler import decoding_graph, denominator_graph, training_graph
+from seqtrain.graphs.lang import DECODING_GRAPH, GRAPH_LM, Lang, load_lang
 from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.kaldi.fsts import FST, from_graph
 from seqtrain.kaldi.writing import write_object, write_table
 from seqtrain.lm.arpa import read_arpa
+from seqtrain.lm.stored import save_ngrams
+from seqtrain.runtime.allocator import memory_limit
 from seqtrain.util.errors import InputError, Skip, located
 from seqtrain.util.tally import Tally
 
 log = logging.getLogger(__name__)
+
+_BYTES_PER_NGRAM = 1000  # at the peak of the work
+_MAX_NGRAMS = 30_000_000  # whose graph would come near the size of the largest file that can be read
 
 
 def make_graphs(lang_dir: Path, folder: Path, lm: str | None, data_dirs: list[Path], phone_lm_order: int) -> None:
@@ -22,24 +28,38 @@ def make_graphs(lang_dir: Path, folder: Path, lm: str | None, data_dirs: list[Pa
         raise InputError("give --lm for a decoding graph, or --data for LF-MMI's graphs")
     lang = load_lang(lang_dir)
     lang.check_target(folder)
-    compiler = GraphCompiler(lang)
-    decoding = None
-    if lm:
-        model = read_arpa(lm)
-        with located(lm):
-            decoding = compiler.decoding_graph(model)
+    model = read_arpa(lm, _check_fits) if lm else None
+    with located(lm):
+        decoding = decoding_graph(lang, model) if model else None
     transcripts = [_known_transcripts(DataDir(path), lang) for path in data_dirs]
-    denominator = compiler.denominator(list(transcripts[0].values()), phone_lm_order) if transcripts else None
+    denominator = denominator_graph(lang, list(transcripts[0].values()), phone_lm_order) if transcripts else None
+
     lang.save(folder)
-    for name, graph in (DECODING_GRAPH, decoding), ("den.fst", denominator):
-        if graph:
-            write_object(folder / name, FST, from_graph(graph))
-            log.info("wrote %s, with %d states and %d arcs", folder / name, graph.num_states, graph.num_arcs)
-    if transcripts:
+    if model and decoding:
+        _write_graph(folder / DECODING_GRAPH, decoding)
+        (folder / GRAPH_LM).unlink(missing_ok=True)  # it must not outlive its graph, if the next step fails
+        save_ngrams(model, folder / GRAPH_LM)
+    if denominator:
+        _write_graph(folder / "den.fst", denominator)
         with write_table(folder / "num.fsts", FST) as write:
             for key, words in sorted(ChainMap(*transcripts).items()):
-                write(key, from_graph(compiler.training_graph(words)))
+                write(key, from_graph(training_graph(lang, words)))
         log.info("wrote %s", folder / "num.fsts")
+
+
+def _check_fits(ngrams: int) -> None:
+    most = min(memory_limit() // _BYTES_PER_NGRAM, _MAX_NGRAMS)
+    if ngrams > most:
+        raise InputError(
+            f"a graph of its {ngrams:,} n-grams would not fit; the limit here is {most:,}. Build the graph from a "
+            "small model, as `seqtrain lm LARGE SMALL --max-ngrams 1000000` makes, and give this one to "
+            "`seqtrain decode --lm`"
+        )
+
+
+def _write_graph(path: Path, graph: Graph) -> None:
+    write_object(path, FST, from_graph(graph))
+    log.info("wrote %s, with %d states and %d arcs", path, graph.num_states, graph.num_arcs)
 
 
 def _known_transcripts(data: DataDir, lang: Lang) -> dict[str, list[str]]:

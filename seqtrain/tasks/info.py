@@ -87,7 +87,7 @@ def _object(source: Source, kind: str) -> Facts:
         return {"kind": kind, "transition_ids": model.num_ids, "pdfs": model.num_pdfs, "phones": phones}
     if kind == "arpa model":
         sizes = parse_arpa(source).sizes
-        return {"kind": kind, "order": max(sizes), "ngrams": [sizes[order] for order in sorted(sizes)]}
+        return {"kind": kind, "order": len(sizes), "ngrams": list(sizes)}
     if kind == "nnet1 model":
         components = list(parse_nnet1(source))
         parameters = sum(array.size for each in components if each.kind != "Splice" for array in each.arrays)

@@ -1,27 +1,88 @@
 """`seqtrain lm`."""
 
 import logging
+import os
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from seqtrain.graphs.lang import RESERVED, read_words
-from seqtrain.kaldi.filenames import open_output
+from seqtrain.graphs.lang import BACKOFF, EPSILON, read_words
+from seqtrain.kaldi.filenames import first_bytes, open_output
+from seqtrain.kaldi.sniff import SAMPLE_BYTES, is_arpa
 from seqtrain.kaldi.transcripts import sentences
-from seqtrain.lm.arpa import arpa_text
-from seqtrain.lm.ngram import estimate
-from seqtrain.lm.vocabulary import differ_in_case
-from seqtrain.util.errors import located
+from seqtrain.lm.arpa_writer import write_arpa
+from seqtrain.lm.kneser_ney import estimate
+from seqtrain.lm.ngram import NgramModel
+from seqtrain.lm.numbered_text import NumberedText
+from seqtrain.lm.perplexity import Perplexity, perplexity
+from seqtrain.lm.pruning import Limits, pruned
+from seqtrain.lm.stored import open_lm
+from seqtrain.lm.vocabulary import check_same_vocabulary, differ_in_case
+from seqtrain.util.errors import InputError, flag, located
+from seqtrain.util.text import normalised
 
 log = logging.getLogger(__name__)
 
 
-def make_lm(text: Path, arpa: Path, order: int, has_keys: bool | None, lexicon: Path | None) -> None:
-    """Estimate a model from a data directory, its `text`, or one sentence a line."""
-    lines = [[word for word in words if word not in RESERVED] for words in sentences(text, has_keys)]
-    vocabulary = read_words(lexicon, needs_phones=False) if lexicon else {}
-    if differ_in_case({word for words in lines for word in words}, vocabulary):
-        log.warning("%s and %s differ in letter case, so the model has most words twice", text, lexicon)
-    with located(text):
-        model = estimate(lines, order, vocabulary)
-    with open_output(str(arpa)) as stream:
-        stream.write(arpa_text(model).encode())
-    log.info("%d sentences, %d n-grams; wrote %s", len(lines), len(model.probabilities), arpa)
+@dataclass(frozen=True)
+class LmOptions:
+    """None stands for "not given"."""
+
+    order: int | None = None
+    has_keys: bool | None = None
+    lexicon: Path | None = None
+    max_words: int | None = None
+    unknown: str | None = None
+    limits: Limits = field(default_factory=Limits)
+
+
+def make_lm(source: Path, arpa: Path | None, options: LmOptions, test_text: Path | None = None) -> Perplexity | None:
+    """Estimate a model from text, or take one from an ARPA file. Prune it, write it, and test it."""
+    test = list(sentences(test_text, None)) if test_text else None
+    model = _from_arpa(source, options) if _holds_arpa(source) else _from_text(source, options)
+    found = None
+    if test is not None:
+        words = {word for sentence in test for word in sentence}
+        check_same_vocabulary(str(test_text), words, str(source), model.words)
+        with located(test_text):
+            found = perplexity(model, test)
+    if arpa:
+        with open_output(str(arpa)) as stream:
+            write_arpa(model, stream)
+        log.info("%d n-grams (%s); wrote %s", sum(model.sizes), ", ".join(map(str, model.sizes)), arpa)
+    return found
+
+
+def _holds_arpa(path: Path) -> bool:
+    """Look at the start of a file. A pipe cannot be read twice, and is taken for text."""
+    if not os.path.isfile(path):  # noqa: PTH113
+        return False
+    with located(path):
+        return is_arpa(first_bytes(path, SAMPLE_BYTES))
+
+
+def _from_arpa(path: Path, options: LmOptions) -> NgramModel:
+    for name in "order", "lexicon", "max_words", "unknown":
+        if getattr(options, name) is not None:
+            raise InputError(f"{flag(name)} is for a text, and {path} is a model already")
+    if options.limits.min_count > 1:
+        raise InputError(f"--min-count is for a text, and {path} is a model already")
+    return pruned(open_lm(path), options.limits)
+
+
+def _from_text(path: Path, options: LmOptions) -> NgramModel:
+    if options.unknown and not options.max_words:
+        raise InputError("--unknown needs --max-words")
+    listed = read_words(options.lexicon, needs_phones=False) if options.lexicon else {}
+    text = NumberedText.of(sentences(path, options.has_keys), left_out=(EPSILON, BACKOFF))
+    if len(text.vocabulary) <= 2:
+        raise InputError(f"{path}: it holds no words")
+    if differ_in_case(text.vocabulary, listed):
+        log.warning("%s and %s differ in letter case, so the model has most words twice", path, options.lexicon)
+
+    unknown = normalised(options.unknown or ("<UNK>" if "<UNK>" in {*listed, *text.vocabulary} else "<unk>"))
+    words = text.commonest(options.max_words, unknown) if options.max_words else text.vocabulary
+    text = text.in_vocabulary([*words, *listed], unknown)
+    log.info("%d sentences, %d words", text.num_sentences, len(text.tokens) - 2 * text.num_sentences)
+    with located(path):
+        model, counts = estimate(text, options.order or 3)
+    return pruned(model, options.limits, counts)

@@ -8,7 +8,8 @@ from itertools import islice
 from pathlib import Path
 
 from seqtrain.decoding.beam_search import Penalty
-from seqtrain.decoding.rescoring import best_sequences, oracle_errors, with_other_lm
+from seqtrain.decoding.lattice_paths import best_sequences, oracle_errors
+from seqtrain.decoding.lm_swap import LmSwap
 from seqtrain.fsa.lattice import Lattice
 from seqtrain.kaldi.arc_list import ArcList
 from seqtrain.kaldi.lattices import LATTICE, from_lattice, to_lattice
@@ -16,11 +17,9 @@ from seqtrain.kaldi.specifiers import parse_read
 from seqtrain.kaldi.symbols import read_symbols
 from seqtrain.kaldi.tables import Table, read_table
 from seqtrain.kaldi.writing import write_table
-from seqtrain.lm.arpa import read_arpa
-from seqtrain.lm.ngram import NgramModel
-from seqtrain.lm.vocabulary import check_same_vocabulary
 from seqtrain.runtime.job import WHOLE
 from seqtrain.tasks.decode import LATTICES, NBEST, check_output_folder
+from seqtrain.tasks.graph_decoder import open_swap
 from seqtrain.tasks.score import read_text_table
 from seqtrain.text.adaptation import TopicAdaptation
 from seqtrain.text.topic_model import TopicModel
@@ -76,15 +75,15 @@ def _adapted(read: Callable[[], Lattices], names: dict[int, str], weights: Weigh
 
 
 def _lattices(
-    entries: Entries, rspecifier: str, words: Path, names: dict[int, str], models: list[NgramModel], tally: Tally
+    entries: Entries, rspecifier: str, words: Path, names: dict[int, str], swap: LmSwap | None, tally: Tally
 ) -> Lattices:
     for key, arcs in entries:
         with located(rspecifier, key):
             if missing := set(arcs.output.tolist()) - names.keys() - {0}:
                 raise InputError(f"{words} has no symbol for {max(missing)}")
             lattice = to_lattice(arcs)
-            if models and not isinstance(lattice, Skip):
-                lattice = with_other_lm(lattice, names, models[0], models[1])
+            if swap and not isinstance(lattice, Skip):
+                lattice = swap.apply(lattice)
         if isinstance(lattice, Skip):
             tally.skip(key, lattice)
         else:
@@ -120,14 +119,12 @@ def rescore(
     references = read_text_table(oracle) if oracle else {}
     ids = {normalised(name): i for i, name in names.items()}
     fewest = {key: len(each) for key, each in references.items()}
-    models = [read_arpa(name) for name in lms or ()]
-    if lms:
-        check_same_vocabulary(lms[1], models[1].words, lms[0], models[0].words)
+    swap = open_swap(names, *lms) if lms else None
     table = Table(rspecifier, LATTICE) if topics else None
 
     def read() -> Lattices:
         return _lattices(
-            table.items() if table else read_table(rspecifier, LATTICE), rspecifier, words, names, models, tally
+            table.items() if table else read_table(rspecifier, LATTICE), rspecifier, words, names, swap, tally
         )
 
     with ExitStack() as stack:

@@ -42,6 +42,8 @@ _CRITERION_IMPLIED_BY = {
     "labels": "ctc",
     "units": "ctc",
     "lexicon": "ctc",
+    "num_pieces": "ctc",
+    "bpe_model": "ctc",
 }
 _MAY_CHANGE_WITH_INIT = "dropout", "options"
 

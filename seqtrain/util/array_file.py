@@ -3,6 +3,7 @@
 import errno
 import io
 import json
+import struct
 import tokenize
 import zipfile
 import zlib
@@ -10,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import IO, BinaryIO, TypeVar, cast
 
 import msgspec
 import numpy as np
@@ -25,6 +26,9 @@ T = TypeVar("T")
 # What zipfile, json and numpy raise for a damaged file.
 _DAMAGE = zipfile.BadZipFile, zlib.error, tokenize.TokenError, EOFError, LookupError, OSError, RuntimeError, ValueError
 _LARGE_MEMBER = 1 << 30  # bytes
+_BLOCK = 1 << 20
+_ALIGNMENT = 128
+_PADDING_FIELD = 0xD935
 
 
 class NewerFormat(InputError):
@@ -67,14 +71,47 @@ class Contents:
         self.unread.discard(name)
         data = self._archive.read(f"{name}.npy")
         stream = io.BytesIO(data)
-        np.lib.format.read_magic(stream)
-        shape, is_transposed, stored_type = np.lib.format.read_array_header_1_0(stream)
-        if stored_type != dtype or is_transposed:
-            raise InputError(f"damaged: {name} is {stored_type} {shape}")
+        shape = _read_shape(stream, name, dtype)
         values = np.frombuffer(data, dtype, offset=stream.tell()).reshape(shape)
         if not np.isfinite(values).all():
             raise InputError(f"damaged: {name} holds NaN or infinity")
         return values
+
+    def mapped(self, name: str, dtype: DTypeLike, length: int) -> np.ndarray:
+        """Map a vector of a file that was written for it. Processes then share its memory."""
+        self.unread.discard(name)
+        member = self._archive.getinfo(f"{name}.npy")
+        with self._archive.open(member) as stream:
+            shape = _read_shape(stream, name, dtype)
+            first = _data_offset(member) + stream.tell()
+            while stream.read(_BLOCK):  # zipfile compares the checksum at the end
+                pass
+        if shape != (length,) or first % np.dtype(dtype).itemsize:
+            raise InputError(f"damaged: {name} is {shape}")
+        return np.asarray(np.memmap(cast(BinaryIO, self._archive.fp), np.dtype(dtype), "r", first, shape))
+
+
+def _read_shape(stream: IO[bytes], name: str, dtype: DTypeLike) -> tuple[int, ...]:
+    np.lib.format.read_magic(stream)
+    shape, is_transposed, stored_type = np.lib.format.read_array_header_1_0(stream)
+    if stored_type != dtype or is_transposed:
+        raise InputError(f"damaged: {name} is {stored_type} {shape}")
+    return shape
+
+
+def _data_offset(member: zipfile.ZipInfo) -> int:
+    """Find where an aligned member's bytes start: after a header that was padded to the next boundary but one."""
+    return (member.header_offset // _ALIGNMENT + 2) * _ALIGNMENT
+
+
+def _aligned_member(name: str, offset: int) -> zipfile.ZipInfo:
+    """Describe a member whose header is padded, by an extra field that other readers pass over."""
+    member = zipfile.ZipInfo(name)
+    member.header_offset = offset
+    member.CRC = 0
+    spare = _data_offset(member) - offset - len(member.FileHeader(zip64=True)) - 4
+    member.extra = struct.pack("<HH", _PADDING_FIELD, spare) + bytes(spare)
+    return member
 
 
 @dataclass(frozen=True)
@@ -84,6 +121,7 @@ class ArrayFile:
     noun: str
     newest_version: int
     hint: str = ""  # for a file that is not of this kind
+    is_mapped: bool = False
 
     def write(self, path: Path, header: msgspec.Struct, arrays: Mapping[str, np.ndarray | None]) -> None:
         with whole_file(path) as file, zipfile.ZipFile(file, "w") as archive:
@@ -94,8 +132,9 @@ class ArrayFile:
                     continue
                 if not np.isfinite(array).all():
                     raise InputError(f"{path}: not written, because {name} holds NaN or infinity")
-                with archive.open(f"{name}.npy", "w", force_zip64=array.nbytes >= _LARGE_MEMBER) as member:
-                    np.save(member, np.asarray(array, order="C"), allow_pickle=False)
+                member = _aligned_member(f"{name}.npy", file.tell()) if self.is_mapped else f"{name}.npy"
+                with archive.open(member, "w", force_zip64=self.is_mapped or array.nbytes >= _LARGE_MEMBER) as stream:
+                    np.save(stream, np.asarray(array, order="C"), allow_pickle=False)
 
     @contextmanager
     def read(self, path: Path) -> Iterator[Contents]:

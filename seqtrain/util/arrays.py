@@ -22,6 +22,12 @@ def aligned_empty(*shape: int, dtype: DTypeLike = np.float32) -> Floats:
     return memory[first : first + size].view(dtype).reshape(shape)
 
 
+def read_only(array: np.ndarray) -> np.ndarray:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
 def bytes_in(value: object) -> int:
     """Add up the sizes of the arrays in nested sequences and dataclasses."""
     if isinstance(value, tuple | list):

@@ -26,12 +26,16 @@ def decode(data: bytes, first_line: int = 1) -> str:
         raise InputError(f"not UTF-8 text{place}") from None
 
 
-def split_lines(text: str) -> list[str]:
-    """Split at the line ends of Unix, Windows and old Macs, and at none of Unicode's others.
+def with_plain_line_ends(text: str) -> str:
+    """Turn the line ends of Windows and old Macs into Unix's, and none of Unicode's others.
 
     Files that were joined may each have brought a byte-order mark, which is dropped.
     """
-    lines = text.replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n").split("\n")
+    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n")
+
+
+def split_lines(text: str) -> list[str]:
+    lines = with_plain_line_ends(text).split("\n")
     return lines if lines[-1] else lines[:-1]
 
 

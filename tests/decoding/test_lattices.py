@@ -8,7 +8,7 @@ import pytest
 
 from seqtrain.decoding.beam_search import BeamSearch, SearchSettings
 from seqtrain.decoding.error_rate import error_rate
-from seqtrain.decoding.rescoring import best_sequences, oracle_errors
+from seqtrain.decoding.lattice_paths import best_sequences, oracle_errors
 from seqtrain.fsa.graph import Graph
 from seqtrain.kaldi.lattices import LATTICE, from_lattice, to_lattice
 from seqtrain.kaldi.tables import read_table

@@ -138,7 +138,7 @@ def errors(run, model):
     return json.loads(run("score", "data", "out", "--json").out)["errors"]
 
 
-@pytest.mark.parametrize("kind", [*SHAPES[:3], ("ctc", "phone"), ("ctc", "char"), ("ctc", "word")])
+@pytest.mark.parametrize("kind", [*SHAPES[:3], ("ctc", "phone"), ("ctc", "char"), ("ctc", "word"), ("ctc", "bpe")])
 def test_a_flat_start_then_sequence_training_on_its_own_lattices(run, corpus, kind):
     flat_start(run, kind)
     assert errors(run, "exp") <= 3

@@ -1,0 +1,135 @@
+"""Putting one language model's scores in the place of another's, in a lattice."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from seqtrain.fsa.lattice import Lattice, build_lattice
+from seqtrain.kaldi.transcripts import END
+from seqtrain.kernels.jit import inline, kernel
+from seqtrain.kernels.ngrams import ABSENT, Ngrams, longest_match, useful_history
+from seqtrain.lm.ngram import NgramModel
+from seqtrain.util.arrays import Floats, Ints, offsets_of, ranges
+from seqtrain.util.errors import InputError, Skip
+from seqtrain.util.text import normalised
+
+_MAX_ARCS = 5_000_000
+_MAX_GROWTH = 10  # for a lattice that is large already
+
+
+class _Side(NamedTuple):
+    """A model, and the words of a lattice's arcs in its numbering."""
+
+    ngrams: Ngrams
+    start: int
+    end: int
+    word: Ints
+
+
+class LmSwap:
+    """A word that the new model lacks is scored as its <unk>. If it has none, paths with that word are dropped."""
+
+    def __init__(self, names: Mapping[int, str], old: NgramModel, new: NgramModel) -> None:
+        self._names = names
+        self._numbers = np.array(sorted(names))
+        spellings = [normalised(names[number]) for number in self._numbers.tolist()]
+        self._old = old, np.array([old.word_ids.get(word, ABSENT) for word in spellings])
+        stand_in = ABSENT if new.unknown is None else new.unknown
+        self._new = new, np.array([new.word_ids.get(word, stand_in) for word in spellings])
+
+    def apply(self, lattice: Lattice, score: Floats | None = None, beam: float = math.inf) -> Lattice | Skip:
+        """Change the graph scores, and split the states by their histories.
+
+        With each arc's weighted `score`, keep only what then lies within `beam` of the best path.
+        """
+        place = np.searchsorted(self._numbers, lattice.word)
+        old, new = (
+            _Side(model.ngrams, model.start, model.word_ids[END], ids.take(place, mode="clip"))
+            for model, ids in (self._old, self._new)
+        )
+        if len(lacking := lattice.word[(old.word == ABSENT) & (lattice.word != 0)]):
+            raise InputError(f"--old-lm has no {self._names[lacking[0]]}, so this lattice was not made with it")
+        limit = max(_MAX_ARCS, _MAX_GROWTH * len(lattice.word))
+        arcs, gain, end = _split_states(lattice.first_arc, lattice.target, lattice.word, old, new, limit)
+        if len(arcs) > limit:
+            return Skip("lattice too large", f"with the new LM it passes {limit:,} arcs")
+        if score is not None:
+            kept = _within_beam(arcs, score[arcs[:, 2]] + gain, end, beam)
+            arcs = arcs[kept]
+            gain = gain[kept]
+
+        source, target, original = arcs.T
+        scores = np.column_stack([lattice.graph_score[original] + gain, lattice.acoustic_score[original]])
+        lengths = np.diff(lattice.first_label)[original]
+        label = lattice.label[ranges(lattice.first_label[original], lengths)]
+        return build_lattice(0, end, source, target, lattice.word[original], scores, offsets_of(lengths), label)
+
+
+@inline
+def _step(side: _Side, history: int, arc: int) -> tuple[int, float]:
+    ngram, score = longest_match(side.ngrams, history, side.word[arc])
+    after, penalty = useful_history(side.ngrams, ngram)
+    return after, score + penalty
+
+
+@kernel
+def _split_states(
+    first_arc: Ints, target: Ints, word: Ints, old: _Side, new: _Side, limit: int
+) -> tuple[Ints, Floats, int]:
+    """Return the new arcs as (source, target, old arc), in topological order; their gains; and the last state."""
+    last = len(first_arc) - 2
+    histories = [(old.start, new.start)]
+    newest_copy = np.full(last + 1, -1, np.int64)  # each state's copies form a list
+    newest_copy[0] = 0
+    older_copy = [-1]
+    number = {(0, old.start, new.start): 0}
+    arcs = [np.int32(0) for _ in range(0)]
+    gains = [0.0 for _ in range(0)]
+    for state in range(last):
+        copy = newest_copy[state]
+        while copy >= 0 and len(gains) <= limit:
+            for a in range(first_arc[state], first_arc[state + 1]):
+                old_history, new_history = histories[copy]
+                removed = added = 0.0
+                if word[a]:
+                    if new.word[a] == ABSENT:
+                        continue
+                    old_history, removed = _step(old, old_history, a)
+                    new_history, added = _step(new, new_history, a)
+                reached = -1
+                key = target[a] + 0, old_history, new_history  # as 64-bit numbers
+                if target[a] == last:
+                    removed += longest_match(old.ngrams, old_history, old.end)[1]
+                    added += longest_match(new.ngrams, new_history, new.end)[1]
+                elif key in number:
+                    reached = number[key]
+                else:
+                    reached = number[key] = len(histories)
+                    histories.append((old_history, new_history))
+                    older_copy.append(newest_copy[target[a]])
+                    newest_copy[target[a]] = reached
+                for value in copy, reached, a:
+                    arcs.append(np.int32(value))
+                gains.append((added - removed) * math.log(10))
+            number.pop((state, histories[copy][0], histories[copy][1]))
+            copy = older_copy[copy]
+    table = np.array(arcs).reshape(len(gains), 3)
+    for a in range(len(table)):
+        if table[a, 1] < 0:
+            table[a, 1] = len(histories)
+    return table, np.array(gains), len(histories)
+
+
+@kernel
+def _within_beam(arcs: Ints, score: Floats, end: int, beam: float) -> Ints:
+    alpha = np.full(end + 1, -math.inf)
+    beta = np.full(end + 1, -math.inf)
+    alpha[0] = beta[end] = 0.0
+    for a in range(len(arcs)):
+        alpha[arcs[a, 1]] = max(alpha[arcs[a, 1]], alpha[arcs[a, 0]] + score[a])
+    for a in range(len(arcs) - 1, -1, -1):
+        beta[arcs[a, 0]] = max(beta[arcs[a, 0]], beta[arcs[a, 1]] + score[a])
+    floor = beta[0] - beam - 1e-6
+    return np.array([a for a in range(len(arcs)) if alpha[arcs[a, 0]] + score[a] + beta[arcs[a, 1]] >= floor])

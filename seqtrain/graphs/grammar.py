@@ -1,0 +1,65 @@
+"""An n-gram model as an acceptor of words: a state for each history, with an epsilon arc on which it backs off."""
+
+import logging
+import math
+
+import numpy as np
+
+from seqtrain.fsa.graph import Graph
+from seqtrain.graphs.lang import Lang
+from seqtrain.kaldi.transcripts import END
+from seqtrain.kernels.arc_table import Columns, add_arc, columns_of, new_table
+from seqtrain.kernels.jit import kernel
+from seqtrain.kernels.ngrams import EMPTY, Ngrams, first_after, useful_history
+from seqtrain.lm.ngram import NgramModel
+from seqtrain.lm.vocabulary import check_same_vocabulary
+from seqtrain.util.arrays import Floats, Ints
+from seqtrain.util.errors import examples
+
+log = logging.getLogger(__name__)
+
+_LN10 = math.log(10)
+
+
+def grammar(model: NgramModel, lang: Lang) -> Graph:
+    """Build the acceptor, in the lexicon's word numbers. The LM's other words are left out."""
+    words = model.words
+    check_same_vocabulary("the LM", words, "the lexicon", lang.spellings)
+    if missing := [word for word in words if word not in lang.spellings]:
+        log.warning("%d words of the LM are not in the lexicon, and are left out: %s", len(missing), examples(missing))
+    if unused := [word for word in lang.spellings if word not in model.word_ids]:
+        log.warning(
+            "%d words of the lexicon are not in the LM, and cannot be decoded: %s", len(unused), examples(unused)
+        )
+    ids = np.array([lang.word_ids.get(lang.spellings.get(word, ""), 0) for word in model.vocabulary])
+    columns, final = _walk(model.ngrams, model.start, model.word_ids[END], ids)
+    return Graph.of(0, *columns, final)
+
+
+@kernel
+def _walk(ngrams: Ngrams, start: int, end: int, ids: Ints) -> tuple[Columns, Floats]:
+    """Visit the histories that can be reached. Those that no n-gram follows are passed through."""
+    arcs = new_table()
+    histories = [start]
+    state_of = np.full(len(ngrams.backoff), -1, np.int32)
+    state_of[start] = 0
+    final = []
+
+    def link(source: int, ngram: int, word: int, log10: float) -> None:
+        after, penalty = useful_history(ngrams, ngram)
+        if state_of[after] < 0:
+            state_of[after] = len(histories)
+            histories.append(after)
+        add_arc(arcs, source, state_of[after], word, word, (log10 + penalty) * _LN10)
+
+    for state, history in enumerate(histories):  # grows as it is read
+        final.append(-math.inf)
+        if history != EMPTY:
+            link(state, ngrams.shorter[history], 0, ngrams.backoff[history])
+        for ngram in range(first_after(ngrams, history, 0), first_after(ngrams, history, ngrams.num_words)):
+            word = ngrams.key[ngram] % ngrams.num_words
+            if word == end:
+                final[state] = ngrams.probability[ngram] * _LN10
+            elif ids[word]:
+                link(state, ngram, ids[word], ngrams.probability[ngram])
+    return columns_of(arcs), np.array(final)

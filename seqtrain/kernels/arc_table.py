@@ -1,0 +1,43 @@
+"""Collecting a graph's arcs inside a kernel, where their number is not known beforehand."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from seqtrain.kernels.jit import inline
+from seqtrain.kernels.scalar import Integer, Real
+from seqtrain.util.arrays import Floats, Ints
+
+Columns = tuple[Ints, Ints, Ints, Ints, Floats]
+
+
+class ArcTable(NamedTuple):
+    source: list[np.int32]
+    target: list[np.int32]
+    label: list[np.int32]
+    word: list[np.int32]
+    score: list[np.float32]
+
+
+@inline
+def _no_numbers() -> list[np.int32]:
+    return [np.int32(0) for _ in range(0)]
+
+
+@inline
+def new_table() -> ArcTable:
+    return ArcTable(_no_numbers(), _no_numbers(), _no_numbers(), _no_numbers(), [np.float32(0) for _ in range(0)])
+
+
+@inline
+def add_arc(arcs: ArcTable, source: Integer, target: Integer, label: Integer, word: Integer, score: Real) -> None:
+    arcs.source.append(np.int32(source))
+    arcs.target.append(np.int32(target))
+    arcs.label.append(np.int32(label))
+    arcs.word.append(np.int32(word))
+    arcs.score.append(np.float32(score))
+
+
+@inline
+def columns_of(arcs: ArcTable) -> Columns:
+    return np.array(arcs.source), np.array(arcs.target), np.array(arcs.label), np.array(arcs.word), np.array(arcs.score)
