@@ -34,7 +34,7 @@ def determinise(lattice: Lattice, score: Floats, beam: float) -> tuple[Lattice |
     """
     beta = best_completions(lattice, score)
     old = _Arcs(lattice.first_arc, lattice.target.astype(np.int64), lattice.word.astype(np.int64), score)
-    states, arcs, path, best_lost = _subsets(old, beta, beta[0] - beam - 1e-6)
+    states, arcs, path, best_lost = _subsets(old, beta, beta[0] - beam - 1e-6, _MAX_NODES)
     source, target, word, length = arcs.T.astype(np.int32)
     owner = np.repeat(np.arange(len(arcs)), length)
     counts = np.diff(lattice.first_label)[path]
@@ -146,7 +146,7 @@ def _stretch(nodes: list[_Node], first: int, last: int, path: list[int]) -> int:
 
 
 @kernel
-def _subsets(old: _Arcs, beta: Floats, floor: float) -> tuple[int, Ints, Ints, float]:
+def _subsets(old: _Arcs, beta: Floats, floor: float, max_nodes: int) -> tuple[int, Ints, Ints, float]:
     """Return the number of new states; their arcs as (source, target, word, count of old arcs); those old arcs; and
     the score of the best path that was given up.
     """
@@ -165,7 +165,7 @@ def _subsets(old: _Arcs, beta: Floats, floor: float) -> tuple[int, Ints, Ints, f
         rank, state = heapq.heappop(queue)
         if expanded[state]:
             continue
-        if len(nodes) > _MAX_NODES and -rank < beta[0] - 1e-6:
+        if len(nodes) > max_nodes and -rank < beta[0] - 1e-6:
             best_lost = max(best_lost, -rank)
             continue
         expanded[state] = True
