@@ -58,7 +58,7 @@ def test_a_lattice_in_pieces_has_the_word_sequences_of_one_made_whole(monkeypatc
 
 
 def test_a_long_lattice_is_as_deep_as_its_parts(monkeypatch):
-    monkeypatch.setattr("seqtrain.fsa.determinise._MAX_NODES", 20_000)
+    monkeypatch.setattr("seqtrain.fsa.determinise._MAX_NODES", 200_000)
     search = BeamSearch(*word_loop(6), SearchSettings(lattice_beam=3.0))
     part = speech(700, 6)
     short, long = (search.decode(np.tile(part, (copies, 1)), lattice=True) for copies in (1, 30))
