@@ -11,9 +11,9 @@ from numba import types
 from numba.extending import overload
 
 from seqtrain.kernels.jit import inline, kernel
-from seqtrain.kernels.tiles import Tag, Tile, columns_of, multiply_tile, per_word_of, rows_of, tile_of
+from seqtrain.kernels.tiles import Tag, Tile, columns_of, largest_of, multiply_tile, per_word_of, rows_of, tile_of
 from seqtrain.kernels.vector import LANES, load, load_first, prefetch, splat, store, transpose
-from seqtrain.kernels.words import encode_panels, encode_rows, words_for
+from seqtrain.kernels.words import encode_panels, encode_rows, unscaled_words, words_for
 from seqtrain.util.arrays import Floats, aligned_empty
 
 Shares = tuple[tuple[np.float32, ...], ...]  # their lengths are part of their type, so loops over them are unrolled
@@ -67,31 +67,44 @@ def _place(panels: Floats, row: int, column: int, width: int) -> int:
 
 @kernel
 def pack(tag: Tag, mix: Shares, weights: Floats, transposed: bool, panels: Floats) -> None:
-    """For each point p, pack the sum of mix[p][j] * weights[j], or its transpose, into panels[p]."""
-    _, height, width = weights.shape
-    tile_width = columns_of(tag)
-    size = panels[0].size
+    """For each point p, pack the sum of mix[p][j] * weights[j], or its transpose, into panels[p].
+
+    What must be rounded waits in a place of one panel for each point, which stays in the cache.
+    """
+    points, count, pitch, columns = panels.shape
+    depth = weights.shape[2] if transposed else weights.shape[1]
+    is_narrow = per_word_of(tag) > 1
     squares = np.empty((len(weights), LANES, LANES), np.float32)
-    for top in range(0, panels.shape[1] * tile_width if transposed else height, LANES):
-        for left in range(0, width if transposed else panels.shape[1] * tile_width, LANES):
-            for j in range(len(mix[0])):
-                for lane in range(LANES):
-                    place = (j * height + min(top + lane, height - 1)) * width + left
-                    store(squares, (j * LANES + lane) * LANES, load_first(weights, place, width - left, 0.0))
-                    prefetch(weights, place + LANES * width)
-                if transposed:
-                    transpose(squares, j * LANES * LANES)
-            corner = (
-                _place(panels[0], left, top, tile_width) if transposed else _place(panels[0], top, left, tile_width)
-            )
-            for p in range(len(mix)):
-                for lane in range(LANES):
-                    total = splat(0.0)
-                    for j in range(len(mix[p])):
-                        total += load(squares, (j * LANES + lane) * LANES) * mix[p][j]
-                    store(panels, p * size + corner + lane * tile_width, total)
-    for p in range(len(mix)):
-        _encode_panels(tag, panels[p], width if transposed else height)
+    waiting = np.empty((points * is_narrow, pitch, columns), np.float32)
+    mixed = waiting.reshape(-1) if is_narrow else panels.reshape(-1)
+    point_step = pitch * columns * (1 if is_narrow else count)
+    for panel in range(count):
+        first = 0 if is_narrow else panel * pitch * columns
+        for k in range(0, depth, LANES):
+            for column in range(0, columns, LANES):
+                _load_squares(weights, k, panel * columns + column, transposed, squares)
+                for p in range(len(mix)):
+                    for lane in range(LANES):
+                        total = splat(0.0)
+                        for j in range(len(mix[p])):
+                            total += load(squares, (j * LANES + lane) * LANES) * mix[p][j]
+                        store(mixed, first + p * point_step + (k + lane) * columns + column, total)
+        _encode_panels(tag, waiting, depth, panels, panel * pitch * columns, count * pitch * columns)
+
+
+@inline
+def _load_squares(weights: Floats, k: int, column: int, transposed: bool, squares: Floats) -> None:
+    """Copy a square of each matrix, or of its transpose, from row k and this column on."""
+    count, height, width = weights.shape
+    top, left = (column, k) if transposed else (k, column)
+    ahead = 2 * LANES if transposed else LANES * width
+    for j in range(count):
+        for lane in range(LANES):
+            place = (j * height + min(top + lane, height - 1)) * width + left
+            store(squares, (j * LANES + lane) * LANES, load_first(weights, place, width - left, 0.0))
+            prefetch(weights, place + ahead)
+        if transposed:
+            transpose(squares, j * LANES * LANES)
 
 
 @kernel
@@ -178,12 +191,18 @@ def _compiled_product(
 @inline
 def _pack_rows(tag: Tag, matrix: Floats, first: int, depth: int, panels: Floats, panel_width: int) -> None:
     width = matrix.shape[1]
+    if per_word_of(tag) > 1 and not largest_of(tag):
+        for word in range(words_for(tag, depth)):
+            for column in range(0, len(panels) * panel_width, LANES):
+                words = unscaled_words(tag, matrix, first, depth, word, column)
+                store(panels, _place(panels, word, column, panel_width), words)
+        return
     for k in range(depth):
         for column in range(0, len(panels) * panel_width, LANES):
             place = (first + k) * width + column
             prefetch(matrix, place + 2 * width)
             store(panels, _place(panels, k, column, panel_width), load_first(matrix, place, width - column, 0.0))
-    _encode_panels(tag, panels, depth)
+    _encode_panels(tag, panels, depth, panels, 0, panels.shape[1] * panel_width)
 
 
 @kernel

@@ -38,6 +38,12 @@ def words_for(tag: Tag, depth: int) -> int:
 
 
 @inline
+def _value_of(tag: Tag, word: int, place: int) -> int:
+    """Find where along the inner dimension a word's value comes from."""
+    return (word & -LANES) * per_word_of(tag) + place * LANES + word % LANES
+
+
+@inline
 def _limit(tag: Tag, depth: int) -> np.float32:
     """Choose the largest integer with which no sum can overflow."""
     return np.float32(min(largest_of(tag), int(math.sqrt((2**31 - 1) / depth))))
@@ -91,13 +97,18 @@ def encode_rows(tag: Tag, left: Floats, first: int, count: int, words: Floats) -
 
 
 @kernel
-def encode_panels(tag: Tag, panels: Floats, depth: int) -> None:
-    """Round the first `depth` rows of [panels, rows, columns] in place."""
+def encode_panels(tag: Tag, panels: Floats, depth: int, words: Floats, first: int, step: int) -> None:
+    """Round the first `depth` rows of [panels, rows, columns]. Panel p goes to `words` from `first + p * step` on.
+
+    `words` may be the panels themselves.
+    """
     _, pitch, columns = panels.shape
     length = words_for(tag, depth)
     limit = _limit(tag, depth)
     for panel in range(len(panels)):
-        for start in range(panel * pitch * columns, (panel * pitch + 1) * columns, LANES):
+        for column in range(0, columns, LANES):
+            start = panel * pitch * columns + column
+            out = first + panel * step + column
             peaks = splat(_LEAST_PEAK_BITS)
             for k in range(depth if largest_of(tag) else 0):
                 peaks = maximum(peaks, _magnitude(load(panels, start + k * columns)))
@@ -106,11 +117,25 @@ def encode_panels(tag: Tag, panels: Floats, depth: int) -> None:
             for word in range(length):
                 bits = splat(0)
                 for place in range(per_word_of(tag)):
-                    k = (word & -LANES) * per_word_of(tag) + place * LANES + word % LANES
+                    k = _value_of(tag, word, place)
                     if k < depth:
                         rounded = _rounded(tag, load(panels, start + k * columns), scale)
                         bits = bits | _in_place(tag, rounded, place)
                         total += rounded
-                store(panels, start + word * columns, from_bits(bits))
-            store(panels, start + length * columns, from_bits(peaks) / limit)
-            store(panels, start + (length + 1) * columns, from_bits(total * -left_offset_of(tag)))
+                store(words, out + word * columns, from_bits(bits))
+            store(words, out + length * columns, from_bits(peaks) / limit)
+            store(words, out + (length + 1) * columns, from_bits(total * -left_offset_of(tag)))
+
+
+@inline
+def unscaled_words(tag: Tag, matrix: Floats, first: int, depth: int, word: int, column: int) -> Vector:
+    """Make a word for each of some columns, of the rows from `first` on. Floats need no scale, so one pass does."""
+    width = matrix.shape[1]
+    bits = splat(0)
+    for place in range(per_word_of(tag)):
+        k = _value_of(tag, word, place)
+        start = (first + k) * width + column
+        prefetch(matrix, start + 2 * width)
+        values = load_first(matrix, start, width - column if k < depth else 0, 0.0)
+        bits = bits | _in_place(tag, _rounded(tag, values, splat(1.0)), place)
+    return from_bits(bits)
