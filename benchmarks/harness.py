@@ -77,5 +77,6 @@ class Row:
         """The ratio is the median of the rounds' own ratios, so that a slow moment of the machine hits both sides."""
         low, middle, high = np.percentile(np.divide(self.peer_seconds, self.our_seconds), [25, 50, 75])
         times = (duration(statistics.median(each)) for each in (self.our_seconds, self.peer_seconds))
-        ratio = f"**{middle:.3g}** ({low:.3g}-{high:.3g})"
+        spread = f"{low:.3g}-{high:.3g}" if len(self.our_seconds) > 1 else "one round"
+        ratio = f"**{middle:.3g}** ({spread})"
         return f"| {' | '.join([self.work, self.peer, *times, ratio, self.agreement])} |"

@@ -112,6 +112,8 @@ def one_hour(work):
     }
     moments = {speaker: (frames.mean(0), frames.std(0)) for speaker, frames in by_speaker.items()}
     pieces = [(features[key] - moments[speakers[key]][0]) / moments[speakers[key]][1] for key in keys]
+    decode = f"seqtrain decode {folder}/lfmmi --graph {folder}/graph --lattices --threads 1"
+    shell(f"{decode} {folder}/data/dev {work}/out --job 1/100")  # compiles
     for name, utterances in ("in pieces", pieces), ("as one utterance", [np.concatenate(pieces)]):
         data = work / "hour"
         shutil.rmtree(data, ignore_errors=True)
@@ -119,9 +121,7 @@ def one_hour(work):
             for number, frames in enumerate(utterances):
                 write(f"u{number:04}", frames)
         write_keyed_lines(data / "utt2spk", {f"u{number:04}": "all" for number in range(len(utterances))})
-        cost = cost_of(
-            f"seqtrain decode {folder}/lfmmi {data} {data}/out --graph {folder}/graph --lattices --threads 1"
-        )
+        cost = cost_of(f"{decode} {data} {data}/out")
         labels = sum(len(lattice.strings) for _, lattice in read_table(f"{data}/out/lat.gz", LATTICE))
         yield f"An hour with lattices, {name}: {cost}, at a depth of {3 * labels / sum(map(len, pieces)):.0f}"
 
@@ -154,6 +154,6 @@ def fifty_million_ngrams(work):
     decode = f"seqtrain decode {folder}/lfmmi {folder}/data/dev {work}/out --graph {work}/large --threads 1"
     for when in "parsed already", "to be parsed":
         cost = cost_of(f"{decode} --lm {work}/large.arpa")
-        errors = shell(f"seqtrain score {folder}/data/dev {work}/out").split()[3]
-        yield f"`decode --lm` on dev, with the 4-gram {when}: {cost}, and {errors} errors"
+        errors = figure(r"\[", shell(f"seqtrain score {folder}/data/dev {work}/out"))
+        yield f"`decode --lm` on dev, with the 4-gram {when}: {cost}, and {errors:.0f} errors"
         (work / "large.arpa").touch()

@@ -12,6 +12,7 @@ import numpy as np
 from seqtrain.decoding.search_graph import SearchGraph
 from seqtrain.decoding.token_passing import LINK, NO_FRAME, Progress, Pruning, Room, Tokens, advance
 from seqtrain.kernels.jit import inline, kernel
+from seqtrain.runtime.threads import stop_if_unwanted
 from seqtrain.util.arrays import Floats
 from seqtrain.util.errors import Skip
 
@@ -48,6 +49,7 @@ class Trellis:
         frames = len(scores)
         cut_at = 0
         while self._at.frame < frames:
+            stop_if_unwanted()
             self._advance(scores, scale)
             if self._at.tokens == 0:
                 yield Skip("no path", f"the graph has none of {frames} frames")

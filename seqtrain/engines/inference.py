@@ -1,6 +1,6 @@
 """Running a model or a criterion over many utterances, with no training."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -36,7 +36,7 @@ def score_utterances(scorer: Scorer, utterances: Sequence[Utterance]) -> list[Fl
 
 def scorer_outputs(
     model: Model[Scorer], reader: FeatureReader, keys: Iterable[str], tally: Tally, threads: int = 1
-) -> Iterator[tuple[str, Floats]]:
+) -> Generator[tuple[str, Floats], None, None]:
     """Yield each usable utterance's key and outputs, in order.
 
     Skips are tallied; the caller counts what it finishes.

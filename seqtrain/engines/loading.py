@@ -1,7 +1,7 @@
 """Making a scorer ready to run, with the code that the user names and on the device that they ask for."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -146,7 +146,7 @@ class ModelToRun:
 
     def outputs(
         self, model: Model[Runnable], data: DataDir, tally: Tally, job: Job = WHOLE
-    ) -> Iterator[tuple[str, Floats]]:
+    ) -> Generator[tuple[str, Floats], None, None]:
         """Score a job's utterances. A built-in scorer takes a window in each thread, and PyTorch has its own."""
         threads = self.threads if isinstance(model.scorer, Network) else 1
         return scorer_outputs(model, model.reader(data), job.keys(data.keys), tally, threads)

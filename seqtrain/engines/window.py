@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from seqtrain.criteria.objective import Supervisions
 from seqtrain.criteria.protocol import Derivative
 from seqtrain.runtime.device import Array
+from seqtrain.runtime.threads import stop_if_unwanted
 from seqtrain.scorers.protocol import Scorer, State, Tape
 from seqtrain.streams.buffer import DerivativeBuffer
 from seqtrain.streams.chunk import Chunk
@@ -45,6 +46,7 @@ class Window:
         """
         state = self._scorer.initial_state(self.layout.num_streams)
         for index in range(self.layout.num_chunks):
+            stop_if_unwanted()
             self._make_room_for_a_tape()
             self._start_states.append(state)
             scores, state, tape = self._scorer.forward(self._chunk(index), state, record=record)

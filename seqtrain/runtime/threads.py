@@ -1,12 +1,15 @@
 """Spreading a stream of work over threads."""
 
+import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_worker = threading.local()
 
 
 def map_in_order(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[tuple[Item, Result]]:
@@ -18,13 +21,24 @@ def map_in_order(work: Callable[[Item], Result], items: Iterable[Item], threads:
         yield from ((item, work(item)) for item in items)
         return
     waiting: deque[tuple[Item, Future[Result]]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
+    is_over = threading.Event()
+    pool = ThreadPoolExecutor(threads, initializer=setattr, initargs=(_worker, "is_over", is_over))
+    try:
         for item in items:
             waiting.append((item, pool.submit(work, item)))
             if len(waiting) > 2 * threads:
                 first, future = waiting.popleft()
                 yield first, future.result()
         yield from ((item, future.result()) for item, future in waiting)
+    finally:
+        is_over.set()
+        pool.shutdown(cancel_futures=True)
+
+
+def stop_if_unwanted() -> None:
+    """End a thread of `map_in_order` whose caller has gone, as after Ctrl-C. Long work calls this now and then."""
+    if hasattr(_worker, "is_over") and _worker.is_over.is_set():
+        raise CancelledError
 
 
 def one_ahead(work: Callable[[Item], Result], items: Iterable[Item]) -> Generator[Result, None, None]:

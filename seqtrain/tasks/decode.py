@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import numpy as np
@@ -45,7 +45,7 @@ def decode(to_run: ModelToRun, data_dir: Path, out_dir: Path, options: GraphOpti
         data = DataDir(data_dir)
         check_output_folder(out_dir)
         decoder = GraphDecoder(model, to_run, options).decode if options.graph else _greedy_decoder(model, options)
-        scored = to_run.outputs(model, data, tally, job)
+        scored = files.enter_context(closing(to_run.outputs(model, data, tally, job)))  # so Ctrl-C stops its threads
 
         def work(entry: tuple[str, Floats]) -> Decoded | Skip:
             key, outputs = entry

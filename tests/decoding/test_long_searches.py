@@ -1,5 +1,7 @@
 """Searches that outgrow their first buffers, and lattices that are made in pieces."""
 
+import threading
+import time
 import tracemalloc
 from itertools import islice
 
@@ -9,9 +11,11 @@ import pytest
 from seqtrain.decoding.beam_search import BeamSearch, SearchSettings
 from seqtrain.decoding.greedy import greedy_labels, without_sure_blanks
 from seqtrain.decoding.lattice_paths import best_sequences
+from seqtrain.decoding.token_passing import advance
 from seqtrain.fsa.graph import Graph
 from seqtrain.graphs.expansion import expand
 from seqtrain.graphs.topology import Topology
+from seqtrain.runtime.threads import map_in_order
 from tests.decoding.test_lattices import lattice_paths, random_search
 
 
@@ -83,3 +87,24 @@ def test_a_run_of_sure_blanks_becomes_one_frame():
     scores = np.array([[0, 5.0], [11, 0], [12, 0], [13, 0], [0, 5], [9, 0], [14, 0], [9, 0]])
     assert without_sure_blanks(scores, 10).max(1).tolist() == [5, 11, 5, 9, 14, 9]
     assert len(without_sure_blanks(scores[:0], 10)) == 0
+
+
+def test_a_search_in_a_thread_stops_when_its_caller_is_interrupted(monkeypatch):
+    search = BeamSearch(*word_loop(3), SearchSettings())
+    has_started = threading.Event()
+    steps = []
+
+    def slow_advance(*arguments):
+        has_started.set()
+        steps.append(time.sleep(0.01))
+        return advance(*arguments)
+
+    def utterances():
+        yield speech(256_000, 3)
+        has_started.wait()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("seqtrain.decoding.trellis.advance", slow_advance)
+    with pytest.raises(KeyboardInterrupt):
+        list(map_in_order(search.decode, utterances(), 2))
+    assert 0 < len(steps) < 500  # the whole search has a thousand
