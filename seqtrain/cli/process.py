@@ -2,13 +2,13 @@
 
 import logging
 import os
-import signal
 import sys
 import time
 import traceback
 
 from seqtrain.cli.app import Invocation, app
 from seqtrain.cli.messages import Messages
+from seqtrain.runtime.interruption import unwinding_on_signals
 from seqtrain.runtime.launcher import joined_world
 from seqtrain.util.errors import InputError
 
@@ -19,13 +19,12 @@ _SECONDS_TO_PASS_ON_OUTPUT = 0.3  # a launcher drops what it has not read when t
 
 def main(arguments: list[str] | None = None) -> None:
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # idle BLAS threads must not spin on the cores that we need
-    for number in signal.SIGTERM, signal.SIGUSR1:
-        signal.signal(number, lambda received, _: sys.exit(128 + received))  # unwind, to remove unfinished files
     messages = Messages()
     log.handlers = [messages]
     log.setLevel(logging.INFO)
     try:
-        _run(arguments, messages)
+        with unwinding_on_signals():
+            _run(arguments, messages)
     except BaseException as error:
         _abort_other_ranks(error)
         raise

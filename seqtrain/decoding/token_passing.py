@@ -74,7 +74,7 @@ class Progress(NamedTuple):
 @kernel
 def advance(
     arcs: Arcs, x: Floats, is_end: bool, pruning: Pruning, room: Room, tokens: Tokens, links: np.ndarray, at: Progress
-) -> Progress:
+) -> tuple[int, int, int, int]:
     """Pass the tokens through the frames of `x`, and stop early if the room or the links are too small for one.
 
     `x` holds scaled scores from the frame `at.frame` on. Its row for NO_FRAME is not read.
@@ -102,7 +102,7 @@ def advance(
             tokens.state[slot] = room.new.state[slot]
             tokens.score[slot] = room.new.score[slot]
         at = Progress(at.frame + 1, linked, at.first_token + at.tokens, count)
-    return at
+    return at.frame, at.links, at.first_token, at.tokens
 
 
 @loop_kernel

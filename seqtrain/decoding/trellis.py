@@ -75,7 +75,7 @@ class Trellis:
         x = scores[at.frame : stop] * scale if stop else np.zeros((1, 1))
         x = np.ascontiguousarray(x, np.float32)
         work = self._room, self._tokens, self._links
-        self._at = advance(self._graph.arcs, x, stop == len(scores), self._pruning, *work, at)
+        self._at = Progress(*advance(self._graph.arcs, x, stop == len(scores), self._pruning, *work, at))
         if self._at.frame == at.frame:
             self._room = Room.of(len(self._graph.final), 2 * len(self._room.moves))
             self._tokens = Tokens(*(_grown(each, len(self._room.reached)) for each in self._tokens))

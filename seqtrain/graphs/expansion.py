@@ -14,7 +14,7 @@ import numpy as np
 
 from seqtrain.fsa.graph import Graph
 from seqtrain.graphs.topology import Topology
-from seqtrain.kernels.arc_table import ArcTable, Columns, add_arc, columns_of, new_table
+from seqtrain.kernels.arc_table import ArcColumns, ArcTable, add_arc, columns_of, new_table
 from seqtrain.kernels.jit import inline, kernel
 from seqtrain.util.arrays import Floats, Ints
 
@@ -121,7 +121,7 @@ def _chain_blocks(new: _Growing, source: int, old: _Phones, state: int, kind: in
 
 
 @kernel
-def _expand(start: int, old: _Phones, shape: _Shape) -> tuple[Columns, Floats]:
+def _expand(start: int, old: _Phones, shape: _Shape) -> tuple[ArcColumns, Floats]:
     new = _Growing([0 for _ in range(0)], {-1: -1}, new_table())
     final = []
     _state(new, start, _START, 0)

@@ -8,7 +8,7 @@ import numpy as np
 from seqtrain.fsa.graph import Graph
 from seqtrain.graphs.lang import Lang
 from seqtrain.kaldi.transcripts import END
-from seqtrain.kernels.arc_table import Columns, add_arc, columns_of, new_table
+from seqtrain.kernels.arc_table import ArcColumns, add_arc, columns_of, new_table
 from seqtrain.kernels.jit import kernel
 from seqtrain.kernels.ngrams import EMPTY, Ngrams, first_after, useful_history
 from seqtrain.lm.ngram import NgramModel
@@ -37,7 +37,7 @@ def grammar(model: NgramModel, lang: Lang) -> Graph:
 
 
 @kernel
-def _walk(ngrams: Ngrams, start: int, end: int, ids: Ints) -> tuple[Columns, Floats]:
+def _walk(ngrams: Ngrams, start: int, end: int, ids: Ints) -> tuple[ArcColumns, Floats]:
     """Visit the histories that can be reached. Those that no n-gram follows are passed through."""
     arcs = new_table()
     histories = [start]

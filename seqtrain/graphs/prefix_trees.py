@@ -19,7 +19,7 @@ from numpy.typing import ArrayLike
 from seqtrain.fsa.graph import Graph
 from seqtrain.graphs.lang import Lang
 from seqtrain.graphs.phone_set import SPACE
-from seqtrain.kernels.arc_table import ArcTable, Columns, add_arc, columns_of, new_table
+from seqtrain.kernels.arc_table import ArcColumns, ArcTable, add_arc, columns_of, new_table
 from seqtrain.kernels.jit import inline, kernel
 from seqtrain.util.arrays import Floats, Ints, offsets_of, ranges
 
@@ -172,7 +172,7 @@ def _tail(new: _Growing, spellings: _Spellings, place: int, after_word: int) -> 
 
 
 @kernel
-def _grow_trees(branches: _Branches, spellings: _Spellings) -> tuple[Columns, int]:
+def _grow_trees(branches: _Branches, spellings: _Spellings) -> tuple[ArcColumns, int]:
     roots = len(branches.first) - 1
     new = _Growing(new_table(), {-1: -1}, np.full(1, 2 * roots))
     for root in range(roots):

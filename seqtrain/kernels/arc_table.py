@@ -8,7 +8,7 @@ from seqtrain.kernels.jit import inline
 from seqtrain.kernels.scalar import Integer, Real
 from seqtrain.util.arrays import Floats, Ints
 
-Columns = tuple[Ints, Ints, Ints, Ints, Floats]
+ArcColumns = tuple[Ints, Ints, Ints, Ints, Floats]
 
 
 class ArcTable(NamedTuple):
@@ -39,5 +39,5 @@ def add_arc(arcs: ArcTable, source: Integer, target: Integer, label: Integer, wo
 
 
 @inline
-def columns_of(arcs: ArcTable) -> Columns:
+def columns_of(arcs: ArcTable) -> ArcColumns:
     return np.array(arcs.source), np.array(arcs.target), np.array(arcs.label), np.array(arcs.word), np.array(arcs.score)

@@ -25,7 +25,10 @@ def _cached(function: Function, **options: object) -> Function:
 
 
 def kernel(function: Function) -> Function:
-    """Compile a function on its first call. Indices are not checked: callers validate first."""
+    """Compile a function on its first call. Indices are not checked: callers validate first.
+
+    Return no named tuple to Python: numba crashes if Ctrl-C comes while it builds one.
+    """
     return _cached(function)
 
 

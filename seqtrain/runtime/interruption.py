@@ -1,9 +1,10 @@
-"""Putting off a signal to stop until the work can stop cleanly."""
+"""Signals to stop: unwinding at once, or putting them off until the work can stop cleanly."""
 
 import signal
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import FrameType
 
 # A launcher may kill a process soon after SIGTERM, but it passes SIGUSR1 on and then waits.
@@ -11,6 +12,30 @@ _SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGUSR1
 _SECONDS_BETWEEN_PROCESSES = 0.2
 
 _Handler = Callable[[int, FrameType | None], object] | int | None
+
+
+@contextmanager
+def unwinding_on_signals() -> Iterator[None]:
+    """Let a signal to stop raise an exception, so that unfinished files are removed.
+
+    If it comes during a kernel, numba may turn that exception into another, which is no error to report.
+    """
+    received = 0
+
+    def unwind(number: int, frame: FrameType | None) -> None:
+        nonlocal received
+        received = number
+        raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
+
+    for number in _SIGNALS:
+        if number != signal.SIGINT or signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, unwind)
+    try:
+        yield
+    except Exception:
+        if not received:
+            raise
+        raise SystemExit(128 + received) from None
 
 
 class Interruption:
