@@ -85,6 +85,10 @@ def _shorts(builder: IRBuilder, sums: Value, left: Value, right: Value) -> Value
     return builder.add(sums, builder.shuffle_vector(*halves, _WORDS(list(range(LANES)))))
 
 
+def _shorts_fused(builder: IRBuilder, sums: Value, left: Value, right: Value) -> Value:
+    return call(builder, "llvm.x86.avx512.vpdpwssd.512", _WORDS, sums, left, right)
+
+
 @dataclass(frozen=True)
 class Tile:
     step: _Step
@@ -111,10 +115,11 @@ BF16 = Tile(_bf16, "avx512bf16", 8, 2 * LANES, per_word=2)
 INT8 = Tile(_bytes, "avx512vnni", 8, 2 * LANES, per_word=4, largest=127, left_offset=128)
 INT8_IN_SHORTS = Tile(_shorts, "avx2", 6, LANES, per_word=2, largest=127)
 INT16 = replace(INT8_IN_SHORTS, largest=32767)
+WIDE_INT16 = Tile(_shorts_fused, "avx512vnni", 8, 2 * LANES, per_word=2, largest=32767)
 EMULATED_BF16 = replace(BF16, step=_bf16_emulated, needs=None)
 EMULATED_INT8 = replace(INT8, step=_bytes_emulated, needs=None)
 
-_TILES = FLOAT32, WIDE_FLOAT32, BF16, INT8, INT8_IN_SHORTS, INT16, EMULATED_BF16, EMULATED_INT8
+_TILES = FLOAT32, WIDE_FLOAT32, BF16, INT8, INT8_IN_SHORTS, INT16, WIDE_INT16, EMULATED_BF16, EMULATED_INT8
 
 
 def tile_of(tag: types.UniTuple) -> Tile:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from seqtrain.kernels import tiles
+from seqtrain.scorers.precision import tile_for
 from seqtrain.scorers.products import Mix, Weights, product_threads
 from tests.helpers.processes import python
 
@@ -29,7 +30,7 @@ def assert_close(found, expected, tolerance=1e-5):
 
 @pytest.mark.parametrize(
     ("tile", "threads", "tolerance"),
-    [(tiles.FLOAT32, 1, 1e-5), (tiles.WIDE_FLOAT32, 1, 1e-5), (tiles.FLOAT32, 2, 1e-5), (tiles.INT16, 1, 5e-3)],
+    [(tiles.FLOAT32, 1, 1e-5), (tiles.WIDE_FLOAT32, 1, 1e-5), (tiles.FLOAT32, 2, 1e-5), (tile_for("int16"), 1, 5e-3)],
     ids=["narrow", "wide", "blas", "int16"],
 )
 @pytest.mark.parametrize("seed", range(20))
@@ -89,9 +90,10 @@ def test_a_value_that_is_not_finite_is_not_rounded_away_and_zeros_stay_zeros(til
     assert not np.isfinite(found[:2]).any() and not found[2].any()
 
 
-def test_int16_cannot_overflow():
+@each_tile(tiles.INT16, tiles.WIDE_INT16)
+def test_int16_cannot_overflow(tile):
     ones = np.ones((5000, 20), np.float32)
-    assert_close(matrix(ones, tiles.INT16).times(ones.T.copy()), np.full((20, 20), 5000))
+    assert_close(matrix(ones, tile).times(ones.T.copy()), np.full((20, 20), 5000))
 
 
 COMPILE = """
