@@ -19,7 +19,7 @@ Command = Callable[..., None]
 
 _SECTIONS = {
     "Try it": ("demo",),
-    "Prepare the data": ("features", "lang", "lm", "graph", "validate"),
+    "Prepare the data": ("features", "lang", "tree", "lm", "graph", "validate"),
     "Train": ("train", "import-nnet1", "evaluate", "report"),
     "Recognise and score": ("decode", "align", "rescore", "score", "forward"),
     "Use a criterion with another toolkit": ("derivs", "gradcheck"),

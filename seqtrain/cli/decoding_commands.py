@@ -47,6 +47,9 @@ def decode(
     blank_margin: Annotated[
         float | None, Option(help="Pass over frames whose blank leads by this log ratio. [default: 10]")
     ] = None,
+    adapt: Annotated[
+        bool, Option("--adapt", help="Train an LF-MMI model on each speaker's own hypotheses, and decode again.")
+    ] = False,
     job: JobOption = None,
 ) -> None:
     """Write each utterance's best words to OUT_DIR/text, or to text.J with --job."""
@@ -61,7 +64,7 @@ def decode(
         "lattice_beam": lattice_beam,
         "blank_margin": blank_margin,
     }
-    options = GraphOptions(graph, words, transition_model, search, lattices, lm, old_lm)
+    options = GraphOptions(graph, words, transition_model, search, lattices, lm, old_lm, adapt)
     keep_warnings_in(out_dir, "decode", Job.parse(job))
     decode(running.model(model), data_dir, out_dir, options, Job.parse(job))
 

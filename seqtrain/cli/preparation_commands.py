@@ -9,7 +9,7 @@ from typer import Argument, BadParameter, Option
 from seqtrain.cli.app import command
 from seqtrain.cli.display import progress
 from seqtrain.cli.messages import keep_warnings_in
-from seqtrain.cli.options import Threads, plain, text
+from seqtrain.cli.options import DataDir, ModelPath, Running, Threads, plain, text
 
 FeatureKind = StrEnum("FeatureKind", "fbank mfcc")
 Topology = StrEnum("Topology", "chain hmm ctc")
@@ -82,6 +82,24 @@ def lang(
         silence_probability=silence_probability,
         unknown=unknown,
     )
+
+
+@command
+def tree(
+    model: ModelPath,
+    data_dir: DataDir,
+    lang_dir: Annotated[Path, Argument(help="The lang directory of the model.")],
+    new_lang_dir: Annotated[Path, Argument(help="The folder to write.")],
+    running: Running,
+    leaves: Annotated[int, Option(min=1, help="The most tied biphones.")] = 250,
+    min_count: Annotated[int, Option(min=1, help="Each must occur so often.")] = 50,
+) -> None:
+    """Tie biphones by a phonetic tree, grown on a model's alignments."""
+    from seqtrain.graphs.tree import TreeSize
+    from seqtrain.tasks.tree import make_tree
+
+    keep_warnings_in(new_lang_dir, "tree")
+    make_tree(running.model(model), data_dir, lang_dir, new_lang_dir, TreeSize(leaves, min_count))
 
 
 @command

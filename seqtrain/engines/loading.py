@@ -131,7 +131,9 @@ class ModelToRun:
         return str(self.path)
 
     @contextmanager
-    def open(self) -> Iterator[Model[Runnable]]:
+    def open(self, *, trainable: bool = False) -> Iterator[Model[Runnable]]:
+        if trainable and self.precision == "int8":
+            raise InputError("a model cannot learn in int8; give --precision int16")
         gpu = claim_gpu() if self.cuda else None
         stored = load_model(self.path)
         with located(self.path):
@@ -139,7 +141,7 @@ class ModelToRun:
         model = stored.with_scorer(scorer)
         del stored  # or the weights would be held twice
         set_precision(scorer, self.precision)
-        if isinstance(scorer, Network):
+        if isinstance(scorer, Network) and not trainable:
             scorer.freeze()
         with scorer_threads(scorer, 1 if isinstance(scorer, Network) else self.threads):
             yield model
@@ -147,9 +149,12 @@ class ModelToRun:
     def outputs(
         self, model: Model[Runnable], data: DataDir, tally: Tally, job: Job = WHOLE
     ) -> Generator[tuple[str, Floats], None, None]:
-        """Score a job's utterances. A built-in scorer takes a window in each thread, and PyTorch has its own."""
-        threads = self.threads if isinstance(model.scorer, Network) else 1
-        return scorer_outputs(model, model.reader(data), job.keys(data.keys), tally, threads)
+        """Score a job's utterances."""
+        return scorer_outputs(model, model.reader(data), job.keys(data.keys), tally, self.windows_at_once(model))
+
+    def windows_at_once(self, model: Model[Runnable]) -> int:
+        """A built-in scorer takes a window in each thread, and PyTorch has threads of its own."""
+        return self.threads if isinstance(model.scorer, Network) else 1
 
     def _settings(self, stored: ScorerSettings) -> ScorerSettings:
         if not stored.is_module:

@@ -28,8 +28,9 @@ _KIND_BITS = 3
 
 
 class _Shape(NamedTuple):
-    states: int  # of a phone
-    contexts: int
+    entry: Ints  # [phones, contexts]: the first emitter of phone p is in row p - 1
+    following: Ints  # by emitter: the phone's next one, or 0 after its last
+    phone: Ints  # by emitter
     blank: int  # 0 if there is none
     wide: int  # an old state with more arcs has them cut into blocks
 
@@ -53,7 +54,10 @@ def expand(phones: Graph, topology: Topology, *, may_add_epsilons: bool = False)
     """Build a graph that reads transition-ids. A word's label moves to the first frame of its arc's phone."""
     blank = topology.blank or 0
     wide = _WIDE if blank and may_add_epsilons else phones.num_arcs
-    shape = _Shape(topology.states, topology.contexts, blank, wide)
+    emitters = topology.emitter_of
+    following = np.zeros(emitters.max() + 1, np.int64)
+    following[emitters[:, :-1]] = emitters[:, 1:]
+    shape = _Shape(emitters[:, 0].copy(), following, topology.phone_of_id[1::2].astype(np.int64), blank, wide)
     old = _Phones(phones.first_arc, phones.target, phones.label, phones.word, phones.score, phones.final)
     (source, target, label, word, score), final = _expand(phones.start, old, shape)
     return Graph(0, source, target, label, word, score.astype(float), final)
@@ -79,7 +83,7 @@ def _copy_arcs(new: _Growing, source: int, old: _Phones, first: int, last: int, 
     for a in range(first, last):
         phone = old.label[a]
         if phone and not (shape.blank and phone == left):
-            emitter = (phone - 1) * shape.states * shape.contexts + left % shape.contexts
+            emitter = shape.entry[phone - 1, left % shape.entry.shape[1]]
             _add_entry(new, source, old.target[a], emitter, old.word[a], old.score[a])
 
 
@@ -87,7 +91,7 @@ def _copy_arcs(new: _Growing, source: int, old: _Phones, first: int, last: int, 
 def _leave_phone(new: _Growing, source: int, old: _Phones, state: int, left: int, shape: _Shape) -> None:
     first = old.first_arc[state]
     last = old.first_arc[state + 1]
-    remembered = left if shape.contexts > 1 or (shape.blank and left != shape.blank) else 0
+    remembered = left if shape.entry.shape[1] > 1 or (shape.blank and left != shape.blank) else 0
     low = last
     high = first
     for a in range(first, last):
@@ -135,10 +139,10 @@ def _expand(start: int, old: _Phones, shape: _Shape) -> tuple[ArcColumns, Floats
             continue
         left = number
         if kind == _INSIDE:
-            left, step = divmod(number // shape.contexts + shape.states, shape.states)
+            left = shape.phone[number]
             add_arc(new.arcs, source, source, 2 * number + 1, 0, 0.0)
-            if step < shape.states - 1:
-                _add_entry(new, source, state, number + shape.contexts, 0, 0.0)
+            if shape.following[number]:
+                _add_entry(new, source, state, shape.following[number], 0, 0.0)
                 continue
         if shape.blank and kind != _BETWEEN and left != shape.blank:  # blanks come before epsilon arcs, not after
             _add_entry(new, source, state, shape.blank - 1, 0, 0.0)

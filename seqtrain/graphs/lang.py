@@ -13,7 +13,7 @@ import numpy as np
 
 from seqtrain.graphs.lexicon import Lexicon, read_lexicon
 from seqtrain.graphs.phone_set import PhoneSet
-from seqtrain.graphs.topology import Context, Topology, TopologyName
+from seqtrain.graphs.topology import Context, Topology, TopologyName, Tree
 from seqtrain.kaldi.transcripts import END, START
 from seqtrain.kaldi.transitions import TransitionModel
 from seqtrain.util.errors import InputError, Skip, examples, located
@@ -27,16 +27,17 @@ RECORD = "lang.json"
 TRANSITION_MODEL = "trans.mdl"
 WORDS = "words.txt"
 DECODING_GRAPH = "HCLG.fst"
+DENOMINATOR_GRAPH = "den.fst"
 GRAPH_LM = "lm.ngrams"  # the model that the decoding graph was built from
 EPSILON = "<eps>"
 BACKOFF = "#0"
 RESERVED = EPSILON, START, END, BACKOFF
 
 
-class Lang(Settings, frozen=True, dict=True):
+class Lang(Settings, frozen=True, dict=True, omit_defaults=True):
     """Phone i is `phones[i - 1]`, and word i is the lexicon's ith. `silence` may stand around words."""
 
-    format_version: Literal[1]
+    format_version: Literal[1, 2]  # 2 has a tree
     topology_name: TopologyName
     context: Context
     phones: tuple[str, ...]
@@ -44,6 +45,7 @@ class Lang(Settings, frozen=True, dict=True):
     silence_probability: BelowOne
     unknown: str | None
     lexicon: Lexicon
+    tree: Tree | None = None
 
     def __post_init__(self) -> None:
         used = {phone for variants in self.lexicon.values() for variant in variants for phone in variant or [""]}
@@ -51,10 +53,11 @@ class Lang(Settings, frozen=True, dict=True):
             raise InputError("the lexicon is empty, or has phones that are not listed")
         if self.unknown is not None and self.unknown not in self.lexicon:
             raise InputError(f"the word for unknown words, {self.unknown}, is not in the lexicon")
+        self.topology  # noqa: B018, since making it checks it
 
     @cached_property
     def phone_set(self) -> PhoneSet:
-        return PhoneSet(self.topology_name, self.context, self.phones, self.silence)
+        return PhoneSet(self.topology_name, self.context, self.phones, self.silence, self.tree)
 
     @property
     def topology(self) -> Topology:
@@ -103,6 +106,9 @@ class Lang(Settings, frozen=True, dict=True):
         """Add words after the others, which keep their numbers."""
         return msgspec.structs.replace(self, lexicon=self.lexicon | more)
 
+    def with_tree(self, tree: Tree) -> "Lang":
+        return msgspec.structs.replace(self, format_version=2, context="biphone", tree=tree)
+
     def word_table(self) -> str:
         return _numbered([EPSILON, *self.lexicon, BACKOFF, START, END])
 
@@ -114,7 +120,7 @@ class Lang(Settings, frozen=True, dict=True):
 
         if not holds(RECORD) and holds("lexicon.txt", WORDS, DECODING_GRAPH):
             raise InputError(f"{folder} holds files that seqtrain did not make, and would overwrite; choose another")
-        if holds(RECORD) and holds(DECODING_GRAPH, "den.fst") and load_lang(folder) != self:
+        if holds(RECORD) and holds(DECODING_GRAPH, DENOMINATOR_GRAPH) and load_lang(folder) != self:
             raise InputError(f"{folder} holds graphs of another lang directory; remove it, or choose another folder")
 
     def save(self, folder: Path) -> None:

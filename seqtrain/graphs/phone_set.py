@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from seqtrain.graphs.topology import Context, Topology, TopologyName
+from seqtrain.graphs.topology import Context, Topology, TopologyName, Tree
 from seqtrain.graphs.units import Units
 from seqtrain.util.arrays import Ints
 from seqtrain.util.errors import InputError, examples
@@ -14,13 +14,14 @@ from seqtrain.util.text import normalised
 SPACE = "<space>"
 
 
-class PhoneSet(Settings, frozen=True, dict=True):
+class PhoneSet(Settings, frozen=True, dict=True, omit_defaults=True):
     """Phone i is `phones[i - 1]`. `silence` may stand around words."""
 
     topology_name: TopologyName
     context: Context
     phones: tuple[str, ...]
     silence: str | None
+    tree: Tree | None = None
 
     @classmethod
     def of_units(cls, units: Units) -> "PhoneSet":
@@ -29,7 +30,7 @@ class PhoneSet(Settings, frozen=True, dict=True):
 
     @cached_property
     def topology(self) -> Topology:
-        return Topology(self.topology_name, self.context, len(self.phones))
+        return Topology(self.topology_name, self.context, len(self.phones), self.tree)
 
     @cached_property
     def _ids(self) -> dict[str, int]:

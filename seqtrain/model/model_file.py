@@ -47,7 +47,7 @@ class _Header3(_Header, frozen=True):
 
 def format_version(model: Model[ScorerWeights]) -> int:
     """Choose the oldest version that can hold the model."""
-    if isinstance(model.units, WordPieces):
+    if isinstance(model.units, WordPieces) or (model.phone_set and model.phone_set.tree):
         return 4
     if model.phone_set or model.front_end.other_frame_shift:
         return 3

@@ -20,8 +20,10 @@ from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.kaldi.sequences import INT_VECTOR
 from seqtrain.kaldi.transcripts import Transcripts
 from seqtrain.kaldi.writing import write_table
+from seqtrain.model.model import Model
 from seqtrain.runtime.job import WHOLE, Job
 from seqtrain.runtime.threads import map_in_order
+from seqtrain.scorers.protocol import Scorer
 from seqtrain.util.arrays import Floats
 from seqtrain.util.errors import Skip, examples, located
 from seqtrain.util.files import whole_file
@@ -39,6 +41,34 @@ class _ToAlign(NamedTuple):
     graph: Graph
 
 
+class Aligner:
+    """Aligns a directory's transcripts. Its `lang` has the words that the model could spell by itself too."""
+
+    def __init__(self, model: Model[Scorer], data: DataDir, lang_dir: Path) -> None:
+        lang = load_lang(lang_dir)
+        self._model = model
+        self._columns = model.columns_for(lang, lang_dir)
+        self._text = data.text
+        self.lang = _with_spelled_words(lang, model.units, self._text)
+        with located(data.path / "text"):
+            self.lang.check_covers(self._text.values())
+        self._is_pause = np.isin(self.lang.topology.phone_of_id, self.lang.pauses)
+
+    def each(self, scored: Iterator[tuple[str, Floats]], tally: Tally, threads: int) -> Iterator[tuple[str, Alignment]]:
+        """Yield each utterance that can be aligned, and tally all."""
+        todo = _with_graphs(scored, self._text, self.lang, tally)
+        for (key, _, _), found in map_in_order(self._align, todo, threads):
+            if isinstance(found, Skip):
+                tally.skip(key, found)
+            else:
+                tally.count(key)
+                yield key, found
+
+    def _align(self, item: _ToAlign) -> Alignment | Skip:
+        scores = self._model.log_likelihoods(item.outputs)
+        return align(item.graph, self._columns, self._is_pause, scores, self._model.acoustic_scale)
+
+
 def align_data(
     to_run: ModelToRun,
     data_dir: Path,
@@ -52,30 +82,15 @@ def align_data(
     tally = Tally()
     with to_run.open() as model:
         data = DataDir(data_dir)
-        lang = load_lang(lang_dir)
-        columns = model.columns_for(lang, lang_dir)
-        text = data.text
-        lang = _with_spelled_words(lang, model.units, text)
-        with located(data.path / "text"):
-            lang.check_covers(text.values())
-        is_pause = np.isin(lang.topology.phone_of_id, lang.pauses)
-        names = ["", *lang.lexicon]
+        aligner = Aligner(model, data, lang_dir)
+        names = ["", *aligner.lang.lexicon]
         seconds = (frame_shift or _frame_shift(data, model.front_end)) * model.front_end.settings.subsampling
         scored = to_run.outputs(model, data, tally, job)
-        todo = _with_graphs(scored, text, lang, tally)
-
-        def work(item: _ToAlign) -> Alignment | Skip:
-            return align(item.graph, columns, is_pause, model.log_likelihoods(item.outputs), model.acoustic_scale)
-
         with (
             whole_file(out_dir / job.file("ctm")) as ctm,
             write_table(out_dir / job.file(ALIGNMENTS), INT_VECTOR) as write,
         ):
-            for (key, _, _), found in map_in_order(work, todo, to_run.threads):
-                if isinstance(found, Skip):
-                    tally.skip(key, found)
-                    continue
-                tally.count(key)
+            for key, found in aligner.each(scored, tally, to_run.threads):
                 write(key, found.ids)
                 for word, start, end in found.words:
                     ctm.write(f"{key} 1 {start * seconds:.3f} {(end - start) * seconds:.3f} {names[word]}\n".encode())

@@ -41,11 +41,18 @@ def check_output_folder(folder: Path) -> None:
 
 def decode(to_run: ModelToRun, data_dir: Path, out_dir: Path, options: GraphOptions, job: Job = WHOLE) -> None:
     tally = Tally()
-    with to_run.open() as model, ExitStack() as files:
+    with to_run.open(trainable=options.adapt) as model, ExitStack() as files:
         data = DataDir(data_dir)
         check_output_folder(out_dir)
-        decoder = GraphDecoder(model, to_run, options).decode if options.graph else _greedy_decoder(model, options)
-        scored = files.enter_context(closing(to_run.outputs(model, data, tally, job)))  # so Ctrl-C stops its threads
+        graph_decoder = GraphDecoder(model, to_run, options) if options.graph else None
+        decoder = graph_decoder.decode if graph_decoder else _greedy_decoder(model, options)
+        if graph_decoder and options.adapt:
+            from seqtrain.tasks.adapted_scoring import AdaptedScoring
+
+            scored = AdaptedScoring(model, to_run, data, graph_decoder).outputs(tally, job)
+        else:
+            scored = to_run.outputs(model, data, tally, job)
+        files.enter_context(closing(scored))  # so Ctrl-C stops its threads
 
         def work(entry: tuple[str, Floats]) -> Decoded | Skip:
             key, outputs = entry
@@ -76,7 +83,9 @@ def decode(to_run: ModelToRun, data_dir: Path, out_dir: Path, options: GraphOpti
 
 
 def _greedy_decoder(model: Model[Scorer], options: GraphOptions) -> Decoder:
-    others = {name: getattr(options, name) or None for name in ("transition_model", "lattices", "lm", "old_lm")}
+    others = {
+        name: getattr(options, name) or None for name in ("transition_model", "lattices", "lm", "old_lm", "adapt")
+    }
     if needless := merged(options.search, others):
         raise InputError(f"{flag(next(iter(needless)))} needs --graph")
     if not model.has_blank:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from seqtrain.fsa.graph import Graph
 from seqtrain.graphs.compiler import decoding_graph, denominator_graph, training_graph
-from seqtrain.graphs.lang import DECODING_GRAPH, GRAPH_LM, Lang, load_lang
+from seqtrain.graphs.lang import DECODING_GRAPH, DENOMINATOR_GRAPH, GRAPH_LM, Lang, load_lang
 from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.kaldi.fsts import FST, from_graph
 from seqtrain.kaldi.writing import write_object, write_table
@@ -40,7 +40,7 @@ def make_graphs(lang_dir: Path, folder: Path, lm: str | None, data_dirs: list[Pa
         (folder / GRAPH_LM).unlink(missing_ok=True)  # it must not outlive its graph, if the next step fails
         save_ngrams(model, folder / GRAPH_LM)
     if denominator:
-        _write_graph(folder / "den.fst", denominator)
+        _write_graph(folder / DENOMINATOR_GRAPH, denominator)
         with write_table(folder / "num.fsts", FST) as write:
             for key, words in sorted(ChainMap(*transcripts).items()):
                 write(key, from_graph(training_graph(lang, words)))

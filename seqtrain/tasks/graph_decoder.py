@@ -48,6 +48,7 @@ class GraphOptions:
     lattices: bool = False
     lm: str | None = None  # takes the place of the graph's
     old_lm: str | None = None  # the graph's, where its folder does not have it
+    adapt: bool = False  # to each speaker, after a first pass
 
 
 class GraphDecoder:
@@ -61,6 +62,7 @@ class GraphDecoder:
         place = Path(given, DECODING_GRAPH) if Path(given).is_dir() else given
         name = str(place)
         folder = Path(place).parent
+        self.folder = folder
         words = options.words or (folder / WORDS if (folder / WORDS).is_file() else None)
         old_lm = _old_lm(options, folder, words)
         has_lang = options.transition_model is None and (folder / RECORD).is_file()
@@ -79,6 +81,13 @@ class GraphDecoder:
         self._swap = None
         if options.lm and old_lm:
             self._swap = open_swap({word: self._names[word] for word in outputs.tolist()}, old_lm, options.lm)
+
+    def quick_words(self, scores: Floats) -> list[str] | None:
+        """Find the best whole path by the graph's own language model, if there is one."""
+        found = self._search.decode(scores, lattice=False)
+        if isinstance(found, Skip) or not found.is_final:
+            return None
+        return [self._names[word] for word in found.words]
 
     def decode(self, key: str, scores: Floats) -> Decoded | Skip:
         settings = self._settings

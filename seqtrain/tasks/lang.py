@@ -38,7 +38,7 @@ def make_lang(
             phone_set = _phones_of(lexicon, topology or "chain", context or "monophone", silence)
     fields = {
         **msgspec.structs.asdict(phone_set),
-        "format_version": 1,
+        "format_version": 2 if phone_set.tree else 1,
         "silence_probability": silence_probability,
         "unknown": unknown and normalised(unknown),
         "lexicon": dict(sorted(lexicon.items())),

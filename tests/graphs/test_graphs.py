@@ -126,11 +126,17 @@ def flat_start(run, kind):
         run(*train, "--criterion", "ctc", "--units", kind[1], *["--lexicon", "lexicon.txt"] * (kind[1] == "phone"))
         run("lang", "lexicon.txt", "lang", "--model", "exp")
         run("graph", "lang", "graph", "--lm", "lm.arpa")
+        return
+    if kind[1] == "tree":
+        flat_start(run, (kind[0], "monophone"))
+        for old, new in ("exp", "first"), ("lang", "monophones"), ("graph", "first_graph"):
+            Path(old).rename(new)
+        run("tree", "first", "data", "monophones", "lang", "--leaves", 8, "--min-count", 2)
     else:
         run("lang", "lexicon.txt", "lang", "--topology", kind[0], "--context", kind[1], "--silence-probability", 0.1)
-        run("graph", "lang", "graph", "--lm", "lm.arpa", "--data", "data")
-        graphs = "--den-graph", "graph/den.fst", "--num-graphs", "ark:graph/num.fsts"
-        run(*train, "--criterion", "lfmmi", *graphs, "--transition-model", "graph/trans.mdl")
+    run("graph", "lang", "graph", "--lm", "lm.arpa", "--data", "data")
+    graphs = "--den-graph", "graph/den.fst", "--num-graphs", "ark:graph/num.fsts"
+    run(*train, "--criterion", "lfmmi", *graphs, "--transition-model", "graph/trans.mdl")
 
 
 def errors(run, model):
@@ -204,7 +210,7 @@ def test_word_times_are_the_true_ones(run, corpus):
     )
 
 
-@pytest.mark.parametrize("kind", [("chain", "biphone"), ("hmm", "monophone"), ("ctc", "phone")])
+@pytest.mark.parametrize("kind", [("chain", "biphone"), ("chain", "tree"), ("hmm", "monophone"), ("ctc", "phone")])
 def test_kaldis_tools_agree_on_our_graphs_alignments_and_lattices(run, kaldi, corpus, kind):
     flat_start(run, kind)
     run("align", "exp", "data", "graph", "out")

@@ -25,8 +25,9 @@ def test_a_model_of_every_format_version_gives_the_scores_that_it_gave(run, here
     assert load_model(here / "saved").units == load_model(path).units
 
 
-def test_a_lang_directory_of_version_1_numbers_everything_as_it_did(here):
-    stored = STORED / "v1-lang"
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_lang_directory_of_every_version_numbers_everything_as_it_did(here, version):
+    stored = STORED / f"v{version}-lang"
     load_lang(stored).save(here)
     for name in "words.txt", "phones.txt", "trans.mdl":
         assert Path(name).read_text() == (stored / name).read_text()
