@@ -32,7 +32,7 @@ trigram=$(first_of 3gram-pruned.arpa.gz 3-gram.pruned.3e-7.arpa.gz)
 lm_text=$(first_of lm-text.txt.gz)
 
 train() {
-  "$steps/train.sh" "$data/train_sp" "$work/$1" --valid "$data/dev" --config "$here/conf/$1.toml" \
+  "$steps/train.sh" "$data/train_sp" "$work/$1" --valid "$data/dev" --preset large-vocabulary --precision int16 \
     --seed "$seed" --threads 1 "${@:2}"
 }
 decode() { "$steps/tune_and_decode.sh" "$work/$1" "$data/dev" "$data/test" "$3" "$4" --graph "$work/$2" "${@:5}"; }
@@ -63,19 +63,22 @@ graphs() {
   seqtrain lm "$lm_text" "$work/4gram.arpa" --order 4 --no-keys
   seqtrain lm "$work/4gram.arpa" "$work/4gram-pruned.arpa" --max-ngrams 1000000
   seqtrain graph "$work/lang" "$work/graph_4gram" --lm "$work/4gram-pruned.arpa"
+  cp "$work/graph/den.fst" "$work/graph_4gram" # for --adapt
 }
 lfmmi() {
   train lfmmi --criterion lfmmi --transition-model "$work/graph/trans.mdl" \
     --den-graph "$work/graph/den.fst" --num-graphs "ark:$work/graph/num.fsts"
 }
-ctc() { train ctc --criterion ctc --units bpe; }
+ctc() { train ctc --criterion ctc --units bpe --num-pieces 100 --config "$here/conf/ctc.toml"; }
 training() { side_by_side lfmmi ctc; }
 decoding() {
-  decode lfmmi graph "1 0.85" "0 1"
-
-  mkdir -p "$work/lfmmi_4gram"
-  cp "$work"/lfmmi/{final.model,seconds} "$work/lfmmi_4gram"
-  decode lfmmi_4gram graph_4gram "1 0.85" "0 1" --lm "$work/4gram.arpa"
+  for system in lfmmi_unadapted lfmmi_4gram; do
+    mkdir -p "$work/$system"
+    cp "$work"/lfmmi/{final.model,seconds} "$work/$system"
+  done
+  decode lfmmi_unadapted graph "1 1.2" "0 1"
+  decode lfmmi graph "1 1.2" "0 1" --adapt
+  decode lfmmi_4gram graph_4gram "1 1.2" "0 1" --adapt --lm "$work/4gram.arpa"
 
   rm -rf "$work/graph_ctc"
   seqtrain lang "$work/lexicon.txt" "$work/graph_ctc" --model "$work/ctc"
@@ -90,9 +93,9 @@ stage 3 decoding
 
 {
   cat "$here/results_header.md"
-  "$steps/results.sh" "$work" "$data/dev" "$data/test" lfmmi lfmmi_4gram ctc
+  "$steps/results.sh" "$work" "$data/dev" "$data/test" lfmmi lfmmi_unadapted lfmmi_4gram ctc
   printf '\nPaired tests on the test set:\n\n'
-  "$steps/comparisons.sh" "$work" "$data/test" lfmmi lfmmi_4gram ctc
+  "$steps/comparisons.sh" "$work" "$data/test" lfmmi lfmmi_unadapted lfmmi_4gram ctc
 } > "$work/RESULTS.md.part"
 mv "$work/RESULTS.md.part" "$work/RESULTS.md"
 cat "$work/RESULTS.md"

@@ -3,6 +3,7 @@
 import json
 import tempfile
 from contextlib import nullcontext
+from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -34,6 +35,10 @@ Precision = StrEnum("Precision", "float32 bf16 int16")
 Update = StrEnum("Update", "window chunk")
 
 
+class Preset(StrEnum):
+    large_vocabulary = "large-vocabulary"
+
+
 class Cmvn(StrEnum):
     none = "none"
     mean = "mean"
@@ -59,6 +64,7 @@ def train(
     exp_dir: Annotated[Path, Argument(help="The folder for final.model. An unfinished run in it resumes.")],
     supervision: Supervision,
     threads: Threads,
+    preset: Annotated[Preset | None, Option(help="Other defaults, for hours of speech and many words.")] = None,
     init: Annotated[Path | None, text("Start from this model.", "MODEL")] = None,
     init_output: Annotated[
         str | None, text("ctc on words: start the output layer from these word vectors.", "VECTORS")
@@ -111,6 +117,7 @@ def train(
         },
         bmuf={"windows": bmuf},
     )
+    request = replace(request, preset=plain(preset))
     options = RunOptions(
         init=init,
         init_output=init_output,

@@ -30,11 +30,12 @@ def _chain_graphs(model: Model[Runnable], to_run: ModelToRun, folder: Path) -> C
         raise InputError(f"--adapt needs an LF-MMI model, and {to_run} is none")
     for name in (RECORD, DENOMINATOR_GRAPH):
         if not (folder / name).is_file():
-            raise InputError(f"--adapt needs {folder / name}; build the graph with `seqtrain graph --lm --data`")
+            raise InputError(f"--adapt needs {folder / name}; build the graph with `seqtrain graph --data`")
     lang = load_lang(folder)
     if model.phone_set not in (None, lang.phone_set):
         raise InputError(f"--adapt needs all the phones of {to_run} in {folder}; use `seqtrain lang --model`")
-    return ChainGraphs(lang, read_transition_model(folder / TRANSITION_MODEL), read_graph(folder / DENOMINATOR_GRAPH))
+    transitions = read_transition_model(str(folder / TRANSITION_MODEL))
+    return ChainGraphs(lang, transitions, read_graph(folder / DENOMINATOR_GRAPH))
 
 
 class AdaptedScoring:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from seqtrain.criteria.adapter import as_criterion
 from seqtrain.criteria.lfmmi import LatticeFreeMmi
 from seqtrain.criteria.objective import Objective, Supervisions
 from seqtrain.criteria.term import Term
@@ -68,7 +69,7 @@ class Adapter:
             num_graphs=self._numerators,
         )
         criterion = LatticeFreeMmi(sources, output_l2=_OUTPUT_L2)
-        self._objective = Objective([Term("lfmmi", 1.0, criterion)], model.normalisation)
+        self._objective = Objective([Term("lfmmi", 1.0, as_criterion(criterion))], model.normalisation)
         self._settings = _CONFIG.engine_settings(1, threads)
 
     @contextmanager

@@ -1,7 +1,7 @@
-"""What the user asked for. Flags override the TOML file, that the initial model, and that the defaults."""
+"""What the user asked for. Flags override the TOML file, that the initial model, and that the preset."""
 
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -15,24 +15,11 @@ from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.model.model import Model
 from seqtrain.scorers.protocol import ScorerWeights
 from seqtrain.training.config import Config
+from seqtrain.training.defaults import BY_CRITERION, BY_PRESET, BY_SCORER
 from seqtrain.util.errors import InputError, located
 from seqtrain.util.files import read_text
 from seqtrain.util.settings import Settings, Table, convert, merged
 
-_FLAT_START: Table = {"features": {"subsampling": 3}, "training": {"epochs": 40}}
-_ON_LATTICES: Table = {"optimiser": {"learning_rate": 1e-4}, "training": {"epochs": 4}}
-_DEFAULTS_BY_CRITERION = {
-    "ctc": _FLAT_START,
-    "lfmmi": _FLAT_START,
-    "mmi": _ON_LATTICES,
-    "smbr": _ON_LATTICES,
-    "mpfe": _ON_LATTICES,
-}
-_DEFAULTS_BY_SCORER: Mapping[str, Table] = {
-    "dnn": {"scorer": {"layers": 3, "width": 512}, "features": {"splice": 5}},
-    "lstm": {"scorer": {"layers": 2}},
-    "blstm": {"scorer": {"layers": 2, "width": 160}},
-}
 _CRITERION_IMPLIED_BY = {
     "den_graph": "lfmmi",
     "num_graphs": "lfmmi",
@@ -64,21 +51,24 @@ class Request:
     flags: Table = field(default_factory=dict)
     criterion_flags: Options = field(default_factory=dict)
     verbatim_text: bool = False  # for resuming a run that did not normalise its text
+    preset: str | None = None
 
     def config(self) -> Config:
         """Fill in the plain defaults."""
         return convert(self._given(), Config)
 
     def training_config(self, initial: Model[ScorerWeights] | None) -> Config:
-        """Fill in the defaults that suit the criterion, and the scorer or else the initial model."""
+        """Fill in the defaults that suit the criterion, the preset, and the scorer or else the initial model."""
         given = self._given()
         plain = convert(given, Config)
         main = next(iter(parse_mixture(plain.supervision.criterion)))
-        defaults = _DEFAULTS_BY_CRITERION.get(main, {})
+        defaults = BY_CRITERION.get(main, {})
+        if self.preset is not None:
+            defaults = merged(defaults, BY_PRESET[self.preset])
         if initial is None:
             subsampling = convert(merged(defaults, given), Config).features.subsampling
             splicing = {"features": {"splice": subsampling // 2}}
-            defaults = merged(defaults, splicing, _DEFAULTS_BY_SCORER.get(plain.scorer.name, {}))
+            defaults = merged(defaults, splicing, BY_SCORER.get(plain.scorer.name, {}))
         else:
             fixed = {"features": initial.front_end.settings, "scorer": initial.scorer.settings}
             defaults = merged(defaults, msgspec.to_builtins(fixed))

@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
+from seqtrain.model.model_file import load_model
 from seqtrain.training.request import Request
-from tests.helpers.paths import ROOT
+from tests.helpers.paths import ROOT, STORED
 from tests.helpers.runs import training
 from tests.helpers.synthetic import (
     SMALL,
@@ -24,6 +25,29 @@ def test_the_manual_shows_the_true_defaults():
     usual = Request(None, {"supervision": {"criterion": "ce"}}).config()
     assert shown.scorer.hidden_layers() == usual.scorer.hidden_layers()
     assert replace(shown, scorer=replace(shown.scorer, dilation=None)) == usual
+
+
+def test_the_manual_shows_the_true_preset():
+    toml = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/training.md").read_text(), re.DOTALL)[1]
+    Path("shown.toml").write_text(toml)
+    flags = {"supervision": {"criterion": "lfmmi"}}
+    preset = Request(None, flags, preset="large-vocabulary").training_config(None)
+    assert preset == Request(Path("shown.toml"), flags).training_config(None)
+    assert preset != Request(None, flags).training_config(None)
+
+
+def test_the_file_the_flags_and_an_initial_model_override_a_preset(run):
+    Path("small.toml").write_text("scorer.width = 8\n")
+    run(*training("ce"), "--preset", "large-vocabulary", "--epochs", 1)
+    model = load_model(Path("exp/final.model"))
+    assert (model.scorer.settings.layers, model.scorer.settings.width) == (8, 8)
+    assert model.front_end.settings.deltas == 0
+
+    flags = {"supervision": {"criterion": "ce"}}
+    initial = load_model(STORED / "v1-tdnn.model")
+    config = Request(None, flags, preset="large-vocabulary").training_config(initial)
+    assert (config.scorer, config.features) == (initial.scorer.settings, initial.front_end.settings)
+    assert config.masking.bands == 2
 
 
 def test_a_flag_overrides_the_file(run):
