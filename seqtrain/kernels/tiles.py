@@ -85,6 +85,11 @@ def _shorts(builder: IRBuilder, sums: Value, left: Value, right: Value) -> Value
     return builder.add(sums, builder.shuffle_vector(*halves, _WORDS(list(range(LANES)))))
 
 
+def _wide_shorts(builder: IRBuilder, sums: Value, left: Value, right: Value) -> Value:
+    shorts = (builder.bitcast(each, ir.VectorType(ir.IntType(16), 2 * LANES)) for each in (left, right))
+    return builder.add(sums, call(builder, "llvm.x86.avx512.pmaddw.d.512", _WORDS, *shorts))
+
+
 def _shorts_fused(builder: IRBuilder, sums: Value, left: Value, right: Value) -> Value:
     return call(builder, "llvm.x86.avx512.vpdpwssd.512", _WORDS, sums, left, right)
 
@@ -115,11 +120,18 @@ BF16 = Tile(_bf16, "avx512bf16", 8, 2 * LANES, per_word=2)
 INT8 = Tile(_bytes, "avx512vnni", 8, 2 * LANES, per_word=4, largest=127, left_offset=128)
 INT8_IN_SHORTS = Tile(_shorts, "avx2", 6, LANES, per_word=2, largest=127)
 INT16 = replace(INT8_IN_SHORTS, largest=32767)
-WIDE_INT16 = Tile(_shorts_fused, "avx512vnni", 8, 2 * LANES, per_word=2, largest=32767)
+INT8_IN_WIDE_SHORTS = Tile(_wide_shorts, "avx512bw", 8, 2 * LANES, per_word=2, largest=127)
+WIDE_INT16 = replace(INT8_IN_WIDE_SHORTS, largest=32767)
+FUSED_INT16 = replace(WIDE_INT16, step=_shorts_fused, needs="avx512vnni")
 EMULATED_BF16 = replace(BF16, step=_bf16_emulated, needs=None)
 EMULATED_INT8 = replace(INT8, step=_bytes_emulated, needs=None)
 
-_TILES = FLOAT32, WIDE_FLOAT32, BF16, INT8, INT8_IN_SHORTS, INT16, WIDE_INT16, EMULATED_BF16, EMULATED_INT8
+_TILES = (
+    *(FLOAT32, WIDE_FLOAT32),
+    *(BF16, EMULATED_BF16),
+    *(INT16, WIDE_INT16, FUSED_INT16),
+    *(INT8, INT8_IN_SHORTS, INT8_IN_WIDE_SHORTS, EMULATED_INT8),
+)
 
 
 def tile_of(tag: types.UniTuple) -> Tile:

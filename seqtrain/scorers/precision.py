@@ -12,8 +12,8 @@ _EMULATION = "SEQTRAIN_EMULATE_PRECISION"
 _FASTEST_FIRST = {
     "float32": (tiles.WIDE_FLOAT32, tiles.FLOAT32),
     "bf16": (tiles.BF16,),
-    "int16": (tiles.WIDE_INT16, tiles.INT16),
-    "int8": (tiles.INT8, tiles.INT8_IN_SHORTS),
+    "int16": (tiles.FUSED_INT16, tiles.WIDE_INT16, tiles.INT16),
+    "int8": (tiles.INT8, tiles.INT8_IN_WIDE_SHORTS, tiles.INT8_IN_SHORTS),
 }
 _EMULATED = {"bf16": tiles.EMULATED_BF16, "int8": tiles.EMULATED_INT8}
 

@@ -25,6 +25,6 @@ BY_PRESET: Mapping[str, Table] = {
         "features": {"deltas": 0},
         "masking": {"time_share": 0.15, "bands": 2},
         "scorer": {"layers": 8, "width": 288},
-        "training": {"epochs": 20},
+        "training": {"epochs": 14},
     },
 }

@@ -71,7 +71,7 @@ def test_bf16_is_the_exact_product_of_rounded_operands(torch, tile, seed):
     assert_close(weights.grad, values + left.T @ gradient)
 
 
-@each_tile(tiles.EMULATED_INT8, tiles.INT8_IN_SHORTS, tiles.INT8)
+@each_tile(tiles.EMULATED_INT8, tiles.INT8_IN_SHORTS, tiles.INT8_IN_WIDE_SHORTS, tiles.INT8)
 @pytest.mark.parametrize("seed", range(12))
 def test_int8_is_the_exact_product_of_rounded_operands(tile, seed):
     def rounded(values, axis):
@@ -90,7 +90,7 @@ def test_a_value_that_is_not_finite_is_not_rounded_away_and_zeros_stay_zeros(til
     assert not np.isfinite(found[:2]).any() and not found[2].any()
 
 
-@each_tile(tiles.INT16, tiles.WIDE_INT16)
+@each_tile(tiles.INT16, tiles.WIDE_INT16, tiles.FUSED_INT16)
 def test_int16_cannot_overflow(tile):
     ones = np.ones((5000, 20), np.float32)
     assert_close(matrix(ones, tile).times(ones.T.copy()), np.full((20, 20), 5000))
