@@ -50,7 +50,7 @@ def test_decode_with_another_model_is_decode_and_rescore(run, fails, corpus):
     words = sorted(PlainModel("lm.arpa").words)[1:]
     write_sentences("biased", [[words[0]] * 3] * 500 + [words])
     run("lm", "biased", "large.arpa")
-    decode = "decode", "exp", "data", "--graph", "graph", "--acoustic-scale", 0.1, "--lattice-beam", 12
+    decode = "decode", "exp", "data", "--graph", "graph", "--acoustic-scale", 0.1, "--lattice-beam", 6
     run(*decode, "small", "--lattices")
     lms = "--old-lm", "lm.arpa", "--lm", "large.arpa"
     run("rescore", "ark:small/lat.gz", "expected", "--words", "graph/words.txt", "--acoustic-scale", 0.1, *lms)

@@ -149,7 +149,7 @@ def test_a_flat_start_then_sequence_training_on_its_own_lattices(run, corpus, ki
     flat_start(run, kind)
     assert errors(run, "exp") <= 3
     run("align", "exp", "data", "graph", "exp/train")
-    run("decode", "exp", "data", "exp/train", "--graph", "graph", "--lattices", "--beam", 40, "--lattice-beam", 30)
+    run("decode", "exp", "data", "exp/train", "--graph", "graph", "--lattices", "--beam", 30, "--lattice-beam", 18)
     files = (
         "--alignments",
         "ark:exp/train/ali.gz",

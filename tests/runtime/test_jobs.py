@@ -33,7 +33,7 @@ def test_jobs_add_up_to_the_whole(run, fails):
         run("forward", "exp", "data", f"ark:scores.{job or 'all'}", *flag)
         for form in "ark", "scp":
             run("derivs", f"{form}:x.{form}", f"ark:{form}.{job or 'all'}", *SUPERVISION["lfmmi"], *flag)
-        run("decode", "exp", "data", "out", *GRAPH, "--lattices", *flag)
+        run("decode", "exp", "data", "out", *GRAPH, "--lattices", "--lattice-beam", 1, *flag)
         run("align", "words", "data", "lang", "out", *flag)
     assert_same(matrices("scores.[1-5]"), matrices("scores.all"), 1e-5)
     for form in "ark", "scp":

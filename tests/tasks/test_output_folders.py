@@ -16,6 +16,8 @@ from tests.helpers.processes import finish, start
 from tests.helpers.runs import GRAPH, training
 from tests.helpers.synthetic import SUPERVISION, write_lines
 
+LATTICES = "--lattices", "--lattice-beam", 0.5  # a barely trained model's lattices are huge at the usual beam
+
 
 def names(folder):
     return sorted(path.name for path in Path(folder).iterdir())
@@ -28,7 +30,7 @@ def decode(run, corpus):
 
 
 def test_an_earlier_runs_results_are_set_aside(run, decode):
-    decode("--lattices")
+    decode(*LATTICES)
     lattices = Path("out/lat.gz").read_bytes()
     rescore = "out", "--words", "words.txt", "--acoustic-scale", 1
     run("rescore", "ark:out/lat.gz", *rescore, "--nbest", 2)
@@ -39,14 +41,14 @@ def test_an_earlier_runs_results_are_set_aside(run, decode):
 
     for count in 3, 2:
         for job in range(count, 0, -1):
-            decode("--job", f"{job}/{count}", "--lattices")
+            decode("--job", f"{job}/{count}", *LATTICES)
     assert [name for name in names("out") if "." in name] == ["lat.1.gz", "lat.2.gz", "text.1", "text.2"]
 
 
 @pytest.mark.parametrize("name", ["|touch ran; cat > x", " padded ", "a*b:12", "-x", "ends |"])
 def test_a_folders_name_is_only_a_name(run, decode, name):
     folder = f"./{name}"
-    decode("--lattices", out=folder)
+    decode(*LATTICES, out=folder)
     run("lang", "lexicon.txt", folder + "g")
     run("lm", "data", "lm.arpa")
     run("graph", folder + "g", folder + "g", "--lm", "lm.arpa", "--data", "data")
