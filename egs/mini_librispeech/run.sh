@@ -83,7 +83,7 @@ decoding() {
   rm -rf "$work/graph_ctc"
   seqtrain lang "$work/lexicon.txt" "$work/graph_ctc" --model "$work/ctc"
   seqtrain graph "$work/graph_ctc" "$work/graph_ctc" --lm "$trigram"
-  decode ctc graph_ctc "1.5 2" "0 -2"
+  decode ctc graph_ctc "1.5 1" "-2 0"
 }
 
 stage 0 features
