@@ -85,7 +85,7 @@ def test_the_mini_librispeech_recipe_runs_on_the_layout_of_openslr(run, here):
     shutil.copytree(STEPS, "recipes")
     shutil.copytree(ROOT / "egs/mini_librispeech", recipe := Path("egs/mini_librispeech"))
     (recipe / "conf/ctc.toml").write_text("scorer = { layers = 1, width = 8 }\ntraining.epochs = 1\n")
-    script = re.sub(r'"[0-9.]+ [0-9.]+" "0 -?[0-9]"', "1 0", (recipe / "run.sh").read_text())
+    script = re.sub(r'"[0-9. ]+" "[-0-9 ]+"', "1 0", (recipe / "run.sh").read_text())
     (recipe / "run.sh").write_text(
         script.replace("--criterion lfmmi", '--criterion lfmmi --config "$here/conf/ctc.toml"')
     )
