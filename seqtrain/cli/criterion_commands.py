@@ -17,13 +17,16 @@ def derivs(
     derivs_wspec: Annotated[str, Argument(help="Where the gradients of the loss go.")],
     supervision: Supervision,
     losses: Annotated[str | None, text("Also write each utterance's loss.", "WSPEC")] = None,
+    write_alignments: Annotated[str | None, text("With --graph: also write the alignments.", "WSPEC")] = None,
+    write_lattices: Annotated[str | None, text("With --graph: also write the lattices.", "WSPEC")] = None,
     class_frame_counts: Counts = None,
     job: JobOption = None,
 ) -> None:
     """Write a criterion's derivatives for scores from any toolkit."""
-    from seqtrain.tasks.derivs import write_derivatives
+    from seqtrain.tasks.derivs import OtherOutputs, write_derivatives
 
-    write_derivatives(scores_rspec, derivs_wspec, supervision.request(), losses, class_frame_counts, Job.parse(job))
+    others = OtherOutputs(losses, write_alignments, write_lattices)
+    write_derivatives(scores_rspec, derivs_wspec, supervision.request(), others, class_frame_counts, Job.parse(job))
 
 
 @command

@@ -32,6 +32,9 @@ def decode(
     graph: Annotated[
         str | None, text("A graph, or its folder. Without one, CTC is decoded greedily.", "HCLG.fst")
     ] = None,
+    beam_size: Annotated[
+        int | None, Option(min=1, max=1000, help="With no graph: use a prefix beam search that keeps so many prefixes.")
+    ] = None,
     words: Annotated[
         Path | None, text("Names for the output numbers. [default: beside the graph]", "words.txt")
     ] = None,
@@ -64,7 +67,7 @@ def decode(
         "lattice_beam": lattice_beam,
         "blank_margin": blank_margin,
     }
-    options = GraphOptions(graph, words, transition_model, search, lattices, lm, old_lm, adapt)
+    options = GraphOptions(graph, words, transition_model, search, lattices, lm, old_lm, adapt, beam_size)
     keep_warnings_in(out_dir, "decode", Job.parse(job))
     decode(running.model(model), data_dir, out_dir, options, Job.parse(job))
 

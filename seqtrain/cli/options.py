@@ -89,7 +89,7 @@ class Running:
 class Supervision:
     criterion: Annotated[
         list[str] | None,
-        text("ce, ctc, mmi, smbr, mpfe, lfmmi or module:attr. For a weighted sum: mmi,ce=0.1", "NAME"),
+        text("ce, ctc, mmi, smbr, mpfe, lfmmi, mwer or module:attr. For a weighted sum: mmi,ce=0.1", "NAME"),
     ] = None
     config: Annotated[Path | None, text("Settings in TOML. Flags override them.", "FILE")] = None
     labels: Annotated[str | None, text("ctc: label sequences; 0 is blank.", "RSPEC")] = None
@@ -100,6 +100,17 @@ class Supervision:
     alignments: Annotated[str | None, text("pdf-ids, or transition-ids with --transition-model.", "RSPEC")] = None
     transition_model: TransitionModel = None
     lattices: Annotated[str | None, text("mmi, smbr, mpfe: denominator lattices.", "RSPEC")] = None
+    graph: Annotated[
+        str | None, text("A lang or graph folder, to align and search on the fly with no other files.", "GRAPH_DIR")
+    ] = None
+    graph_lm: Annotated[
+        bool | None, Option("--graph-lm", help="Search the folder's HCLG.fst, and not a unigram of the transcripts.")
+    ] = None
+    beam: Annotated[float | None, Option(help="Of the search for rivals. [default: 12]")] = None
+    lattice_beam: Annotated[float | None, Option(help="Of the rivals that are kept. [default: 6]")] = None
+    max_active: Annotated[int | None, Option(help="Of the search for rivals. [default: 2000]")] = None
+    nbest: Annotated[int | None, Option(help="mwer: how many hypotheses. [default: 8]")] = None
+    word_separator: Annotated[int | None, Option(help="mwer on --labels: the label between two words.")] = None
     acoustic_scale: Annotated[float | None, Option(help="On lattices. [default: the model's, or 0.1]")] = None
     lm_scale: Annotated[float | None, Option(help="Of the lattices' graph costs. [default: 1]")] = None
     silence_phones: Annotated[str | None, text("Phone numbers. [default: none]", "1:2")] = None
@@ -122,6 +133,8 @@ class Supervision:
     num_outputs: Annotated[int | None, Option(help="Where the supervision does not show it.")] = None
     max_skipped: Annotated[float | None, Option(help="Stop past this share of utterances. [default: 0.5]")] = None
     max_dropped: Annotated[float | None, Option(help="Stop past this share of frames. [default: 0.5]")] = None
+    # Last, since from here on this name hides the function.
+    text: Annotated[str | None, Option(help="Transcripts. [default: the directory's]", metavar="FILE")] = None
 
     def request(self, **sections: dict[str, object]) -> "Request":
         """Gather what the user asked for.

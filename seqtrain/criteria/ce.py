@@ -1,49 +1,74 @@
 """Softmax cross-entropy on alignments."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 
-from seqtrain.criteria.protocol import Criterion, Derivative, ErrorCount
-from seqtrain.criteria.softmax import log_softmax
+from seqtrain.criteria.protocol import Derivative, ErrorCount
+from seqtrain.criteria.searching import Searching, aligned_ids
+from seqtrain.criteria.softmax import Normalisation, log_softmax
+from seqtrain.data.options import GRAPH_OPTIONS
+from seqtrain.data.search_space import Transcript
 from seqtrain.data.sources import Sources
 from seqtrain.runtime.device import Tensor
 from seqtrain.util.arrays import Floats, Ints, one_hot
 from seqtrain.util.errors import Skip
 
 
-class CrossEntropy(Criterion[Ints]):
-    """An utterance's supervision is the pdf of each frame."""
+class CrossEntropy(Searching[Ints | Transcript]):
+    """An utterance's supervision is the pdf of each frame. With a graph, those come from aligning it on the fly."""
 
     takes_logits = True
     is_stateless = True
-    reads = ("alignments", "transition_model")
+    reads = ("alignments", *GRAPH_OPTIONS)
 
     def __init__(self, sources: Sources) -> None:
-        sources.require("alignments")
+        self._aligns = sources.settings.graph is not None
+        if not self._aligns:
+            sources.require("alignments")
         self._sources = sources
 
-    def prepare(self, key: str, num_frames: int) -> Ints | Skip:
+    def prepare(self, key: str, num_frames: int) -> Ints | Transcript | Skip:
+        if self._aligns:
+            return self._sources.transcript(key, num_frames)
         return self._sources.alignment(key, num_frames)
 
-    def compute(self, scores: Sequence[Floats], supervisions: Sequence[Ints]) -> list[Derivative | Skip]:
-        return [_cross_entropy(logits, pdfs) for logits, pdfs in zip(scores, supervisions, strict=True)]
+    def search(self, scores: Floats, supervision: Ints | Transcript) -> Ints | Skip:
+        if not isinstance(supervision, Transcript):
+            return supervision
+        sources = self._sources
+        assert sources.outputs is not None and sources.transitions is not None
+        log_likelihoods = Normalisation(log_priors=sources.outputs.log_priors).less_priors(scores)
+        ids = aligned_ids(sources, supervision, log_likelihoods, sources.outputs.acoustic_scale)
+        return ids if isinstance(ids, Skip) else sources.transitions.pdf[ids]
 
-    def compute_on_gpu(self, scores: Sequence[Tensor], supervisions: Sequence[Ints]) -> list[Derivative | Skip]:
+    def derivative(self, scores: Floats, complete: Ints | Transcript) -> Derivative:
+        assert not isinstance(complete, Transcript)
+        return _cross_entropy(scores, complete)
+
+    def compute_on_gpu(
+        self, scores: Sequence[Tensor], supervisions: Sequence[Ints | Transcript]
+    ) -> Sequence[Derivative | Skip]:
+        if self._aligns:
+            return super().compute_on_gpu(scores, supervisions)
         from seqtrain.cuda.batch import Batch
         from seqtrain.cuda.softmax import cross_entropy
 
         batch = Batch.of(scores)
-        by_frame = cross_entropy(batch.scores, np.concatenate(supervisions))
+        by_frame = cross_entropy(batch.scores, np.concatenate(cast(Sequence[Ints], supervisions)))
         results = zip(
             batch.sums(by_frame.nll), batch.split(by_frame.grad), batch.sums(~by_frame.is_mistake), strict=True
         )
         return [Derivative(loss, grad, {"accuracy": correct}) for loss, grad, correct in results]
 
-    def occupancies_by_name(self, scores: Floats, supervision: Ints) -> dict[str, Floats]:
-        return {"alignment": one_hot(supervision, scores.shape[1])}
+    def occupancies_by_name(self, scores: Floats, supervision: Ints | Transcript) -> dict[str, Floats]:
+        pdfs = self.search(scores, supervision)
+        return {} if isinstance(pdfs, Skip) else {"alignment": one_hot(pdfs, scores.shape[1])}
 
-    def count_errors(self, scores: Floats, supervision: Ints) -> ErrorCount:
+    def count_errors(self, scores: Floats, supervision: Ints | Transcript) -> ErrorCount | None:
+        if isinstance(supervision, Transcript):
+            return None
         return ErrorCount("frame", int(np.count_nonzero(scores.argmax(axis=1) != supervision)), len(supervision))
 
 

@@ -24,7 +24,7 @@ class Ctc(Criterion[Ints]):
 
     takes_logits = True
     is_stateless = True
-    reads = ("labels", "units", "lexicon", "num_pieces", "bpe_model")
+    reads = ("labels", "units", "lexicon", "num_pieces", "bpe_model", "text")
 
     def __init__(self, sources: Sources) -> None:
         if sources.units is None:

@@ -12,12 +12,16 @@ _LOSS_ROUNDING = 2e-7
 
 
 def gradient_error(
-    objective: Objective, scores: Floats, supervisions: Supervisions, rng: np.random.Generator
+    objective: Objective, scores: Floats, prepared: Supervisions, rng: np.random.Generator
 ) -> float | Skip:
     """Find the worst relative error of the slope that the gradient predicts.
 
     The gradient's own direction shows a wrong scale or sign, and random ones show a part that is missing.
+    Any search is made once, and held fixed.
     """
+    supervisions = objective.searched(scores, prepared)
+    if isinstance(supervisions, Skip):
+        return supervisions
     (centre,) = objective.compute([scores], [supervisions])
     if isinstance(centre, Skip):
         return centre

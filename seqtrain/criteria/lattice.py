@@ -2,47 +2,56 @@
 
 With x the scores and k the acoustic scale, a path scores k * sum of x[t, pdf(t)], plus lm_scale times its graph score.
 The acoustic costs stored in the lattice are never used. Kaldi's gradients are ours divided by -k.
+The lattice and the reference are read from tables, or with a graph they are made on the fly.
 """
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, cast
 
 import numpy as np
 
-from seqtrain.criteria.protocol import Criterion, Derivative
+from seqtrain.criteria.fresh_lattices import FreshLattice, FreshLattices
+from seqtrain.criteria.protocol import Derivative
+from seqtrain.criteria.searching import Searching
 from seqtrain.data.aligned_lattice import AlignedLattice
+from seqtrain.data.options import GRAPH_OPTIONS, SEARCH_OPTIONS
+from seqtrain.data.search_space import Transcript
 from seqtrain.data.sources import Sources
 from seqtrain.fsa.lattice_sum import sum_paths
 from seqtrain.kernels.elements import add_elements, lookup
 from seqtrain.kernels.jit import kernel
 from seqtrain.runtime.device import Tensor, beside, on_host
 from seqtrain.util.arrays import Flags, Floats, Ints, offsets_of, one_hot
-from seqtrain.util.errors import InputError, Skip
+from seqtrain.util.errors import InputError, Skip, flag
 from seqtrain.util.settings import NonNegative, Positive, Share
 
 ACOUSTIC_SCALE = 0.1
 
+_EXPECTED_ERRORS = "expected frame errors"
+
 Phones = str | int | list[int]
 
 
-class _LatticeCriterion(Criterion[AlignedLattice]):
+class _LatticeCriterion(Searching[AlignedLattice | Transcript]):
     """A subclass computes its loss from the few scores that the lattice and the reference touch."""
 
-    reads = ("alignments", "lattices", "transition_model")
+    reads = ("alignments", "lattices", *GRAPH_OPTIONS, *SEARCH_OPTIONS)
     is_stateless = True
     ignores_frame_offsets = True
     acoustic_scale: float
 
     def __init__(self, sources: Sources, acoustic_scale: float, lm_scale: float, silence_phones: Phones) -> None:
-        for option in self.reads:
-            sources.require(option)
+        is_fresh = sources.settings.graph is not None
+        if not is_fresh:
+            _require_stored(sources)
         assert sources.transitions is not None
         self.acoustic_scale = acoustic_scale
         self._sources = sources
         self._transitions = sources.transitions
         self._lm_scale = lm_scale
-        self._is_silence = self._ids_of(silence_phones)
+        self._is_silence = self._ids_of(silence_phones or (sources.search_space.lang.pauses if is_fresh else []))
+        self._fresh = FreshLattices(sources, acoustic_scale, lm_scale) if is_fresh else None
 
     def _ids_of(self, phones: Phones) -> Flags:
         """Mark the transition-ids of these phones."""
@@ -50,24 +59,38 @@ class _LatticeCriterion(Criterion[AlignedLattice]):
         known = {str(phone): phone for phone in self._transitions.phone[1:].tolist()}
         names = [name for phone in listed if (name := str(phone).strip())]
         if unknown := [name for name in names if name not in known]:
-            model = f"{self._sources.settings.transition_model} has phones {min(known.values())}..{max(known.values())}"
+            file = self._sources.require("transition_model")
+            model = f"{file} has phones {min(known.values())}..{max(known.values())}"
             raise InputError(f"--silence-phones: expected phone numbers such as 1:2, found {unknown[0]}; {model}")
         return np.isin(self._transitions.phone, [known[name] for name in names])
 
-    def prepare(self, key: str, num_frames: int) -> AlignedLattice | Skip:
+    def prepare(self, key: str, num_frames: int) -> AlignedLattice | Transcript | Skip:
+        if self._fresh:
+            return self._sources.transcript(key, num_frames)
         return self._sources.aligned_lattice(key, num_frames)
 
-    def compute(self, scores: Sequence[Floats], supervisions: Sequence[AlignedLattice]) -> list[Derivative | Skip]:
-        results: list[Derivative | Skip] = []
-        for x, aligned in zip(scores, supervisions, strict=True):
-            sparse = self.on_pairs(_looked_up(x, aligned.pairs), aligned)
-            grad = _spread(x, aligned.pairs, sparse.grad, self.acoustic_scale)
-            results.append(Derivative(sparse.loss, grad, sparse.stats))
-        return results
+    def search(self, scores: Floats, supervision: AlignedLattice | Transcript) -> AlignedLattice | Skip:
+        if isinstance(supervision, AlignedLattice):
+            return supervision
+        assert self._fresh is not None
+        return self._fresh.make(scores, supervision)
+
+    def derivative(self, scores: Floats, complete: AlignedLattice | Transcript) -> Derivative:
+        assert isinstance(complete, AlignedLattice)
+        sparse = self.on_pairs(_looked_up(scores, complete.pairs), complete)
+        grad = _spread(scores, complete.pairs, sparse.grad, self.acoustic_scale)
+        stats = {**sparse.stats, **complete.stats} if isinstance(complete, FreshLattice) else sparse.stats
+        return Derivative(sparse.loss, grad, stats)
 
     def compute_on_gpu(
-        self, scores: Sequence[Tensor], supervisions: Sequence[AlignedLattice]
-    ) -> list[Derivative | Skip]:
+        self, scores: Sequence[Tensor], supervisions: Sequence[AlignedLattice | Transcript]
+    ) -> Sequence[Derivative | Skip]:
+        """A search needs all the scores on the host."""
+        if self._fresh:
+            return super().compute_on_gpu(scores, supervisions)
+        return self._compute_sparsely(scores, cast(Sequence[AlignedLattice], supervisions))
+
+    def _compute_sparsely(self, scores: Sequence[Tensor], supervisions: Sequence[AlignedLattice]) -> list[Derivative]:
         """Bring only the scores that the lattices touch to the host, and send only their derivatives back."""
         from seqtrain.cuda.batch import Batch
         from seqtrain.cuda.elements import Elements
@@ -84,11 +107,14 @@ class _LatticeCriterion(Criterion[AlignedLattice]):
         elements.add(grad, by_pair, self.acoustic_scale)
         return [Derivative(each.loss, rows, each.stats) for each, rows in zip(sparse, batch.split(grad), strict=True)]
 
-    def occupancies_by_name(self, scores: Floats, supervision: AlignedLattice) -> dict[str, Floats]:
-        lattice = supervision.lattice
-        arc_scores = self._arc_scores(_looked_up(scores, supervision.pairs), supervision)
+    def occupancies_by_name(self, scores: Floats, supervision: AlignedLattice | Transcript) -> dict[str, Floats]:
+        aligned = self.search(scores, supervision)
+        if isinstance(aligned, Skip):
+            return {}
+        lattice = aligned.lattice
+        arc_scores = self._arc_scores(_looked_up(scores, aligned.pairs), aligned)
         by_label = lattice.spread_to_labels(sum_paths(lattice, arc_scores).posterior)
-        lattice_pairs, reference_pairs = np.split(supervision.pairs, [len(lattice.label)])
+        lattice_pairs, reference_pairs = np.split(aligned.pairs, [len(lattice.label)])
         return {
             "alignment": one_hot(reference_pairs[:, 1], scores.shape[1]),
             "lattice occupancies": _spread(scores, lattice_pairs, by_label, 1.0),
@@ -100,6 +126,17 @@ class _LatticeCriterion(Criterion[AlignedLattice]):
 
     def _arc_scores(self, values: Floats, aligned: AlignedLattice) -> Floats:
         return self.acoustic_scale * aligned.lattice.sum_by_arc(values) + self._lm_scale * aligned.lattice.graph_score
+
+
+def _require_stored(sources: Sources) -> None:
+    settings = sources.settings
+    if not (settings.alignments or settings.lattices):
+        raise InputError(f"--criterion {settings.criterion} needs --graph, or else --alignments and --lattices")
+    for option in "alignments", "lattices", "transition_model":
+        sources.require(option)
+    for option in SEARCH_OPTIONS:
+        if getattr(settings, option):
+            raise InputError(f"{flag(option)} needs --graph")
 
 
 def _looked_up(x: Floats, pairs: Ints) -> Floats:
@@ -153,11 +190,12 @@ class Mmi(_LatticeCriterion):
         if self._boost_of_error is not None:
             is_error = ~aligned.agrees(self._transitions.phone)
             scores += lattice.sum_by_arc(self._boost_of_error[lattice.label] * is_error)
-        paths = sum_paths(lattice, scores)
+        is_wrong = lattice.sum_by_arc(~aligned.agrees(self._transitions.pdf)) if self._fresh else None
+        paths = sum_paths(lattice, scores, is_wrong)
         reference_score = self.acoustic_scale * float(values[len(lattice.label) :].sum())
 
         left_out = aligned.unrivalled
-        stats = {}
+        stats = {_EXPECTED_ERRORS: paths.expected_reward} if self._fresh else {}
         if self._drop_by:
             dropped = self._dropped_frames(aligned)
             left_out = left_out | dropped
@@ -200,7 +238,8 @@ class Smbr(_LatticeCriterion):
         paths = sum_paths(lattice, self._arc_scores(values, aligned), correct)
         grad = _by_pair(lattice.first_label, aligned.pairs, -paths.reward_gradient, 0.0, aligned.unrivalled)
         expected_errors = lattice.num_frames - paths.expected_reward
-        return Derivative(expected_errors, grad, {"expected accuracy": paths.expected_reward})
+        stats = {_EXPECTED_ERRORS: expected_errors} if self._fresh else {"expected accuracy": paths.expected_reward}
+        return Derivative(expected_errors, grad, stats)
 
 
 class Mpfe(Smbr):

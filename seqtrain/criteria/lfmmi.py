@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from seqtrain.criteria.protocol import Criterion, Derivative
+from seqtrain.data.options import GRAPH_OPTIONS
 from seqtrain.data.sources import Sources
 from seqtrain.fsa.graph import Graph
 from seqtrain.fsa.graph_sum import check_trellis, graph_occupancy, has_path
@@ -32,13 +33,13 @@ _SAMPLED_NUMERATORS = 50
 class LatticeFreeMmi(Criterion[Graph]):
     """An utterance's supervision is its numerator graph."""
 
-    reads = ("den_graph", "num_graphs", "transition_model", "normalization_graph")
+    reads = ("den_graph", "num_graphs", "normalization_graph", *GRAPH_OPTIONS)
     batch_size = LANES
     is_stateless = True
     acoustic_scale = 1.0
 
     def __init__(self, sources: Sources, leaky_hmm: Share = 0.1, output_l2: NonNegative = 0.0) -> None:
-        sources.require("num_graphs")
+        self._numerators_name = "the transcript" if sources.builds_numerators else sources.num_graphs_table.name
         self.output_l2 = output_l2
         self._sources = sources
         self._leak = leaky_hmm
@@ -51,7 +52,7 @@ class LatticeFreeMmi(Criterion[Graph]):
         graph = self._sources.training_graph(key)
         if isinstance(graph, Skip):
             return graph
-        with located(self._sources.num_graphs_table.name, key):
+        with located(self._numerators_name, key):
             numerator = numerator_graph(graph, self._sources.transitions, self._normalization)
             check_trellis(num_frames, numerator.num_states)
         if _is_empty(numerator):
@@ -73,8 +74,8 @@ class LatticeFreeMmi(Criterion[Graph]):
             raise InputError(f"{found}. Transition-ids need --transition-model")
 
     def _mismatch(self, finding: str) -> str:
-        numerators = self._sources.num_graphs_table.name
-        return f"{numerators} {finding} that {self._sources.settings.den_graph} allows; they may be of different trees"
+        denominator = self._sources.require("den_graph")
+        return f"{self._numerators_name} {finding} that {denominator} allows; they may be of different trees"
 
     def compute(self, scores: Sequence[Floats], supervisions: Sequence[Graph]) -> list[Derivative | Skip]:
         results = []
@@ -117,7 +118,7 @@ class LatticeFreeMmi(Criterion[Graph]):
 
 
 def _checked_initial_distribution(sources: Sources) -> Floats:
-    name = sources.settings.den_graph
+    name = sources.require("den_graph")
     denominator = sources.denominator
     columns = sources.num_outputs
     with located(name):
@@ -134,12 +135,13 @@ def _normalization(sources: Sources, initial: Floats) -> Graph | None:
     """Choose what weights the numerators: the given graph, or for training graphs one made from the denominator."""
     settings = sources.settings
     if sources.normalization is None:
-        return normalization_graph(sources.denominator, initial) if settings.transition_model else None
+        return normalization_graph(sources.denominator, initial) if sources.transitions else None
     graph = remove_epsilons(sources.normalization)
     with located(settings.normalization_graph):
         _check_labels(graph, sources.num_outputs)
         if not np.isin(graph.label, sources.denominator.label).all():
-            raise InputError(f"it has pdfs that {settings.den_graph} lacks. Are the two from different trees?")
+            name = sources.require("den_graph")
+            raise InputError(f"it has pdfs that {name} lacks. Are the two from different trees?")
     return graph
 
 

@@ -47,6 +47,12 @@ class Objective:
             supervisions.append(supervision)
         return supervisions
 
+    def searched(self, scores: Floats, supervisions: Supervisions) -> Supervisions | Skip:
+        """Run each criterion's search on these scores. With the result, `compute` searches no more."""
+        pairs = zip(self.terms, supervisions, strict=True)
+        found = [term.searched(self._as_taken_by(term, scores), supervision) for term, supervision in pairs]
+        return next((each for each in found if isinstance(each, Skip)), found)
+
     def check_set_up(self, keys: Sequence[str]) -> None:
         for term in self.terms:
             term.check_set_up(keys)

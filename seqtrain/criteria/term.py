@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from seqtrain.criteria.protocol import Criterion, Derivative, ErrorCount, read_only
+from seqtrain.criteria.searching import Searching
 from seqtrain.runtime.device import Array, beside, finite_flags
 from seqtrain.util.arrays import Floats
 from seqtrain.util.errors import InputError, Skip
@@ -38,6 +39,13 @@ class Term:
     def check_set_up(self, keys: Sequence[str]) -> None:
         with self._guarded():
             self.criterion.check_set_up(keys)
+
+    def searched(self, scores: Floats, supervision: object) -> object:
+        """Complete the supervision, or give a Skip, where the criterion searches."""
+        if not isinstance(self.criterion, Searching):
+            return supervision
+        with self._guarded():
+            return self.criterion.search(read_only(scores), supervision)
 
     def occupancies(self, scores: Floats, supervision: object) -> dict[str, Floats]:
         with self._guarded():

@@ -7,17 +7,20 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 
 from seqtrain.data.aligned_lattice import AlignedLattice
 from seqtrain.data.options import TABLE_OPTIONS
+from seqtrain.data.search_space import SearchSpace, Transcript
 from seqtrain.data.supervision import Outputs, SupervisionSettings
 from seqtrain.data.tables import KeyedTable, MemoryTable, as_arcs, as_ids
 from seqtrain.data.transcripts import Transcripts
 from seqtrain.fsa.graph import Graph
-from seqtrain.graphs.lang import phone_set_beside
+from seqtrain.fsa.graph_sum import check_trellis, has_path
+from seqtrain.graphs.lang import DENOMINATOR_GRAPH, TRANSITION_MODEL, phone_set_beside
 from seqtrain.graphs.phone_set import PhoneSet
 from seqtrain.graphs.units import Units
 from seqtrain.kaldi.arc_list import ArcList
@@ -36,6 +39,7 @@ from seqtrain.util.settings import convert
 T = TypeVar("T")
 
 _SUBSAMPLING_FACTORS = range(2, 7)
+_IN_GRAPH_FOLDER = {"transition_model": TRANSITION_MODEL, "den_graph": DENOMINATOR_GRAPH}
 
 
 @dataclass
@@ -65,9 +69,17 @@ class Sources:
         self.settings = settings
         self.evidence = Evidence()
         self.checksums: Counter[str] | None = None  # where set, each entry that is read adds to its table's
-        self._outputs = outputs
-        self._transcripts = Transcripts(settings, outputs, data, verbatim_text)
+        self.outputs = outputs
         self._in_memory = in_memory or {}
+        text = self._in_memory.get("text")
+        self._transcripts = Transcripts(
+            settings, outputs, data, verbatim_text, text if isinstance(text, Mapping) else None
+        )
+        for option in "alignments", "lattices":
+            if settings.graph and getattr(settings, option):
+                raise InputError(f"give either --graph, to align and search on the fly, or {flag(option)}")
+        if settings.text and not (settings.graph or self.units):
+            raise InputError("--text needs --graph, or a model whose units spell it")
 
     @classmethod
     def of(cls, num_outputs: int, **options: object) -> "Sources":
@@ -84,10 +96,17 @@ class Sources:
 
     def require(self, option: str) -> str:
         """Return an option's value, which the criterion cannot do without."""
-        value = getattr(self.settings, option)
+        value = self._file(option)
         if value is None:
             raise InputError(f"--criterion {self.settings.criterion} needs {flag(option)}")
         return value
+
+    def _file(self, option: str) -> str | None:
+        """Name an option's file. The folder of `--graph` stands in for some that are not given."""
+        given = getattr(self.settings, option)
+        if given is None and self.settings.graph and option in _IN_GRAPH_FOLDER:
+            return str(self.search_space.folder / _IN_GRAPH_FOLDER[option])
+        return given
 
     # The tables and files, each opened when it is first needed.
 
@@ -112,18 +131,28 @@ class Sources:
 
     @cached_property
     def transitions(self) -> TransitionModel | None:
-        name = self.settings.transition_model
+        name = self._file("transition_model")
         if name is None:
             return None
         model = self._open_file("transition_model", TransitionModel, read_transition_model)
-        if self._outputs:
-            check_transition_model(model, name, self._outputs)
+        if self.outputs:
+            check_transition_model(model, name, self.outputs)
+        if self.settings.graph and not np.array_equal(model.pdf, self.search_space.lang.topology.pdf_of_id):
+            raise InputError(f"{name} is not the transition model of {self.settings.graph}")
         return model
 
     @cached_property
     def phone_set(self) -> PhoneSet | None:
-        name = self.settings.transition_model
+        name = self._file("transition_model")
         return phone_set_beside(name, self.transitions) if name and self.transitions else None
+
+    @cached_property
+    def search_space(self) -> SearchSpace:
+        return SearchSpace(Path(self.require("graph")), self._transcripts, self.settings.graph_lm)
+
+    @property
+    def builds_numerators(self) -> bool:
+        return self.settings.graph is not None and self.settings.num_graphs is None
 
     @cached_property
     def denominator(self) -> Graph:
@@ -155,7 +184,8 @@ class Sources:
             "transition_model": self.transitions,
             "normalization_graph": self.normalization,
             "units": self.units,
-            "den_graph": self.denominator if self.settings.den_graph else None,
+            "den_graph": self.denominator if self.settings.den_graph or "denominator" in vars(self) else None,
+            "graph": self.search_space.contents() if self.settings.graph else None,
         }
         return {option: checksum(contents) for option, contents in files.items() if contents}
 
@@ -175,8 +205,8 @@ class Sources:
 
     def _known_outputs(self) -> int | None:
         units = self.units  # which also refuses options that contradict each other
-        if self._outputs:
-            return self._outputs.count
+        if self.outputs:
+            return self.outputs.count
         if units:
             return len(units.symbols) + 1
         return self.transitions.num_pdfs if self.transitions else None
@@ -197,7 +227,7 @@ class Sources:
         if self.units and not self.settings.labels:
             words = self._transcripts.words
             if key not in words:
-                return Skip("no transcript", f"text has {examples(words)}")
+                return self._transcripts.absent
             return self._noted("text", key, self.units.encode(words[key], self._transcripts.lexicon))
 
         labels = self._entry("labels", self.labels_table, "labels", key)
@@ -232,7 +262,21 @@ class Sources:
         self.evidence.unmatched_frames += int(np.count_nonzero(aligned.unmatched))
         return aligned
 
+    def transcript(self, key: str, num_frames: int) -> Transcript | Skip:
+        """Look up the words in the lexicon of `--graph`."""
+        transcript = self._noted("transcripts", key, self.search_space.transcript(key))
+        if isinstance(transcript, Skip):
+            return transcript
+        with located(key):
+            check_trellis(num_frames, transcript.graph.num_states)
+        if not has_path(transcript.graph, num_frames):
+            return Skip("too few frames", f"the words do not fit in {num_frames}")
+        return transcript
+
     def training_graph(self, key: str) -> Graph | Skip:
+        if self.builds_numerators:
+            transcript = self._noted("transcripts", key, self.search_space.transcript(key))
+            return transcript if isinstance(transcript, Skip) else transcript.graph
         table = self.num_graphs_table
         arcs = self._entry("num_graphs", table, "numerator graph", key)
         if isinstance(arcs, Skip):

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from seqtrain.graphs.phone_set import PhoneSet
 from seqtrain.graphs.units import UnitKind, Units
-from seqtrain.util.arrays import Ints
-from seqtrain.util.settings import Count, Settings, Share
+from seqtrain.util.arrays import Floats, Ints
+from seqtrain.util.settings import Count, Positive, Settings, Share
 from seqtrain.util.tally import MAX_SKIPPED
 
 
@@ -25,6 +25,12 @@ class SupervisionSettings(Settings, frozen=True):
     max_dropped: Share = 0.5
     num_pieces: Count | None = None
     bpe_model: str | None = None
+    graph: str | None = None
+    text: str | None = None
+    graph_lm: bool = False
+    beam: Positive | None = None
+    lattice_beam: Positive | None = None
+    max_active: Count | None = None
 
 
 @dataclass(frozen=True)
@@ -36,3 +42,6 @@ class Outputs:
     units: Units | None = None
     pdf_of_id: Ints | None = None
     phone_set: PhoneSet | None = None
+    log_priors: Floats | None = None
+    acoustic_scale: float = 1.0
+    has_blank: bool = True  # or it may have, where nothing tells

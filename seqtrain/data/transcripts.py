@@ -1,6 +1,6 @@
-"""CTC's labels, spelled from the `text` of data directories."""
+"""The words of each utterance, from `--text` or from data directories, and the units that CTC spells them in."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 
 from seqtrain.data.supervision import Outputs, SupervisionSettings
@@ -10,19 +10,28 @@ from seqtrain.graphs.units import UnitKind, Units
 from seqtrain.graphs.word_pieces import USUAL_COUNT, WordPieces
 from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.kaldi.filenames import open_input
-from seqtrain.util.errors import InputError, located
+from seqtrain.kaldi.specifiers import parse_read
+from seqtrain.kaldi.transcripts import read_transcripts, text_file, without_marks
+from seqtrain.util.errors import InputError, Skip, examples, located
+from seqtrain.util.text import words_of
 
 
 class Transcripts:
     """`verbatim` is for resuming a run that did not normalise its text."""
 
     def __init__(
-        self, settings: SupervisionSettings, outputs: Outputs | None, data: Iterable[DataDir], verbatim: bool = False
+        self,
+        settings: SupervisionSettings,
+        outputs: Outputs | None,
+        data: Iterable[DataDir],
+        verbatim: bool = False,
+        in_memory: Mapping[str, object] | None = None,
     ) -> None:
         self._settings = settings
         self._outputs = outputs
         self._data = list(data)
         self._verbatim = verbatim
+        self._in_memory = in_memory
 
     @cached_property
     def lexicon(self) -> Lexicon | None:
@@ -32,6 +41,12 @@ class Transcripts:
     @cached_property
     def words(self) -> Mapping[str, list[str]]:
         """The words of each utterance, from all the directories together."""
+        if self._in_memory is not None:
+            return {key: _as_words(key, value) for key, value in self._in_memory.items()}
+        if self._settings.text:
+            return read_transcripts(parse_read(text_file(self._settings.text)).name)
+        if not self._data:
+            raise InputError(f"--criterion {self._settings.criterion} needs the transcripts; give --text")
         text: dict[str, list[str]] = {}
         for data in self._data:
             own = verbatim_transcripts(data.needed("text")) if self._verbatim else data.text
@@ -39,6 +54,16 @@ class Transcripts:
                 if text.setdefault(key, words) != words:
                     raise InputError(f"{data}: {key} has another transcript in {self._data[0]}")
         return text
+
+    @property
+    def training_keys(self) -> Collection[str]:
+        """The keys of the transcripts that may be learnt from. Directories after the first are held out."""
+        return self.words.keys() if self._settings.text else self._data[0].text.keys()
+
+    @cached_property
+    def absent(self) -> Skip:
+        """The skip of an utterance that has no transcript."""
+        return Skip("no transcript", f"{self._settings.text or 'text'} has {examples(self.words)}")
 
     @cached_property
     def units(self) -> Units | None:
@@ -52,7 +77,9 @@ class Transcripts:
             if units and settings.num_pieces and settings.num_pieces < len(units.symbols):
                 raise InputError(f"--num-pieces is {settings.num_pieces}, but {self._outputs.origin} has more")
             return units
-        is_numbered = settings.labels or settings.alignments or settings.den_graph or settings.num_outputs
+        is_numbered = (
+            settings.labels or settings.alignments or settings.den_graph or settings.graph or settings.num_outputs
+        )
         if not self._data or (is_numbered and not kind):
             return None
         return self._pieces() if kind == "bpe" else Units.collect(kind or "char", self.words.values(), self.lexicon)
@@ -64,7 +91,7 @@ class Transcripts:
             with located(settings.bpe_model), open_input(settings.bpe_model) as source:
                 return WordPieces.of(source.rest())
         with located(self._data[0]):
-            return WordPieces.learn(self._data[0].text.values(), settings.num_pieces or USUAL_COUNT)
+            return WordPieces.learn((self.words[key] for key in self.training_keys), settings.num_pieces or USUAL_COUNT)
 
     def _kind_asked_for(self) -> UnitKind | None:
         settings = self._settings
@@ -79,6 +106,12 @@ class Transcripts:
         if settings.lexicon and kind != "phone":
             raise InputError(f"--lexicon goes with --units phone, not {kind}")
         return kind
+
+
+def _as_words(key: str, value: object) -> list[str]:
+    if not (isinstance(value, Sequence) and all(isinstance(each, str) for each in value)):
+        raise InputError(f"the given text: {key}: expected a string or a list of words, got {type(value).__name__}")
+    return without_marks(words_of(value if isinstance(value, str) else " ".join(value)))
 
 
 def _units_of(outputs: Outputs, kind: UnitKind | None) -> Units | None:

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -100,39 +100,52 @@ def error_rate(references: Transcripts, hypotheses: Transcripts, name: str = "WE
     edits = {}
     for key, reference in references.items():
         with located(key):
-            edits[key] = list(_edits(reference, hypotheses.get(key, ())))[::-1]
+            pairs = aligned_words(reference, hypotheses.get(key, ()))
+        edits[key] = [(said, heard) for said, heard in pairs if said != heard]
     return ErrorRate({key: len(words) for key, words in references.items()}, edits, len(missing), name)
 
 
-def _edits(reference: Sequence[str], hypothesis: Sequence[str]) -> Iterator[Edit]:
-    """Yield the edits of a cheapest alignment, last first."""
+def aligned_words(reference: Sequence[str], hypothesis: Sequence[str]) -> list[Edit]:
+    """Pair the words by a cheapest alignment, right ones included."""
     r = len(reference)
     h = len(hypothesis)
-    ids = dict[str, int]()
     if r * h > MAX_CELLS:
         raise InputError(f"{r:,} by {h:,} symbols is too long to align; the limit is {MAX_CELLS:,} pairs")
-    ref, hyp = (
-        np.array([ids.setdefault(word, len(ids)) for word in each], np.int64) for each in (reference, hypothesis)
-    )
-    moves = _moves(ref, hyp)
+    moves = _moves(*_numbered(reference, hypothesis))
+    pairs = []
     while r or h:
         move = moves[h, r]
         r = r - int(move != _INSERT)
         h = h - int(move != _DELETE)
-        edit = None if move == _INSERT else reference[r], None if move == _DELETE else hypothesis[h]
-        if edit[0] != edit[1]:
-            yield edit
+        pairs.append((None if move == _INSERT else reference[r], None if move == _DELETE else hypothesis[h]))
+    return pairs[::-1]
+
+
+def word_errors(reference: Sequence[Hashable], hypothesis: Sequence[Hashable]) -> int:
+    return edit_distance(*_numbered(reference, hypothesis))
 
 
 def edit_distance(reference: Ints, hypothesis: Ints) -> int:
     """Count the fewest insertions, deletions and substitutions between two sequences, in linear memory."""
-    steps = np.arange(len(reference) + 1)
-    errors = steps  # between each prefix of the reference and the hypothesis so far
-    for length, label in enumerate(hypothesis.tolist(), 1):
-        inserted_or_paired = np.minimum(errors[1:] + 1, errors[:-1] + (reference != label))
-        without_deletions = np.concatenate([[length], inserted_or_paired])
-        errors = np.minimum.accumulate(without_deletions - steps) + steps
-    return int(errors[-1])
+    return _distance(np.asarray(reference, np.int64), np.asarray(hypothesis, np.int64))
+
+
+def _numbered(*sequences: Sequence[Hashable]) -> list[Ints]:
+    ids: dict[Hashable, int] = {}
+    return [np.array([ids.setdefault(word, len(ids)) for word in each], np.int64) for each in sequences]
+
+
+@kernel
+def _distance(ref: Ints, hyp: Ints) -> int:
+    errors = np.arange(len(ref) + 1)  # between each prefix of the reference and the hypothesis so far
+    for h in range(len(hyp)):
+        diagonal = errors[0]
+        errors[0] = h + 1
+        for r in range(len(ref)):
+            paired = diagonal + (hyp[h] != ref[r])
+            diagonal = errors[r + 1]
+            errors[r + 1] = min(paired, diagonal + 1, errors[r] + 1)
+    return errors[-1]
 
 
 @kernel

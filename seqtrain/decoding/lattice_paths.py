@@ -104,3 +104,24 @@ def _oracle(first_arc: Ints, target: Ints, word: Ints, reference: Ints) -> int:
                     best = min(best, here[r - 1] + (word[a] != reference[r - 1]))
                 there[r] = min(there[r], best)
     return here[-1]
+
+
+def says_only(lattice: Lattice, symbol: Ints, sequence: Ints) -> bool:
+    """Say whether every path spells this sequence. `symbol` is by arc, and 0 stands for none."""
+    return _says_only(lattice.num_states, lattice.source, lattice.target, symbol, sequence)
+
+
+@kernel
+def _says_only(states: int, source: Ints, target: Ints, symbol: Ints, sequence: Ints) -> bool:
+    """If so, all paths into a state have said the same part of it, since they can go on in the same way."""
+    said = np.full(states, -1, np.int64)
+    said[0] = 0
+    for a in range(len(source)):
+        before = said[source[a]]
+        if symbol[a] and (before == len(sequence) or sequence[before] != symbol[a]):
+            return False
+        after = before + (symbol[a] != 0)
+        if said[target[a]] not in (-1, after):
+            return False
+        said[target[a]] = after
+    return said[-1] == len(sequence)

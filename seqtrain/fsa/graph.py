@@ -1,6 +1,6 @@
 """The cyclic, untimed automaton of CTC, LF-MMI and decoding."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -54,6 +54,11 @@ class Graph:
     @property
     def max_label(self) -> int:
         return int(self.label.max(initial=0))
+
+    def scaled(self, factor: float) -> "Graph":
+        """Multiply the scores. What is impossible stays so, even at a factor of zero."""
+        score, final = (np.multiply(x, factor, x.copy(), where=x > -np.inf) for x in (self.score, self.final))
+        return replace(self, score=score, final=final)
 
     @cached_property
     def first_arc(self) -> Ints:

@@ -43,7 +43,7 @@ class Lattice:
     def scores(self, acoustic_scale: float) -> Floats:
         return self.graph_score + acoustic_scale * self.acoustic_score
 
-    def sum_by_arc(self, by_label: Floats | Flags) -> Floats:
+    def sum_by_arc(self, by_label: Floats | Ints | Flags) -> Floats:
         return _sum_runs(by_label, self.first_label)
 
     def spread_to_labels(self, by_arc: Floats) -> Floats:
@@ -197,7 +197,7 @@ def _in_rank_order(
 
 
 @kernel
-def _sum_runs(values: Floats | Flags, first: Ints) -> Floats:
+def _sum_runs(values: Floats | Ints | Flags, first: Ints) -> Floats:
     sums = np.zeros(len(first) - 1)
     for run in range(len(sums)):
         for i in range(first[run], first[run + 1]):

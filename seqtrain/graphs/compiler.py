@@ -8,7 +8,7 @@ import numpy as np
 
 from seqtrain.fsa.graph import Graph
 from seqtrain.graphs.expansion import expand
-from seqtrain.graphs.grammar import grammar
+from seqtrain.graphs.grammar import compare_vocabularies, grammar
 from seqtrain.graphs.lang import Lang
 from seqtrain.graphs.phone_model import phone_model
 from seqtrain.graphs.prefix_trees import spelled
@@ -37,7 +37,13 @@ def denominator_graph(lang: Lang, transcripts: Sequence[list[str]], order: int) 
     return replace(graph, label=label, word=label)
 
 
+def weak_graph(lang: Lang, model: NgramModel) -> Graph:
+    """Build the decoding graph of a small model that has only words of the lexicon, with nothing to report."""
+    return expand(spelled(grammar(model, lang), lang), lang.topology, may_add_epsilons=True)
+
+
 def decoding_graph(lang: Lang, model: NgramModel) -> Graph:
+    compare_vocabularies(model, lang)
     graph = grammar(model, lang)
     log.info("step 1 of 3: the grammar has %d states and %d arcs", graph.num_states, graph.num_arcs)
     graph = spelled(graph, lang)

@@ -21,8 +21,8 @@ log = logging.getLogger(__name__)
 _LN10 = math.log(10)
 
 
-def grammar(model: NgramModel, lang: Lang) -> Graph:
-    """Build the acceptor, in the lexicon's word numbers. The LM's other words are left out."""
+def compare_vocabularies(model: NgramModel, lang: Lang) -> None:
+    """Refuse an LM of another language or spelling, and warn of the words that only one of the two has."""
     words = model.words
     check_same_vocabulary("the LM", words, "the lexicon", lang.spellings)
     if missing := [word for word in words if word not in lang.spellings]:
@@ -31,6 +31,10 @@ def grammar(model: NgramModel, lang: Lang) -> Graph:
         log.warning(
             "%d words of the lexicon are not in the LM, and cannot be decoded: %s", len(unused), examples(unused)
         )
+
+
+def grammar(model: NgramModel, lang: Lang) -> Graph:
+    """Build the acceptor, in the lexicon's word numbers. The LM's other words are left out."""
     ids = np.array([lang.word_ids.get(lang.spellings.get(word, ""), 0) for word in model.vocabulary])
     columns, final = _walk(model.ngrams, model.start, model.word_ids[END], ids)
     return Graph.of(0, *columns, final)

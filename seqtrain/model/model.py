@@ -61,7 +61,16 @@ class Model(Generic[Weights]):
 
     def outputs(self, name: object) -> Outputs:
         """Describe the outputs, for checking supervision against them. `name` stands for the model in messages."""
-        return Outputs(self.scorer.outputs, f"the model {name}", self.units, self.pdf_of_id, self.named_outputs)
+        return Outputs(
+            count=self.scorer.outputs,
+            origin=f"the model {name}",
+            units=self.units,
+            pdf_of_id=self.pdf_of_id,
+            phone_set=self.named_outputs,
+            log_priors=self.log_priors,
+            acoustic_scale=self.acoustic_scale,
+            has_blank=self.has_blank,
+        )
 
     def reader(self, data: DataDir) -> FeatureReader:
         """Read a directory's features as in training, and refuse features of another kind."""

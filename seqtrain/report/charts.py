@@ -27,8 +27,8 @@ _STYLE = {
     "axes.spines.top": False,
     "axes.spines.right": False,
 }
-_WIDTH = 2.95  # inches
-_HEIGHT = 2.4
+_PANEL = 2.95, 2.4  # inches
+_PAGE_WIDTH = 12.2
 
 _Coloured = Mapping[Run, str]
 
@@ -51,23 +51,23 @@ def curves(runs: Sequence[Run]) -> list[str]:
         panels[f"Validation {unit} error rate, %"] = partial(_draw_error_rates, alike)
     panels["Learning rate"] = partial(_draw_learning_rates, coloured)
     panels["Frames a second"] = partial(_draw_speeds, coloured)
-    return [_picture(title, "epoch", _HEIGHT, draw) for title, draw in panels.items()]
+    return [_picture(title, "epoch", _PANEL, draw) for title, draw in panels.items()]
 
 
 def utterance(caption: Caption, pictures: Mapping[str, Floats]) -> list[str]:
-    """Draw each `[frames, outputs]` matrix as an image."""
-    height = 1 + 0.1 * max(len(caption.outputs), 12)
+    """Draw each `[frames, outputs]` matrix as an image across the page, so that their frames line up."""
+    size = _PAGE_WIDTH, 0.8 + 0.115 * max(len(caption.outputs), 8)
     return [
-        _picture(name.capitalize(), "frame", height, partial(_draw_matrix, name, values, caption.outputs))
+        _picture(name.capitalize(), "frame", size, partial(_draw_matrix, name, values, caption.outputs))
         for name, values in pictures.items()
     ]
 
 
-def _picture(title: str, x_label: str, height: float, draw: Callable[["Axes"], None]) -> str:
+def _picture(title: str, x_label: str, size: tuple[float, float], draw: Callable[["Axes"], None]) -> str:
     svg = io.BytesIO()
     with from_extra("plot", "matplotlib").rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently")  # the browser draws the text, in its own fonts
-        figure = from_extra("plot", "matplotlib.figure").Figure((_WIDTH, height), layout="constrained")
+        figure = from_extra("plot", "matplotlib.figure").Figure(size, layout="constrained")
         axes = figure.add_subplot(title=_label(title, 46), xlabel=x_label)
         draw(axes)
         if x_label == "epoch":
@@ -125,5 +125,5 @@ def _draw_matrix(name: str, values: Floats, outputs: list[str], axes: "Axes") ->
         image.set(cmap="RdBu_r", clim=(-reach, reach))
     else:
         image.set(cmap="Greys", clim=(0, 1))
-    axes.figure.colorbar(image)
-    axes.set_yticks(range(len(outputs)), [_label(output) for output in outputs], fontsize=6)
+    axes.figure.colorbar(image, fraction=0.015, pad=0.01, format="%6.2g")
+    axes.set_yticks(range(len(outputs)), [_label(output) for output in outputs], fontsize=7)

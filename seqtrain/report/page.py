@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from seqtrain.decoding.error_rate import ErrorRate
 from seqtrain.report import charts
+from seqtrain.report.changes import changes
 from seqtrain.report.run import Run
 from seqtrain.util.extras import from_extra
 from seqtrain.util.files import read_text
@@ -20,10 +21,11 @@ class _Rate(NamedTuple):
 
 
 def render(runs: Sequence[Run]) -> str:
-    rates = [_Rate(run, folder, rate, *rate.interval()) for run in runs for folder, rate in run.error_rates.items()]
+    rates = [_Rate(run, each.folder, each.rate, *each.rate.interval()) for run in runs for each in run.decodings]
     environment = from_extra("plot", "jinja2").Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     template = environment.from_string(read_text(Path(__file__).with_name("page.html")))
-    return template.render(runs=runs, charts=charts, rates=rates, differing=_differing_settings(runs))
+    differing = _differing_settings(runs)
+    return template.render(runs=runs, charts=charts, rates=rates, changes=list(changes(runs)), differing=differing)
 
 
 def _differing_settings(runs: Sequence[Run]) -> list[str]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from seqtrain.decoding.error_rate import ErrorRate
+from seqtrain.decoding.error_rate import ErrorRate, Transcripts
 from seqtrain.model.model_file import FINAL_MODEL
 from seqtrain.training.metrics import METRICS, EpochMetrics, best_epoch, read_metrics
 from seqtrain.training.pictures import PICTURES, Caption, load_pictures
@@ -13,16 +13,24 @@ from seqtrain.util.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)
+class Decoding:
+    folder: str  # inside the experiment's
+    references: Transcripts
+    hypotheses: Transcripts
+    rate: ErrorRate
+
+
+@dataclass(frozen=True, eq=False)
 class Run:
     name: str
     is_finished: bool
     settings: dict[str, object]  # by dotted name
     history: list[EpochMetrics]
     example: tuple[Caption, dict[str, Floats]] | None
-    error_rates: dict[str, ErrorRate]  # by the folder that was decoded into
+    decodings: list[Decoding]
 
     @classmethod
-    def read(cls, folder: Path, error_rates: dict[str, ErrorRate]) -> "Run":
+    def read(cls, folder: Path, decodings: list[Decoding]) -> "Run":
         has = {name: (folder / name).is_file() for name in (FINAL_MODEL, RECORD, METRICS, PICTURES)}
         if not any(has.values()):
             raise InputError(f"{folder} is not an experiment folder: it has no {METRICS}, {RECORD} or {FINAL_MODEL}")
@@ -32,7 +40,7 @@ class Run:
             settings=Record.read(folder).settings() if has[RECORD] else {},
             history=read_metrics(folder) if has[METRICS] else [],
             example=load_pictures(folder) if has[PICTURES] else None,
-            error_rates=error_rates,
+            decodings=decodings,
         )
 
     @property

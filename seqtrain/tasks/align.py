@@ -14,8 +14,7 @@ from seqtrain.features.front_end import FrontEnd
 from seqtrain.fsa.graph import Graph
 from seqtrain.graphs.compiler import training_graph
 from seqtrain.graphs.lang import Lang, load_lang
-from seqtrain.graphs.spelling import Speller
-from seqtrain.graphs.units import Units
+from seqtrain.graphs.missing_words import with_spelled_words
 from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.kaldi.sequences import INT_VECTOR
 from seqtrain.kaldi.transcripts import Transcripts
@@ -49,7 +48,7 @@ class Aligner:
         self._model = model
         self._columns = model.columns_for(lang, lang_dir)
         self._text = data.text
-        self.lang = _with_spelled_words(lang, model.units, self._text)
+        self.lang = with_spelled_words(lang, model.units, self._text)
         with located(data.path / "text"):
             self.lang.check_covers(self._text.values())
         self._is_pause = np.isin(self.lang.topology.phone_of_id, self.lang.pauses)
@@ -104,18 +103,6 @@ def _frame_shift(data: DataDir, front_end: FrontEnd) -> float:
         return shift
     log.warning("neither %s nor the model tells the frame shift; times assume 10 ms, or give --frame-shift", data)
     return USUAL_SHIFT
-
-
-def _with_spelled_words(lang: Lang, units: Units | None, text: Transcripts) -> Lang:
-    """Add the words that the lexicon lacks, where the model's units are characters, word pieces or words."""
-    missing = sorted({word for words in text.values() for word in words} - lang.spellings.keys())
-    if not missing:
-        return lang
-    speller = units if units and units.kind != "phone" else Speller.like(lang.lexicon, lang.phones)
-    if speller is None:
-        return lang
-    spelled = {word: lang.phone_set.own(pieces) for word in missing if (pieces := speller.spell(word))}
-    return lang.with_words({word: [pieces] for word, pieces in spelled.items() if pieces})
 
 
 def _with_graphs(

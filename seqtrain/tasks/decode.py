@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from seqtrain.decoding.greedy import greedy_labels
+from seqtrain.decoding.prefix_search import best_prefixes
 from seqtrain.engines.loading import ModelToRun
 from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.kaldi.lattices import LATTICE, from_lattice
@@ -18,7 +19,7 @@ from seqtrain.runtime.job import WHOLE, Job
 from seqtrain.runtime.threads import map_in_order
 from seqtrain.scorers.protocol import Scorer
 from seqtrain.tasks.graph_decoder import Decoded, GraphDecoder, GraphOptions
-from seqtrain.util.arrays import Floats
+from seqtrain.util.arrays import Floats, Ints
 from seqtrain.util.errors import InputError, Skip, flag
 from seqtrain.util.files import whole_file, write_text
 from seqtrain.util.folders import set_aside
@@ -45,7 +46,7 @@ def decode(to_run: ModelToRun, data_dir: Path, out_dir: Path, options: GraphOpti
         data = DataDir(data_dir)
         check_output_folder(out_dir)
         graph_decoder = GraphDecoder(model, to_run, options) if options.graph else None
-        decoder = graph_decoder.decode if graph_decoder else _greedy_decoder(model, options)
+        decoder = graph_decoder.decode if graph_decoder else _graphless_decoder(model, options)
         if graph_decoder and options.adapt:
             from seqtrain.tasks.adapted_scoring import AdaptedScoring
 
@@ -82,7 +83,7 @@ def decode(to_run: ModelToRun, data_dir: Path, out_dir: Path, options: GraphOpti
     log.info("%s; wrote %s%s", tally, out_dir / job.file("text"), also)
 
 
-def _greedy_decoder(model: Model[Scorer], options: GraphOptions) -> Decoder:
+def _graphless_decoder(model: Model[Scorer], options: GraphOptions) -> Decoder:
     others = {
         name: getattr(options, name) or None for name in ("transition_model", "lattices", "lm", "old_lm", "adapt")
     }
@@ -90,10 +91,15 @@ def _greedy_decoder(model: Model[Scorer], options: GraphOptions) -> Decoder:
         raise InputError(f"{flag(next(iter(needless)))} needs --graph")
     if not model.has_blank:
         raise InputError("only a CTC model can be decoded without a graph; give --graph HCLG.fst --words words.txt")
+    size = options.beam_size
+
+    def labels_of(scores: Floats) -> Ints:
+        return best_prefixes(scores, size)[0] if size else greedy_labels(scores)
+
     units = model.units
     if units is not None:
         if options.words:
             raise InputError("--words needs --graph: this model knows its own units")
-        return lambda _, scores: Decoded(units.decode(greedy_labels(scores)))
+        return lambda _, scores: Decoded(units.decode(labels_of(scores)))
     names = names_of(np.arange(1, model.scorer.outputs), options.words, "the model")
-    return lambda _, scores: Decoded([names[label] for label in greedy_labels(scores)])
+    return lambda _, scores: Decoded([names[label] for label in labels_of(scores)])

@@ -1,12 +1,15 @@
 """`seqtrain derivs` and `seqtrain gradcheck`: criteria on score matrices from any toolkit."""
 
 import logging
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack
+from dataclasses import dataclass
 from itertools import chain
+from typing import TypeVar
 
 import numpy as np
 
+from seqtrain.criteria.fresh_lattices import FreshLattice
 from seqtrain.criteria.gradcheck import gradient_error
 from seqtrain.criteria.objective import Objective
 from seqtrain.criteria.registry import Options, parse_mixture
@@ -15,9 +18,11 @@ from seqtrain.data.checks import Check, SetUp, check_set_up, lattices_hold_the_a
 from seqtrain.data.feature_reader import unusable
 from seqtrain.data.supervision import Outputs
 from seqtrain.engines.inference import derivatives
+from seqtrain.kaldi.codec import Codec
+from seqtrain.kaldi.lattices import LATTICE, from_lattice
 from seqtrain.kaldi.matrices import MATRIX
 from seqtrain.kaldi.priors import read_log_priors
-from seqtrain.kaldi.sequences import FLOAT
+from seqtrain.kaldi.sequences import FLOAT, INT_VECTOR
 from seqtrain.kaldi.tables import read_table
 from seqtrain.kaldi.writing import write_table
 from seqtrain.runtime.job import WHOLE, Job
@@ -27,6 +32,8 @@ from seqtrain.util.errors import InputError, Skip
 from seqtrain.util.tally import Tally
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 _LARGEST_SCORE = 1e30  # above the 2e19 by which Kaldi switches a pdf off
 
@@ -48,11 +55,13 @@ class _GivenScores:
         assert first is not None
         self.entries = chain([first], rest)
 
-        outputs = Outputs(first[1].shape[1], rspecifier)
+        columns = first[1].shape[1]
+        log_priors = read_log_priors(counts, columns) if counts else None
+        outputs = Outputs(columns, rspecifier, log_priors=log_priors)
         self._sources, terms = request.open(outputs, defaults=defaults)
         if counts and all(term.criterion.takes_logits for term in terms):
             raise InputError(f"--class-frame-counts does not apply to --criterion {settings.criterion}")
-        self.objective = Objective.without_model(terms, read_log_priors(counts, outputs.count) if counts else None)
+        self.objective = Objective.without_model(terms, log_priors)
 
     def check_set_up(self, binding: Collection[Check]) -> None:
         """Run the set-up checks.
@@ -86,28 +95,52 @@ def _unusable(scores: Floats) -> Skip | None:
     return unusable(np.where(is_masked, 0, scores), "scores", _LARGEST_SCORE)
 
 
+@dataclass(frozen=True)
+class OtherOutputs:
+    """Where to write what comes with the derivatives."""
+
+    losses: str | None = None
+    alignments: str | None = None  # that were made on the fly, as are the lattices
+    lattices: str | None = None
+
+
 def write_derivatives(
-    rspecifier: str,
-    wspecifier: str,
-    request: Request,
-    losses: str | None = None,
-    counts: str | None = None,
-    job: Job = WHOLE,
+    rspecifier: str, wspecifier: str, request: Request, others: OtherOutputs, counts: str | None, job: Job = WHOLE
 ) -> None:
     totals = Totals()
+    keeps_search = bool(others.alignments or others.lattices)
     with ExitStack() as stack:
-        write_loss = stack.enter_context(write_table(losses, FLOAT)) if losses else None
+
+        def writer(name: str | None, codec: Codec[T]) -> Callable[[str, T], object]:
+            return stack.enter_context(write_table(name, codec)) if name else lambda key, value: None
+
+        write_loss = writer(others.losses, FLOAT)
+        write_alignment = writer(others.alignments, INT_VECTOR)
+        write_lattice = writer(others.lattices, LATTICE)
         write_grad = stack.enter_context(write_table(wspecifier, MATRIX))
         given = _GivenScores(rspecifier, request, counts, job=job)
-        for key, _, result in derivatives(given.objective, given.entries, given.tally):
+        for key, scores, result in derivatives(given.objective, given.entries, given.tally):
             write_grad(key, result.grad)
-            if write_loss:
-                write_loss(key, result.loss)
+            write_loss(key, result.loss)
             totals.add(result)
+            if keeps_search:
+                made = _fresh_lattice(given.objective, key, scores)
+                write_alignment(key, made.reference)
+                write_lattice(key, from_lattice(made.lattice))
         given.tally.check(rspecifier)
         given.check_set_up(binding=[lattices_hold_the_alignments])
+    totals.warn_of_no_rivals()
     log.info("%s, per frame over %d frames: %s", given.objective, totals.frames, totals)
     log.info("%s", given.tally)
+
+
+def _fresh_lattice(objective: Objective, key: str, scores: Floats) -> FreshLattice:
+    """Repeat the search of an utterance that has just been computed, which finds the same again."""
+    prepared = objective.prepare(key, len(scores))
+    searched = prepared if isinstance(prepared, Skip) else objective.searched(scores, prepared)
+    if isinstance(searched, Skip) or not isinstance(searched[0], FreshLattice):
+        raise InputError("--write-alignments and --write-lattices are for mmi, smbr and mpfe with --graph")
+    return searched[0]
 
 
 def gradient_errors(rspecifier: str, request: Request, utterances: int) -> Iterator[tuple[str, float]]:

@@ -80,7 +80,7 @@ class Evaluation:
             "criterion": str(objective),
             "utterances": len(self._tally.done),
             "frames": totals.frames,
-            **{name.replace(" ", "_"): value for name, value in totals.per_frame().items()},
+            **{name.replace(" ", "_"): value for name, value in totals.means().items()},
             **(by_frame.by_name(totals.frames) if by_frame else {}),
         }
 

@@ -49,6 +49,7 @@ class GraphOptions:
     lm: str | None = None  # takes the place of the graph's
     old_lm: str | None = None  # the graph's, where its folder does not have it
     adapt: bool = False  # to each speaker, after a first pass
+    beam_size: int | None = None  # of CTC's prefix search, where there is no graph
 
 
 class GraphDecoder:
@@ -125,6 +126,8 @@ def open_swap(names: Mapping[int, str], old_lm: FileName, new_lm: FileName) -> L
 
 def _search_settings(model: Model[Scorer], options: GraphOptions) -> SearchSettings:
     given = merged(options.search)
+    if options.beam_size:
+        raise InputError("--beam-size is for a search with no --graph; in a graph, --max-active limits the search")
     if "lattice_beam" in given and not (options.lattices or options.lm):
         raise InputError("--lattice-beam needs --lattices or --lm")
     if "blank_margin" in given and (options.lattices or not model.has_blank):

@@ -4,11 +4,11 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from seqtrain.decoding.error_rate import ErrorRate, error_rate
+from seqtrain.decoding.error_rate import error_rate
 from seqtrain.kaldi.filenames import open_output
 from seqtrain.kaldi.transcripts import Transcripts
 from seqtrain.report.page import render
-from seqtrain.report.run import Run
+from seqtrain.report.run import Decoding, Run
 from seqtrain.tasks.decode import DECODED
 from seqtrain.tasks.score import read_text_table
 from seqtrain.util.errors import InputError, located
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 def write_report(folders: Sequence[Path], output: str | None, references: Sequence[str]) -> None:
     given = [read_text_table(name) for name in references]
-    runs = [Run.read(folder, _error_rates(folder, given)) for folder in dict.fromkeys(folders)]
+    runs = [Run.read(folder, _decodings(folder, given)) for folder in dict.fromkeys(folders)]
     page = render(runs)
     target = output or folders[0] / "report.html"
     with open_output(target) as stream:
@@ -27,17 +27,17 @@ def write_report(folders: Sequence[Path], output: str | None, references: Sequen
     log.info("wrote %s", target)
 
 
-def _error_rates(folder: Path, given: Sequence[Transcripts]) -> dict[str, ErrorRate]:
-    rates = {}
+def _decodings(folder: Path, given: Sequence[Transcripts]) -> list[Decoding]:
+    decodings = []
     for decoded in sorted(path.parent for path in folder.glob("*/text")):
         try:
             hypotheses = read_text_table(decoded)
             if reference := _reference(decoded, hypotheses, given):
                 with located(decoded):
-                    rates[decoded.name] = error_rate(reference, hypotheses)
+                    decodings.append(Decoding(decoded.name, reference, hypotheses, error_rate(reference, hypotheses)))
         except InputError as error:
             log.warning("no error rate: %s", error)
-    return rates
+    return decodings
 
 
 def _reference(decoded: Path, hypotheses: Transcripts, given: Sequence[Transcripts]) -> Transcripts | None:

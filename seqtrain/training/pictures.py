@@ -4,10 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from seqtrain.criteria.objective import Objective
 from seqtrain.engines.inference import score_utterances
-from seqtrain.model.model import Model
-from seqtrain.scorers.protocol import Scorer
+from seqtrain.training.preparation import Prepared
 from seqtrain.training.windows import Epoch
 from seqtrain.util.array_file import ArrayFile
 from seqtrain.util.arrays import Floats, Ints
@@ -33,8 +31,10 @@ class Caption(Settings, frozen=True):
     pictures: list[str]  # each a [frames, outputs] array; scores first and derivatives last
 
 
-def save_pictures(folder: Path, model: Model[Scorer], objective: Objective, validation: Epoch, epoch: int) -> None:
+def save_pictures(folder: Path, run: Prepared, validation: Epoch, epoch: int) -> None:
     """Keep the pictures of the middle utterance by length, of those that cost little."""
+    model = run.model
+    objective = run.objective
     corpus = validation.corpus
     by_length = sorted((length, key) for key, length in corpus.lengths.items() if length <= _LONGEST_UTTERANCE)
     if not by_length:
@@ -53,7 +53,7 @@ def save_pictures(folder: Path, model: Model[Scorer], objective: Objective, vali
     occupancies = objective.occupancies(outputs, utterance.supervisions)
     shown = _telling_outputs(scores, list(occupancies.values()), result.grad)
     pictures = {"scores": scores, **occupancies, "derivatives": result.grad}
-    names = model.output_names()
+    names = run.output_names
     frames = min(len(scores), _MAX_FRAMES)
     caption = Caption(
         FORMAT_VERSION, key, corpus.transcript(key), epoch, frames, [names[i] for i in shown], [*pictures]

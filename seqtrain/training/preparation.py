@@ -15,9 +15,10 @@ from seqtrain.runtime.ranks import Ranks
 from seqtrain.training.config import Config
 from seqtrain.training.corpus import Corpus, held_out_keys
 from seqtrain.training.initial_model import random_model, suited_to
+from seqtrain.training.output_names import output_names
 from seqtrain.training.output_vectors import start_from_vectors
 from seqtrain.training.record import Record
-from seqtrain.training.request import Request, criterion_defaults
+from seqtrain.training.request import Request, criterion_defaults, searches
 from seqtrain.training.survey import survey
 from seqtrain.util.checksums import checksum, checksum_text
 from seqtrain.util.errors import InputError, examples
@@ -47,6 +48,7 @@ class Prepared:
     corpus: Corpus
     valid: Corpus | None
     is_continued: bool  # from an --init model
+    output_names: list[str]
 
 
 class Preparation:
@@ -66,6 +68,11 @@ class Preparation:
             raise InputError(f"{options.init}: {unnamed_code(given.scorer.settings.name)}")
         self._config = request.training_config(given)
         _check_schedule(self._config, options, ranks)
+        if given is None and searches(self._config.supervision):
+            raise InputError(
+                f"--criterion {self._config.supervision.criterion} searches with the model, so it needs a trained one; "
+                "give --init"
+            )
 
         self._data = [DataDir(path) for path in (data_dir, options.valid_dir) if path]
         outputs = given.outputs(options.init) if given else None
@@ -87,7 +94,8 @@ class Preparation:
                 log.warning("%d validation utterances are also trained on: %s", len(shared), examples(shared))
         _warn_of_short_windows(self._config, model.scorer.outputs)
         objective = Objective(self._terms, model.normalisation)
-        return Prepared(self._config, self.record, model, objective, corpus, valid, self._given is not None)
+        names = output_names(model, self._sources)
+        return Prepared(self._config, self.record, model, objective, corpus, valid, self._given is not None, names)
 
     def _survey(self, reader: FeatureReader, prefix: str = "") -> Corpus:
         corpus, description = survey(reader, self._sources, Objective.without_model(self._terms), self._ranks)

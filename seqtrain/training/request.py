@@ -10,7 +10,7 @@ import msgspec
 from seqtrain.criteria.registry import Options, build_terms, parse_mixture
 from seqtrain.criteria.term import Term
 from seqtrain.data.sources import Sources
-from seqtrain.data.supervision import Outputs
+from seqtrain.data.supervision import Outputs, SupervisionSettings
 from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.model.model import Model
 from seqtrain.scorers.protocol import ScorerWeights
@@ -26,6 +26,7 @@ _CRITERION_IMPLIED_BY = {
     "lattices": "mmi",
     "alignments": "ce",
     "transition_model": "ce",
+    "graph": "mmi",
     "labels": "ctc",
     "units": "ctc",
     "lexicon": "ctc",
@@ -41,6 +42,12 @@ def criterion_defaults(model: Model[ScorerWeights] | None) -> Options:
     if model:
         defaults["acoustic_scale"] = model.acoustic_scale
     return defaults
+
+
+def searches(settings: SupervisionSettings) -> bool:
+    """Say whether the main criterion is a built-in one that finds its alignments or its rivals on the fly."""
+    main = next(iter(parse_mixture(settings.criterion)))
+    return main == "mwer" or (settings.graph is not None and main in ("ce", "mmi", "smbr", "mpfe"))
 
 
 @dataclass(frozen=True)

@@ -33,12 +33,13 @@ def epoch_metrics(
     progress: Progress, config: Config, corpus: Corpus, valid_corpus: Corpus | None, valid: Outcome
 ) -> EpochMetrics:
     train = progress.so_far
+    errors = valid.totals.word_errors or valid.errors
     return EpochMetrics(
         epoch=progress.epoch,
-        train=train.totals.per_frame(),
-        valid=valid.totals.per_frame(),
-        valid_error_rate=valid.errors.percent if valid.errors else None,
-        valid_error_unit=valid.errors.unit if valid.errors else None,
+        train=train.totals.means(),
+        valid=valid.totals.means(),
+        valid_error_rate=errors.percent if errors else None,
+        valid_error_unit=errors.unit if errors else None,
         valid_skipped=len(valid.skips),
         learning_rate=progress.curve[-1].learning_rate,
         frames_per_second=frames_per_second(progress, config),

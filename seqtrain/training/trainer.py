@@ -152,7 +152,7 @@ class Trainer:
 
     def _status(self) -> str:
         progress = self._progress
-        loss = progress.so_far.totals.per_frame().get("loss", 0.0)
+        loss = progress.so_far.totals.means().get("loss", 0.0)
         speed = summaries.frames_per_second(progress, self._run.config)
         return f"epoch {progress.epoch}/{self._training.epochs}, loss {loss:.4f}, {speed:,.0f} frames/s"
 
@@ -190,13 +190,14 @@ class Trainer:
         )
         summary = summaries.epoch_summary(metrics, progress.so_far, valid if run.valid else None)
         log.info("epoch %d/%d: %s", metrics.epoch, self._training.epochs, summary)
+        progress.so_far.totals.warn_of_no_rivals()
 
         progress.close_epoch(metrics)
         self._final_weights.note_epoch(progress.history)
         if self._experiment:
             self._experiment.record_epoch(progress, run.model, self._training.keep_models)
             try:
-                save_pictures(self._experiment.folder, run.model, run.objective, self._validation, metrics.epoch)
+                save_pictures(self._experiment.folder, run, self._validation, metrics.epoch)
             except InputError:
                 if not self._interruption.explains_a_failure():
                     raise
