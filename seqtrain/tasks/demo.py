@@ -1,6 +1,6 @@
 """`seqtrain demo`: connected digits, from the features that ship in the package to a word error rate.
 
-CTC with word units comes first. That model then aligns the training data and decodes it into lattices, for MMI.
+CTC with word units comes first. That model is then trained further with MMI, on lattices that it makes on the fly.
 """
 
 import logging
@@ -12,7 +12,7 @@ from seqtrain.decoding.error_rate import ErrorRate
 from seqtrain.engines.loading import ModelToRun
 from seqtrain.fsa.graph import Graph
 from seqtrain.graphs.expansion import expand
-from seqtrain.graphs.lang import DECODING_GRAPH, TRANSITION_MODEL, Lang
+from seqtrain.graphs.lang import DECODING_GRAPH, Lang
 from seqtrain.kaldi.fsts import FST, from_graph
 from seqtrain.kaldi.matrices import MATRIX
 from seqtrain.kaldi.specifiers import WriteSpecifier
@@ -20,8 +20,7 @@ from seqtrain.kaldi.tables import read_table
 from seqtrain.kaldi.writing import write_object, write_table
 from seqtrain.model.model_file import load_model
 from seqtrain.runtime.ranks import Ranks
-from seqtrain.tasks.align import ALIGNMENTS, align_data
-from seqtrain.tasks.decode import LATTICES, decode
+from seqtrain.tasks.decode import decode
 from seqtrain.tasks.graph_decoder import GraphOptions
 from seqtrain.tasks.score import Scoring
 from seqtrain.tasks.train import train
@@ -35,7 +34,6 @@ log = logging.getLogger(__name__)
 
 _CORPUS = Path(__file__).parent.parent / "demo_data"
 _MARK = "seqtrain-demo.txt"
-_SEARCH = {"lattice_beam": 10.0}
 _NOTICE = "The speech is synthetic: digits spoken by espeak-ng, and the test voices are not trained on."
 
 
@@ -65,17 +63,7 @@ def demo(folder: Path, threads: int, watch: Watcher) -> ErrorRate:
 
     log.info("CTC makes %.2f%% word errors. Stage 2: MMI on its own lattices.", after_ctc.percent)
     _write_word_loop(ctc, graph)
-    ctc_model = ModelToRun(ctc, threads=threads)
-    align_data(ctc_model, data / "train", graph, ctc / "train", frame_shift=0.01)
-    decode(ctc_model, data / "train", ctc / "train", GraphOptions(str(graph), search=_SEARCH, lattices=True))
-    return train_and_test(
-        mmi,
-        ctc,
-        GraphOptions(str(graph)),
-        alignments=f"ark:{ctc / 'train' / ALIGNMENTS}",
-        lattices=f"ark:{ctc / 'train' / LATTICES}",
-        transition_model=str(graph / TRANSITION_MODEL),
-    )
+    return train_and_test(mmi, ctc, GraphOptions(str(graph)), graph=str(graph))
 
 
 def _unpack(source: Path, target: Path) -> None:

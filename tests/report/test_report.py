@@ -11,6 +11,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
+from seqtrain.report.changes import aligned_columns
 from seqtrain.training.pictures import load_pictures
 from tests.helpers.graphs import ctc_occupancies
 from tests.helpers.paths import ROOT
@@ -107,3 +108,33 @@ def test_keys_and_transcripts_stay_text(run):
     assert page.tags.isdisjoint({"script", "u", "em"})
     assert all(each in page.text for each in [*words.values(), "<u>s0-u", "<em>"])
     assert {words["a"], words["b"], "語?"} <= page.picture_text()
+
+
+def test_two_runs_on_one_test_set_are_compared_word_by_word(run):
+    text = table("data/text")
+    text["s0-u00"] = ["<i>", "b", "c"]
+    write_lines("data/text", text)
+    hypotheses = {"a": text | {"s0-u00": ["x", "y", "b"], "s0-u03": []}, "b": text | {"s1-u01": ["z", *text["s1-u01"]]}}
+    for name, words in hypotheses.items():
+        Path(name, "test").mkdir(parents=True)
+        shutil.copy(ROOT / "tests/stored/v1-tdnn.model", f"{name}/final.model")
+        write_lines(f"{name}/test/text", words)
+    run("report", "a", "b", "--reference", "data")
+    page = Page("a/report.html")
+    shown = " ".join(page.text.split())
+    facts = json.loads(run("score", "data", "b/test", "--against", "a/test", "--json").out)["against"]
+    figures = facts["difference"], *facts["interval"], facts["p_value"]
+    assert "{:+.2f} {:+.2f} to {:+.2f} {:.4f} 2 1".format(*figures) in shown
+    assert "s0-u00: from 3 to 0 errors <i> x <i> y b b b c c" in shown
+    assert "s1-u01: from 0 to 1 errors z " in shown and "s0-u06" not in shown
+
+
+def test_insertions_of_two_hypotheses_share_columns():
+    found = aligned_columns(["a", "b", "c"], ["x", "y", "a", "b", "c"], ["z", "a", "c"])
+    assert found == [(None, "x", "z"), (None, "y", None), ("a", "a", "a"), ("b", "b", None), ("c", "c", "c")]
+
+
+def test_rows_are_named_by_the_phones_beside_a_kaldi_model(run):
+    write_lines("phones.txt", {name: [i] for i, name in enumerate(["<eps>", "AA", "B", "CH", "D"])})
+    run(*training("ce"), "--epochs", 1)
+    assert {"AA 1", "AA 2", "D 2"} <= set(load_pictures(Path("exp"))[0].outputs)
