@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Mini LibriSpeech from the audio, with no Kaldi: LF-MMI and word-piece CTC with a trigram, and LF-MMI with a 4-gram.
+# Mini LibriSpeech from the audio, with no Kaldi: LF-MMI, word-piece CTC and CE, and sequence training after each.
 #
 # usage: run.sh [--stage N] [--seed N] CORPUS_DIR WORK_DIR
 #   README.md says what CORPUS_DIR must hold. Needs seqtrain with the extra `prep`.
@@ -35,6 +35,13 @@ train() {
   "$steps/train.sh" "$data/train_sp" "$work/$1" --valid "$data/dev" --preset large-vocabulary --precision int16 \
     --seed "$seed" --threads 1 "${@:2}"
 }
+# train_on SYSTEM FROM [options]: one more epoch. Each control gets the learning rate that is its rival's default.
+train_on() {
+  "$steps/train.sh" "$data/train_sp" "$work/$1" --valid "$data/dev" --init "$work/$2" --epochs 1 --precision int16 \
+    --seed "$seed" --threads 1 "${@:3}"
+}
+control=(--learning-rate 3e-4)
+alignments=(--alignments "ark:$work/ali/*/ali.gz" --transition-model "$work/lang/trans.mdl")
 decode() { "$steps/tune_and_decode.sh" "$work/$1" "$data/dev" "$data/test" "$3" "$4" --graph "$work/$2" "${@:5}"; }
 
 features() {
@@ -85,17 +92,54 @@ decoding() {
   seqtrain graph "$work/graph_ctc" "$work/graph_ctc" --lm "$trigram"
   decode ctc graph_ctc "1.5 1" "-2 0"
 }
+cross_entropy() {
+  for part in train_sp dev; do seqtrain align "$work/lfmmi" "$data/$part" "$work/lang" "$work/ali/$part"; done
+  train ce --criterion ce --config "$here/conf/ce.toml" "${alignments[@]}"
+}
+after_ce() {
+  train_on ce_smbr ce --criterion smbr --graph "$work/graph"
+  train_on ce_mmi ce --criterion mmi --graph "$work/graph"
+  train_on ce_control ce --criterion ce "${alignments[@]}" "${control[@]}"
+  train_on ctc_control ctc --criterion ctc --config "$here/conf/ctc.toml" "${control[@]}"
+}
+after_flat_starts() {
+  train_on ctc_mwer ctc --criterion mwer --graph "$work/graph_ctc" --config "$here/conf/ctc.toml"
+  train_on lfmmi_smbr lfmmi --criterion smbr --graph "$work/graph"
+  train_on lfmmi_control lfmmi --criterion lfmmi --graph "$work/graph" "${control[@]}"
+}
+sequence_training() { side_by_side after_ce after_flat_starts; }
+sequence_decoding() {
+  for system in ce ce_smbr ce_mmi ce_control; do decode "$system" graph "0.5 0.4 0.65" "0 1"; done
+  for system in ctc_mwer ctc_control; do decode "$system" graph_ctc "1.5 1" "-2 0"; done
+  for system in lfmmi_smbr lfmmi_control; do decode "$system" graph "1 1.2" "0 1"; done
+}
 
 stage 0 features
 stage 1 graphs
 stage 2 training
 stage 3 decoding
+stage 4 cross_entropy
+stage 5 sequence_training
+stage 6 sequence_decoding
 
+compare() {
+  echo
+  "$steps/comparisons.sh" "$work" "$data/test" "$@"
+}
 {
   cat "$here/results_header.md"
-  "$steps/results.sh" "$work" "$data/dev" "$data/test" lfmmi lfmmi_unadapted lfmmi_4gram ctc
-  printf '\nPaired tests on the test set:\n\n'
-  "$steps/comparisons.sh" "$work" "$data/test" lfmmi lfmmi_unadapted lfmmi_4gram ctc
+  "$steps/results.sh" "$work" "$data/dev" "$data/test" lfmmi lfmmi_unadapted lfmmi_4gram lfmmi_smbr lfmmi_control \
+    ctc ctc_mwer ctc_control ce ce_mmi ce_smbr ce_control
+  printf '\nPaired tests on the test set:\n'
+  compare lfmmi lfmmi_unadapted lfmmi_4gram ctc
+  printf '\nSequence training and its control, against the model that both started from:\n'
+  compare ce ce_mmi ce_smbr ce_control
+  compare ctc ctc_mwer ctc_control
+  compare lfmmi_unadapted lfmmi_smbr lfmmi_control
+  printf '\nSequence training against its control:\n'
+  compare ce_control ce_mmi ce_smbr
+  compare ctc_control ctc_mwer
+  compare lfmmi_control lfmmi_smbr
 } > "$work/RESULTS.md.part"
 mv "$work/RESULTS.md.part" "$work/RESULTS.md"
 cat "$work/RESULTS.md"

@@ -20,7 +20,8 @@ Command = Callable[..., None]
 _SECTIONS = {
     "Try it": ("demo",),
     "Prepare the data": ("features", "lang", "tree", "lm", "graph", "validate"),
-    "Train": ("train", "import-nnet1", "evaluate", "report"),
+    "Train": ("train", "evaluate", "report"),
+    "Bring a model in, or take it out": ("import-hf", "import-nnet1", "export-hf"),
     "Recognise and score": ("decode", "align", "rescore", "score", "forward"),
     "Use a criterion with another toolkit": ("derivs", "gradcheck"),
     "Look at files": ("info", "copy"),

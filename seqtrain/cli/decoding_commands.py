@@ -53,6 +53,7 @@ def decode(
     adapt: Annotated[
         bool, Option("--adapt", help="Train an LF-MMI model on each speaker's own hypotheses, and decode again.")
     ] = False,
+    scores: Annotated[str | None, text("Take what `forward` wrote, and do not run the model again.", "RSPEC")] = None,
     job: JobOption = None,
 ) -> None:
     """Write each utterance's best words to OUT_DIR/text, or to text.J with --job."""
@@ -69,7 +70,7 @@ def decode(
     }
     options = GraphOptions(graph, words, transition_model, search, lattices, lm, old_lm, adapt, beam_size)
     keep_warnings_in(out_dir, "decode", Job.parse(job))
-    decode(running.model(model), data_dir, out_dir, options, Job.parse(job))
+    decode(running.model(model), data_dir, out_dir, options, Job.parse(job), scores)
 
 
 @command

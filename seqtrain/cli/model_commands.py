@@ -26,6 +26,7 @@ from seqtrain.cli.options import (
     Threads,
     TransitionModel,
     join_ranks,
+    parse_speeds,
     plain,
     text,
 )
@@ -66,16 +67,34 @@ def train(
     threads: Threads,
     preset: Annotated[Preset | None, Option(help="Other defaults, for hours of speech and many words.")] = None,
     init: Annotated[Path | None, text("Start from this model.", "MODEL")] = None,
+    new_output: Annotated[
+        bool | None, Option("--new-output", help="With --init: replace the output layer, for other units or pdfs.")
+    ] = None,
+    output_learning_rate: Annotated[
+        float | None, Option(help="The output layer's own peak. [default: for a new one, at least 1e-3]")
+    ] = None,
+    freeze: Annotated[
+        list[str] | None, text("A layer that never learns; * stands for any text. May be repeated.", "LAYER")
+    ] = None,
+    freeze_steps: Annotated[
+        int | None, Option(help="Only the output layer learns in the first so many updates.")
+    ] = None,
     init_output: Annotated[
         str | None, text("ctc on words: start the output layer from these word vectors.", "VECTORS")
     ] = None,
     valid: Annotated[Path | None, text("Validation data. [default: 5% of DATA_DIR]", "DATA_DIR")] = None,
     scorer: Annotated[
-        str | None, text("dnn, tdnn, lstm, blstm, or module:factory for PyTorch. [default: tdnn]", "NAME")
+        str | None, text("dnn, tdnn, lstm, blstm, conformer, or module:factory. [default: tdnn]", "NAME")
     ] = None,
     subsampling: Subsampling = None,
-    epochs: Annotated[int | None, Option(help="[default: 20; 40 for ctc and lfmmi; 4 on lattices]")] = None,
-    learning_rate: Annotated[float | None, Option(help="The peak. [default: 2e-3; 1e-4 on lattices]")] = None,
+    sample_rate: Annotated[int | None, Option(help="Give a module:factory the waveform, at this rate.")] = None,
+    speeds: Annotated[str | None, text("For waveforms: train on a copy at each speed.", "0.9,1,1.1")] = None,
+    epochs: Annotated[
+        int | None, Option(help="[default: 20; 40 for ctc and lfmmi; 4 on lattices and for mwer]")
+    ] = None,
+    learning_rate: Annotated[
+        float | None, Option(help="The peak. [default: 2e-3; 3e-4 on the fly; 1e-4 on stored lattices]")
+    ] = None,
     seed: Annotated[int | None, Option(help="[default: 0]")] = None,
     streams: Annotated[int | None, Option(help="The most utterances side by side. [default: 32]")] = None,
     chunk_frames: Annotated[
@@ -97,13 +116,19 @@ def train(
     ] = False,
     tensorboard: Annotated[bool, Option("--tensorboard", help="Also write events to EXP_DIR/tensorboard.")] = False,
 ) -> None:
-    """Train a model, alone or under mpiexec or srun."""
+    """Train a model, alone or under mpiexec, srun or torchrun."""
     from seqtrain.tasks.train import train
     from seqtrain.training.log_file import LOG
     from seqtrain.training.preparation import RunOptions
 
     request = supervision.request(
-        features={"subsampling": subsampling},
+        features={"subsampling": subsampling, "sample_rate": sample_rate},
+        fine_tuning={
+            "new_output": new_output,
+            "output_learning_rate": output_learning_rate,
+            "freeze": freeze,
+            "freeze_steps": freeze_steps,
+        },
         scorer={"name": scorer},
         optimiser={"learning_rate": learning_rate},
         training={
@@ -114,6 +139,7 @@ def train(
             "update": plain(update),
             "patience": patience,
             "precision": plain(precision),
+            "speeds": None if speeds is None else parse_speeds(speeds),
         },
         bmuf={"windows": bmuf},
     )
@@ -216,3 +242,22 @@ def import_nnet1(
         cmvn=cmvn.value,
         deltas=deltas,
     )
+
+
+@command
+def import_hf(
+    name: Annotated[str, Argument(metavar="NAME_OR_FOLDER", help="A model of the Hugging Face hub, or its folder.")],
+    model_out: Annotated[Path, Argument(metavar="MODEL", help="The model file to write.")],
+) -> None:
+    """Turn a pretrained wav2vec2, HuBERT, WavLM or Whisper encoder into a model."""
+    from seqtrain.tasks.hugging_face import import_hf
+
+    import_hf(name, model_out)
+
+
+@command
+def export_hf(model: ModelPath, folder: Annotated[Path, Argument(help="The folder to write.")]) -> None:
+    """Write an imported CTC model back, as a folder for transformers."""
+    from seqtrain.tasks.hugging_face import export_hf
+
+    export_hf(model, folder)

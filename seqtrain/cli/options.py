@@ -6,7 +6,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 from typer.models import OptionInfo
 
 from seqtrain.runtime.launcher import cores_of_this_rank
@@ -32,11 +32,18 @@ def join_ranks() -> "Ranks":
     return ranks
 
 
+def parse_speeds(listed: str) -> list[float]:
+    try:
+        return [float(speed) for speed in listed.split(",")]
+    except ValueError:
+        raise BadParameter("expected numbers such as 0.9,1,1.1", param_hint="--speeds") from None
+
+
 def text(help: str, metavar: str) -> OptionInfo:
     return Option(help=help, metavar=metavar)
 
 
-DataDir = Annotated[Path, Argument(help="A Kaldi data directory, with feats.scp.")]
+DataDir = Annotated[Path, Argument(help="A Kaldi data directory: with feats.scp, or wav.scp for waveforms.")]
 ModelPath = Annotated[Path, Argument(help="A model file, or an experiment folder for its final model.")]
 Scores = Annotated[str, Argument(help="A table of [frames, outputs] scores.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
@@ -111,7 +118,7 @@ class Supervision:
     max_active: Annotated[int | None, Option(help="Of the search for rivals. [default: 2000]")] = None
     nbest: Annotated[int | None, Option(help="mwer: how many hypotheses. [default: 8]")] = None
     word_separator: Annotated[int | None, Option(help="mwer on --labels: the label between two words.")] = None
-    acoustic_scale: Annotated[float | None, Option(help="On lattices. [default: the model's, or 0.1]")] = None
+    acoustic_scale: Annotated[float | None, Option(help="On lattices. [default: to suit the model, or 0.1]")] = None
     lm_scale: Annotated[float | None, Option(help="Of the lattices' graph costs. [default: 1]")] = None
     silence_phones: Annotated[str | None, text("Phone numbers. [default: none]", "1:2")] = None
     boost: Annotated[float | None, Option(help="mmi: added to a path for each phone error. [default: 0]")] = None

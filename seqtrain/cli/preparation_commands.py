@@ -9,7 +9,7 @@ from typer import Argument, BadParameter, Option
 from seqtrain.cli.app import command
 from seqtrain.cli.display import progress
 from seqtrain.cli.messages import keep_warnings_in
-from seqtrain.cli.options import DataDir, ModelPath, Running, Threads, plain, text
+from seqtrain.cli.options import DataDir, ModelPath, Running, Threads, parse_speeds, plain, text
 
 FeatureKind = StrEnum("FeatureKind", "fbank mfcc")
 Topology = StrEnum("Topology", "chain hmm ctc")
@@ -36,10 +36,6 @@ def features(
     """Compute features and CMVN statistics from audio."""
     from seqtrain.tasks.features import FeatureOptions, compute_features
 
-    try:
-        factors = [float(speed) for speed in speeds.split(",")]
-    except ValueError:
-        raise BadParameter("expected numbers such as 0.9,1,1.1", param_hint="--speeds") from None
     extraction = {
         "kind": kind.value,
         "num_mel_bins": num_mel_bins,
@@ -47,7 +43,7 @@ def features(
         "use_energy": use_energy,
         "sample_rate": sample_rate,
     }
-    options = FeatureOptions(extraction, out, factors, channel, compress, keep_digital_silence, threads)
+    options = FeatureOptions(extraction, out, parse_speeds(speeds), channel, compress, keep_digital_silence, threads)
     keep_warnings_in(out or data_dir, "features")
     with progress() as watch:
         compute_features(data_dir, options, watch)

@@ -5,6 +5,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
+from seqtrain.data.inputs import Inputs, unusable
 from seqtrain.features.cmvn import normalise, statistics
 from seqtrain.features.extraction import recorded_extraction
 from seqtrain.features.filterbank import Filterbank
@@ -14,38 +15,27 @@ from seqtrain.kaldi.matrices import rows_ahead
 from seqtrain.util.arrays import Floats
 from seqtrain.util.errors import InputError, Skip, examples, located
 
-_LARGEST = 1e15  # its square still fits a float32
 _CACHED_SPEAKERS = 1024
 
 
-def unusable(matrix: Floats, noun: str, largest: float = _LARGEST) -> Skip | None:
-    """Say why a [frames, columns] matrix cannot be used, if it is empty or not finite."""
-    if matrix.size == 0:
-        return Skip("no frames", f"the {noun} are {matrix.shape[0]} x {matrix.shape[1]}")
-    if not -largest < matrix.min() <= matrix.max() < largest:
-        frame, column = np.argwhere(~(np.abs(matrix) < largest))[0]
-        return Skip(f"NaN or infinite {noun}", f"frame {frame} has {matrix[frame, column]}")
-    return None
-
-
-class FeatureReader:
+class FeatureReader(Inputs):
     """`dim` and `global_stats` come from a model; without one they come from the data."""
 
     def __init__(
         self, data: DataDir, settings: FeatureSettings, dim: int | None = None, global_stats: Floats | None = None
     ) -> None:
-        self.data = data
-        self.settings = settings
-        self.dim = dim
-        self.max_frames: int | None = None  # where set, a longer utterance is refused before it is read
+        super().__init__(data, settings, dim)
         self._dim_origin = "the model takes"
         self._given_stats = global_stats
         self._stored_stats = lru_cache(_CACHED_SPEAKERS)(lambda speaker: data.cmvn.get(speaker) if data.cmvn else None)
 
-    def read(self, key: str) -> Floats | Skip:
-        """Read an utterance's [frames, dim] features, and apply their CMVN."""
-        features = self.stored(key)
-        return features if isinstance(features, Skip) else self.with_cmvn(key, features)
+    @property
+    def keys(self) -> list[str]:
+        return self.data.keys
+
+    @property
+    def name(self) -> object:
+        return self.data.features.name
 
     def stored(self, key: str) -> Floats | Skip:
         """Read an utterance's [frames, dim] features as they are on disk."""
@@ -67,12 +57,6 @@ class FeatureReader:
         if self.max_frames and frames and frames > self.max_frames:
             raise InputError(f"{frames:,} frames is past the limit of {self.max_frames:,}")
 
-    def find_dim(self) -> None:
-        """Take `dim` from the first usable utterance, so that every rank expects the same."""
-        for key in self.data.keys:
-            if not isinstance(self.stored(key), Skip):
-                return
-
     def with_cmvn(self, key: str, features: Floats) -> Floats | Skip:
         if self.settings.cmvn == "none":
             return features
@@ -83,7 +67,6 @@ class FeatureReader:
         return unusable(normalised, "features") or normalised
 
     def cmvn_source(self, key: str) -> object:
-        """Return what `with_cmvn` depends on apart from the features, for a checksum."""
         if self.settings.cmvn == "none" or self.settings.cmvn_scope != "speaker":
             return None
         return self.data.speakers.get(key) if self.data.cmvn is None else self._of_speaker(key)

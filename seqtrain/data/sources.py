@@ -15,7 +15,7 @@ import numpy as np
 from seqtrain.data.aligned_lattice import AlignedLattice
 from seqtrain.data.options import TABLE_OPTIONS
 from seqtrain.data.search_space import SearchSpace, Transcript
-from seqtrain.data.supervision import Outputs, SupervisionSettings
+from seqtrain.data.supervision import OtherOutputs, Outputs, SupervisionSettings
 from seqtrain.data.tables import KeyedTable, MemoryTable, as_arcs, as_ids
 from seqtrain.data.transcripts import Transcripts
 from seqtrain.fsa.graph import Graph
@@ -197,7 +197,7 @@ class Sources:
         stated = self.settings.num_outputs
         known = self._known_outputs()
         if known and stated not in (None, known):
-            raise InputError(f"--num-outputs is {stated}, but there are {known}")
+            raise OtherOutputs(f"--num-outputs is {stated}, but there are {known}")
         count = known or stated or self._highest_id() + 1
         if not 1 < count <= MAX_PDFS:
             raise InputError(f"the supervision asks for {count:,} outputs; 2 to {MAX_PDFS:,} are possible")
@@ -325,13 +325,15 @@ class Sources:
 def check_transition_model(model: TransitionModel, name: str, outputs: Outputs) -> None:
     """Refuse a transition model that is not the one behind these outputs."""
     if outputs.phone_set and (given := phone_set_beside(name, model)) and given != outputs.phone_set:
-        with located(f"{name} is not in the phones of {outputs.origin}"):
+        try:
             if not np.array_equal(outputs.phone_set.pdfs_for(given), model.pdf):
                 raise InputError("they are numbered in another way; use `seqtrain lang --model`")
+        except InputError as error:
+            raise OtherOutputs(f"{name} is not in the phones of {outputs.origin}: {error}") from None
     if outputs.count != model.num_pdfs:
-        raise InputError(f"{name} has {model.num_pdfs} pdfs, but {outputs.origin} has {outputs.count} columns")
+        raise OtherOutputs(f"{name} has {model.num_pdfs} pdfs, but {outputs.origin} has {outputs.count} columns")
     if outputs.pdf_of_id is not None and not np.array_equal(outputs.pdf_of_id, model.pdf):
-        raise InputError(f"{name} is not the transition model that {outputs.origin} was trained with")
+        raise OtherOutputs(f"{name} is not the transition model that {outputs.origin} was trained with")
 
 
 def _check_range(table: KeyedTable[object], key: str, noun: str, ids: Ints, allowed: range, why: str) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from seqtrain.graphs.phone_set import PhoneSet
 from seqtrain.graphs.units import UnitKind, Units
 from seqtrain.util.arrays import Floats, Ints
+from seqtrain.util.errors import InputError
 from seqtrain.util.settings import Count, Positive, Settings, Share
 from seqtrain.util.tally import MAX_SKIPPED
 
@@ -31,6 +32,10 @@ class SupervisionSettings(Settings, frozen=True):
     beam: Positive | None = None
     lattice_beam: Positive | None = None
     max_active: Count | None = None
+
+
+class OtherOutputs(InputError):
+    """The supervision is for other outputs than those that exist already."""
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 
-from seqtrain.data.supervision import Outputs, SupervisionSettings
+from seqtrain.data.supervision import OtherOutputs, Outputs, SupervisionSettings
 from seqtrain.data.verbatim_text import verbatim_lexicon, verbatim_transcripts
 from seqtrain.graphs.lexicon import Lexicon, read_lexicon
 from seqtrain.graphs.units import UnitKind, Units
@@ -73,9 +73,9 @@ class Transcripts:
         if self._outputs is not None:
             units = _units_of(self._outputs, kind)
             if units and settings.bpe_model and self._pieces().symbols != units.symbols:
-                raise InputError(f"{settings.bpe_model} has other pieces than {self._outputs.origin}")
+                raise OtherOutputs(f"{settings.bpe_model} has other pieces than {self._outputs.origin}")
             if units and settings.num_pieces and settings.num_pieces < len(units.symbols):
-                raise InputError(f"--num-pieces is {settings.num_pieces}, but {self._outputs.origin} has more")
+                raise OtherOutputs(f"--num-pieces is {settings.num_pieces}, but {self._outputs.origin} has more")
             return units
         is_numbered = (
             settings.labels or settings.alignments or settings.den_graph or settings.graph or settings.num_outputs
@@ -116,7 +116,7 @@ def _as_words(key: str, value: object) -> list[str]:
 
 def _units_of(outputs: Outputs, kind: UnitKind | None) -> Units | None:
     if kind and outputs.units is None:
-        raise InputError(f"--units is {kind}, but {outputs.origin} has no units; give --labels")
+        raise OtherOutputs(f"--units is {kind}, but {outputs.origin} has no units; give --labels")
     if kind and outputs.units and outputs.units.kind != kind:
-        raise InputError(f"--units is {kind}, but {outputs.origin} has {outputs.units.kind} units")
+        raise OtherOutputs(f"--units is {kind}, but {outputs.origin} has {outputs.units.kind} units")
     return outputs.units

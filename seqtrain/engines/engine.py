@@ -11,13 +11,17 @@ from seqtrain.criteria.term import NOT_FINITE
 from seqtrain.engines.outcome import Outcome
 from seqtrain.engines.settings import EngineSettings
 from seqtrain.engines.window import Utterance, Window
-from seqtrain.runtime.device import on_host
+from seqtrain.runtime.device import largest_magnitude, on_host
 from seqtrain.runtime.ranks import Ranks
-from seqtrain.util.errors import Skip
+from seqtrain.util.errors import InputError, Skip
 
 Backward = Callable[[Window], None]
 
 _LARGEST_SCORE = 1e15
+
+
+class OutOfGpuMemory(InputError):
+    """The step has changed nothing."""
 
 
 @dataclass
@@ -113,7 +117,7 @@ class Engine(ABC):
             with outcome.timing("scorer"):
                 scores = window.forward(record=bool(backward) and not self._settings.updates_by_chunk)
             with outcome.timing("criterion"):
-                if not sum(abs(each).max() for each in scores) < _LARGEST_SCORE:
+                if not largest_magnitude(scores) < _LARGEST_SCORE:
                     outcome.not_finite = 1
                     return outcome
                 results = self._objective.compute(scores, [each.supervisions for each in window.utterances])

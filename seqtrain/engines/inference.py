@@ -8,7 +8,7 @@ import numpy as np
 
 from seqtrain.criteria.objective import Objective, Supervisions
 from seqtrain.criteria.protocol import Derivative
-from seqtrain.data.feature_reader import FeatureReader, unusable
+from seqtrain.data.inputs import Inputs, unusable
 from seqtrain.engines.window import Utterance, Window
 from seqtrain.model.model import Model
 from seqtrain.runtime.device import on_host
@@ -21,13 +21,18 @@ from seqtrain.util.tally import Tally
 _STREAMS = 12
 _CHUNK_ROWS = 12 * 48  # few, since utterances come in key order and differ in length
 _TILE_FRAMES = 48  # a whole number of a convolution's tiles, at the usual dilations
-_WINDOW_VALUES = 1 << 22  # frames times (inputs + outputs)
+_PRETRAINED_ROWS = 2000  # a frame of such a network is costly, and so is its padding
+_WINDOW_VALUES = 1 << 22  # of inputs and scores
 
 
 def score_utterances(scorer: Scorer, utterances: Sequence[Utterance]) -> list[Floats]:
     """Compute each utterance's `[frames, outputs]` scores, on the host. They may not be finite."""
     lengths = [len(each.inputs) for each in utterances]
-    streams = min(_STREAMS, sum(lengths) // max(lengths)) if scorer.can_be_chunked else _STREAMS
+    if scorer.can_be_chunked:
+        streams = min(_STREAMS, sum(lengths) // max(lengths))
+    else:
+        longest = scorer.subsampling.output_frames(max(lengths))
+        streams = min(_STREAMS, max(1, _PRETRAINED_ROWS // longest)) if scorer.settings.imported else _STREAMS
     chunk_frames = _CHUNK_ROWS // streams // _TILE_FRAMES * _TILE_FRAMES
     with np.errstate(all="ignore"):
         scores = Window(scorer, utterances, streams, chunk_frames).forward(record=False)
@@ -35,7 +40,7 @@ def score_utterances(scorer: Scorer, utterances: Sequence[Utterance]) -> list[Fl
 
 
 def scorer_outputs(
-    model: Model[Scorer], reader: FeatureReader, keys: Iterable[str], tally: Tally, threads: int = 1
+    model: Model[Scorer], reader: Inputs, keys: Iterable[str], tally: Tally, threads: int = 1
 ) -> Generator[tuple[str, Floats], None, None]:
     """Yield each usable utterance's key and outputs, in order.
 
@@ -50,23 +55,25 @@ def scorer_outputs(
                 yield utterance.key, outputs
 
 
-def _windows(
-    model: Model[Scorer], reader: FeatureReader, keys: Iterable[str], tally: Tally
-) -> Iterator[list[Utterance]]:
+def _windows(model: Model[Scorer], reader: Inputs, keys: Iterable[str], tally: Tally) -> Iterator[list[Utterance]]:
     window = []
-    frames = 0
+    values = 0
     for key in keys:
         features = reader.read(key)
         if isinstance(features, Skip):
             tally.skip(key, features)
             continue
+        frames = reader.output_frames(features, model.scorer.subsampling)
+        if isinstance(frames, Skip):
+            tally.skip(key, frames)
+            continue
         inputs = model.front_end.inputs(features)
         window.append(Utterance(key, inputs))
-        frames += len(inputs)
-        if frames * (model.scorer.inputs + model.scorer.outputs) >= _WINDOW_VALUES:
+        values += inputs.size + frames * model.scorer.outputs
+        if values >= _WINDOW_VALUES:
             yield window
             window = []
-            frames = 0
+            values = 0
     if window:
         yield window
 

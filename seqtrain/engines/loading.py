@@ -1,7 +1,7 @@
 """Making a scorer ready to run, with the code that the user names and on the device that they ask for."""
 
 import logging
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,31 +38,39 @@ log = logging.getLogger(__name__)
 Runnable: TypeAlias = "Network | ModuleScorer"
 
 
-def new_scorer(settings: ScorerSettings, inputs: int, outputs: int, seed: int, gpu: Device | None) -> Runnable:
+def new_scorer(
+    settings: ScorerSettings,
+    inputs: int,
+    outputs: int,
+    seed: int,
+    gpu: Device | None,
+    output_names: Sequence[str] | None = None,
+) -> Runnable:
     """Build a scorer with random weights."""
     if settings.is_module:
-        return _module_scorer().from_factory(settings, inputs, outputs, seed, gpu)
+        return _module_scorer(settings).from_factory(settings, inputs, outputs, seed, gpu, output_names)
     network = Network(settings, inputs, outputs)
     network.randomise(seed)
     return network
 
 
-def copy_scorer(source: Network | StoredModule, settings: ScorerSettings, gpu: Device | None) -> Runnable:
-    """Build a scorer from `settings`, and copy the weights of `source` into it."""
+def copy_scorer(model: Model[Network | StoredModule], settings: ScorerSettings, gpu: Device | None) -> Runnable:
+    """Build a scorer from `settings`, and copy the model's weights into it."""
+    source = model.scorer
     if isinstance(source, StoredModule):
-        return _module_scorer().from_stored(source, settings, gpu)
+        return _module_scorer(settings).from_stored(source, settings, gpu, model.unit_names)
     return Network(settings, source.inputs, source.outputs, source.weights.copy())
 
 
 def placed(scorer: Runnable, gpu: Device | None) -> Runnable:
     """Move a built-in scorer to the GPU, as a PyTorch module. A user's module is built where it will run."""
     if gpu is not None and isinstance(scorer, Network):
-        return _module_scorer().from_network(scorer, gpu)
+        return _module_scorer(scorer.settings).from_network(scorer, gpu)
     return scorer
 
 
-def _module_scorer() -> "type[ModuleScorer]":
-    from_extra("torch", "torch")
+def _module_scorer(settings: ScorerSettings) -> "type[ModuleScorer]":
+    from_extra("hf" if settings.imported else "torch", "torch")
     from seqtrain.engines.module_scorer import ModuleScorer
 
     return ModuleScorer
@@ -74,6 +82,8 @@ def set_precision(scorer: Runnable, precision: Precision) -> None:
         if precision not in ("float32", "bf16"):
             raise InputError(f"--precision {precision} is for the built-in scorers on a CPU")
         scorer.autocasts = precision == "bf16"
+        if scorer.autocasts and scorer.is_on_host and not tile_for("bf16"):
+            log.warning("this CPU lacks AVX-512 BF16, so autocast may be far slower than float32")
     elif tile := tile_for(precision):
         scorer.compute_with(tile)
     else:
@@ -137,7 +147,9 @@ class ModelToRun:
         gpu = claim_gpu() if self.cuda else None
         stored = load_model(self.path)
         with located(self.path):
-            scorer = placed(copy_scorer(stored.scorer, self._settings(stored.scorer.settings), gpu), gpu)
+            if stored.lacks_output_layer:
+                raise InputError("it is an encoder with no output layer; `seqtrain train --init` adds one")
+            scorer = placed(copy_scorer(stored, self._settings(stored.scorer.settings), gpu), gpu)
         model = stored.with_scorer(scorer)
         del stored  # or the weights would be held twice
         set_precision(scorer, self.precision)
@@ -150,14 +162,15 @@ class ModelToRun:
         self, model: Model[Runnable], data: DataDir, tally: Tally, job: Job = WHOLE
     ) -> Generator[tuple[str, Floats], None, None]:
         """Score a job's utterances."""
-        return scorer_outputs(model, model.reader(data), job.keys(data.keys), tally, self.windows_at_once(model))
+        reader = model.reader(data)
+        return scorer_outputs(model, reader, job.keys(reader.keys), tally, self.windows_at_once(model))
 
     def windows_at_once(self, model: Model[Runnable]) -> int:
         """A built-in scorer takes a window in each thread, and PyTorch has threads of its own."""
         return self.threads if isinstance(model.scorer, Network) else 1
 
     def _settings(self, stored: ScorerSettings) -> ScorerSettings:
-        if not stored.is_module:
+        if not stored.is_users_code:
             if self.scorer not in (None, stored.name):
                 raise InputError(f"--scorer is {self.scorer}, but this is a built-in {stored.name}")
             return stored

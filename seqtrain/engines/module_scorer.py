@@ -1,7 +1,6 @@
 """Any `nn.Module` as the scorer. Its trained parameters are views of one flat tensor, as a built-in scorer's are."""
 
-import inspect
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
@@ -10,15 +9,17 @@ import torch
 from torch import Tensor, nn
 
 from seqtrain.model.stored_module import StoredModule
-from seqtrain.runtime.device import Array, on_host
+from seqtrain.runtime.device import Array, on_host, sent_to
+from seqtrain.scorers.modules import build_module, declared_subsampling, forward_takes
 from seqtrain.scorers.network import Network
 from seqtrain.scorers.settings import ScorerSettings
 from seqtrain.scorers.torch_network import TorchNetwork
+from seqtrain.scorers.torch_state import buffer_bytes, load_buffer_bytes, persistent_buffers
 from seqtrain.streams.chunk import Chunk
 from seqtrain.util.arrays import Floats
 from seqtrain.util.checksums import checksum
-from seqtrain.util.errors import InputError, examples
-from seqtrain.util.plugins import blamed_on, named_object
+from seqtrain.util.errors import InputError, examples, located
+from seqtrain.util.plugins import blamed_on
 
 
 @dataclass
@@ -40,12 +41,17 @@ class ModuleScorer:
         self.outputs = outputs
         self.delay = settings.delay
         self.autocasts = False  # to bf16
+        self.is_on_host = gpu is None
         self._name = f"scorer {settings.name}"
         self._gpu = gpu
         self._module = module.float().to(gpu or "cpu")
-        self._takes_lengths = "lengths" in inspect.signature(_unwrapped(module).forward).parameters
+        self._takes_lengths = forward_takes(module, "lengths")
+        self._takes_length_list = not settings.is_users_code and forward_takes(module, "length_list")
+        with located(self._name):
+            self.subsampling = declared_subsampling(module)
 
-        self._trained = [each for each in module.parameters() if each.requires_grad]
+        self.trained_sizes = {name: each.numel() for name, each in module.named_parameters() if each.requires_grad}
+        self._trained = list(map(module.get_parameter, self.trained_sizes))
         if not self._trained:
             raise InputError(f"{self._name}: it has no parameters to train")
         self.flat_weights = torch.cat([each.detach().reshape(-1) for each in self._trained])
@@ -53,25 +59,34 @@ class ModuleScorer:
         self._gradient_views: list[Tensor | None] = [None] * len(self._trained)
         self._bind()
 
-        persistent = module.state_dict().keys()
-        self._buffer_sizes = {name: each.nbytes for name, each in module.named_buffers() if name in persistent}
+        self._buffer_sizes = {name: each.nbytes for name, each in persistent_buffers(module).items()}
 
     @classmethod
     def from_factory(
-        cls, settings: ScorerSettings, inputs: int, outputs: int, seed: int, gpu: torch.device | None
+        cls,
+        settings: ScorerSettings,
+        inputs: int,
+        outputs: int,
+        seed: int,
+        gpu: torch.device | None,
+        output_names: Sequence[str] | None = None,
     ) -> "ModuleScorer":
-        """Import and call the factory that `settings` names, so the name must come from the user."""
         with blamed_on(f"scorer {settings.name}"):
-            factory = named_object(settings.name)
             with _seeded(seed, gpu):
-                module = factory(inputs, outputs, **(settings.options or {}))
-            if not isinstance(module, nn.Module):
-                raise InputError(f"scorer {settings.name}: it must return an nn.Module, not a {type(module).__name__}")
+                module = build_module(settings, inputs, outputs, output_names)
             return cls(module, settings, inputs, outputs, gpu)
 
     @classmethod
-    def from_stored(cls, stored: StoredModule, settings: ScorerSettings, gpu: torch.device | None) -> "ModuleScorer":
-        scorer = cls.from_factory(settings, stored.inputs, stored.outputs, 0, gpu)
+    def from_stored(
+        cls,
+        stored: StoredModule,
+        settings: ScorerSettings,
+        gpu: torch.device | None,
+        output_names: Sequence[str] | None = None,
+    ) -> "ModuleScorer":
+        scorer = cls.from_factory(settings, stored.inputs, stored.outputs, 0, gpu, output_names)
+        if scorer.subsampling != stored.subsampling:
+            raise InputError(f"scorer {settings.name} has {scorer.subsampling}, and the model {stored.subsampling}")
         parameters = dict(scorer._module.named_parameters())
         own_shapes = {(name, tuple(each.shape)) for name, each in parameters.items()}
         stored_shapes = {(name, each.shape) for name, each in stored.arrays.items()}
@@ -99,6 +114,22 @@ class ModuleScorer:
         self._bind()
         return {name: on_host(each) for name, each in self._module.named_parameters()}
 
+    def copy_from(self, other: "ModuleScorer", names: Collection[str]) -> None:
+        """Take these parameters of another, and each buffer that has the same shape there."""
+        for name in names:
+            self._module.get_parameter(name).detach().copy_(other._module.get_parameter(name))
+        others = other._buffer_tensors()
+        for name, buffer in self._buffer_tensors().items():
+            if name in others and others[name].shape == buffer.shape:
+                buffer.copy_(others[name])
+
+    def freeze_parts(self, parts: Sequence[slice]) -> None:
+        """Compute no gradient for these stretches of the flat weights, which spares their backward pass."""
+        start = 0
+        for parameter in self._trained:
+            parameter.requires_grad_(not any(part.start <= start < part.stop for part in parts))
+            start += parameter.numel()
+
     def attach_gradient(self) -> Tensor:
         """Make the flat tensor that `backward` adds to."""
         gradient = torch.zeros_like(self.flat_weights)
@@ -119,26 +150,21 @@ class ModuleScorer:
 
     @property
     def buffers(self) -> np.ndarray:
-        pieces = (on_host(each.contiguous().view(-1).view(torch.uint8)) for each in self._buffer_tensors())
-        return np.concatenate([np.zeros(0, np.uint8), *pieces])
+        return buffer_bytes(self._buffer_tensors())
 
     def load_buffers(self, data: np.ndarray) -> None:
-        start = 0
-        for buffer in self._buffer_tensors():
-            stop = start + buffer.nbytes
-            buffer.copy_(torch.tensor(data[start:stop]).view(buffer.dtype).view(buffer.shape))
-            start = stop
+        load_buffer_bytes(self._buffer_tensors(), data)
 
     def copy_buffers(self) -> list[Tensor]:
-        return [each.clone() for each in self._buffer_tensors()]
+        return [each.clone() for each in self._buffer_tensors().values()]
 
     def restore_buffers(self, copies: list[Tensor]) -> None:
-        for buffer, copy in zip(self._buffer_tensors(), copies, strict=True):
+        for buffer, copy in zip(self._buffer_tensors().values(), copies, strict=True):
             buffer.copy_(copy)
 
-    def _buffer_tensors(self) -> list[Tensor]:
-        tensors = [self._module.get_buffer(name).detach() for name in self._buffer_sizes]
-        if [each.nbytes for each in tensors] != list(self._buffer_sizes.values()):
+    def _buffer_tensors(self) -> dict[str, Tensor]:
+        tensors = {name: self._module.get_buffer(name).detach() for name in self._buffer_sizes}
+        if [each.nbytes for each in tensors.values()] != list(self._buffer_sizes.values()):
             raise InputError(f"{self._name}: a buffer changed its size; register it with persistent=False")
         return tensors
 
@@ -165,7 +191,7 @@ class ModuleScorer:
         counting = torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor)
         with blamed_on(self._name), seeding, counting, torch.set_grad_enabled(record):
             scores = self._score(chunk)
-        return on_host(scores) if self._gpu is None else scores.detach(), None, _Tape(scores, saved_bytes)
+        return on_host(scores) if self.is_on_host else scores.detach(), None, _Tape(scores, saved_bytes)
 
     def backward(self, tape: _Tape, d_scores: Array, d_state: None) -> None:
         with blamed_on(self._name):
@@ -174,31 +200,30 @@ class ModuleScorer:
     def _score(self, chunk: Chunk) -> Tensor:
         """Run the module on the streams that hold an utterance. An empty one would leave attention nothing to see."""
         device = self.flat_weights.device
-        frames, streams, _ = chunk.inputs.shape
+        length, streams, _ = chunk.inputs.shape
         filled = np.flatnonzero(chunk.lengths)
-        rows = slice(None) if len(filled) == streams else torch.from_numpy(filled).to(device)
-        x = torch.from_numpy(chunk.inputs).to(device).transpose(0, 1)[rows].contiguous()
-        keywords = {"lengths": torch.from_numpy(chunk.lengths[filled]).to(device)} if self._takes_lengths else {}
+        rows = slice(None) if len(filled) == streams else sent_to(device, filled)
+        x = sent_to(device, chunk.inputs).transpose(0, 1)[rows].contiguous()
+        keywords = {"lengths": sent_to(device, chunk.lengths[filled])} if self._takes_lengths else {}
+        if self._takes_length_list:  # to read a tensor's values, the host would have to wait for the GPU
+            keywords["length_list"] = chunk.lengths[filled].tolist()
         with torch.autocast(device.type, torch.bfloat16, enabled=self.autocasts):
             y = self._module(x, **keywords)
 
+        frames = self.subsampling.output_frames(length)
         expected = len(filled), frames, self.outputs
         shape = getattr(y, "shape", type(y).__name__)
         if shape != expected:
-            raise InputError(f"{self._name}: expected scores of shape {expected}, got {shape}")
+            is_of_other_length = isinstance(y, Tensor) and y.ndim == 3 and y.shape[1] != frames
+            hint = f". For {length} inputs, its attribute `subsampling = (stride, span)` must give the frames"
+            raise InputError(
+                f"{self._name}: expected scores of shape {expected}, got {shape}{hint if is_of_other_length else ''}"
+            )
         if len(filled) == streams:
             return y.float().transpose(0, 1)
         scores = x.new_zeros(streams, frames, self.outputs)
         scores[rows] = y.float()
         return scores.transpose(0, 1)
-
-
-def _unwrapped(module: nn.Module) -> nn.Module:
-    """Find the module inside `torch.compile` and `DataParallel`, whose own `forward` takes any arguments."""
-    if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
-        return _unwrapped(module.module)
-    compiled = getattr(module, "_orig_mod", None)
-    return module if compiled is None else _unwrapped(compiled)
 
 
 @contextmanager

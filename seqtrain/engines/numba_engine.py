@@ -31,7 +31,7 @@ class NumbaEngine(Engine):
         self._network = network
         self._team = team
         self._replicas = [network, *(network.replica() for _ in range(count_shares(settings) - 1))]
-        self._optimiser = NumbaOptimiser(settings.optimiser, network.weights, team)
+        self._optimiser = NumbaOptimiser(settings.optimiser, network.weights, team, settings.groups)
         self._arrays = {"weights": network.weights, **self._optimiser.moments}
 
     def state(self) -> EngineState:

@@ -44,6 +44,23 @@ class OptimiserSettings(Settings, frozen=True):
 
 
 @dataclass(frozen=True)
+class ParameterGroup:
+    """A stretch of the flat weights that learns in one way."""
+
+    start: int = 0
+    stop: int | None = None
+    first_step: float = 0  # it is frozen until so many updates have been made
+    rate_factor: float = 1.0
+
+    @property
+    def part(self) -> slice:
+        return slice(self.start, self.stop)
+
+
+ALL_ALIKE = (ParameterGroup(),)
+
+
+@dataclass(frozen=True)
 class EngineSettings:
     """The sizes are for this rank's share of a window."""
 
@@ -54,3 +71,5 @@ class EngineSettings:
     tape_bytes: int  # activations up to this size are kept for the backward pass
     updates_by_chunk: bool = False
     threads: int = 1
+    groups: tuple[ParameterGroup, ...] = ALL_ALIKE
+    ranks_sharing: int = 1  # a window

@@ -31,7 +31,8 @@ class Window:
     ) -> None:
         lengths = [len(each.inputs) for each in utterances]
         self.utterances = utterances
-        self.layout = lay_out(lengths, streams, chunk_frames if scorer.can_be_chunked else None, scorer.delay)
+        self._input_layout = lay_out(lengths, streams, chunk_frames if scorer.can_be_chunked else None, scorer.delay)
+        self.layout = self._input_layout.subsampled(scorer.subsampling)  # of the scores
         self.buffer = DerivativeBuffer(self.layout, [each.key for each in utterances])
         self._scorer = scorer
         self._tape_bytes = tape_bytes
@@ -86,7 +87,7 @@ class Window:
     def _chunk(self, index: int) -> Chunk:
         inputs = [each.inputs for each in self.utterances]
         noise_keys = [each.noise_key for each in self.utterances if each.noise_key is not None]
-        return self.layout.chunk(index, inputs, noise_keys or None)
+        return self._input_layout.chunk(index, inputs, noise_keys or None)
 
     def _make_room_for_a_tape(self) -> None:
         """Drop the oldest tapes until one as large as the largest so far would fit."""

@@ -5,7 +5,7 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -136,6 +136,15 @@ class AudioFile:
         except soundfile.LibsndfileError as error:
             cause = error.error_string.removeprefix("Error : ").rstrip(".")
             raise UnusableAudio("unreadable audio", f"{self._place}: it is damaged or cut short: {cause}") from None
+
+    def jump_towards(self, sample: int) -> None:
+        """Spare a lossy decoder the way there. The samples may then differ a little from those of reading on."""
+        import soundfile
+
+        target = sample - _WARM_UP_SECONDS * self.rate
+        if self.length and self._position < target < self.length:
+            with suppress(soundfile.LibsndfileError):  # reading on will tell what is wrong
+                self._position = self._decoder.seek(target) - self._added
 
     def _read(self, count: int) -> Floats:
         left = self._decoder.frames - self._added - self._position  # what follows that is no audio, such as a tag

@@ -5,7 +5,7 @@ from functools import cache
 from typing import Annotated, Literal
 
 import numpy as np
-from msgspec import Meta
+from msgspec import UNSET, Meta, UnsetType
 
 from seqtrain.features.extraction import ExtractionSettings
 from seqtrain.kernels.jit import kernel
@@ -18,12 +18,29 @@ _Offsets = Annotated[tuple[Annotated[int, Meta(ge=-100, le=100)], ...], Meta(min
 _SLOPE = np.arange(-2, 3) / 10  # regression over two frames on each side
 
 
+Cmvn = Literal["none", "mean", "mean-var"]
+
+
 class FeatureSettings(Settings, frozen=True):
-    cmvn: Literal["none", "mean", "mean-var"] = "mean-var"
+    cmvn: Cmvn = "mean-var"
     cmvn_scope: Literal["speaker", "utterance", "global"] = "speaker"
     deltas: Annotated[int, Meta(ge=0, le=3)] = 2
     splice: _Reach | _Offsets = 0  # frames on each side, or a list of offsets
     subsampling: Annotated[int, Meta(ge=1, le=16)] = 1
+    sample_rate: Annotated[int, Meta(ge=1000, le=384_000)] | UnsetType = UNSET  # for a scorer that takes the waveform
+
+    @classmethod
+    def of_waveform(cls, sample_rate: int, cmvn: Cmvn = "mean-var") -> "FeatureSettings":
+        return cls(cmvn, cmvn_scope="utterance", deltas=0, sample_rate=sample_rate)
+
+    @property
+    def takes_waveform(self) -> bool:
+        return self.sample_rate is not UNSET
+
+    @property
+    def rate(self) -> int:
+        assert self.sample_rate is not UNSET
+        return self.sample_rate
 
     @property
     def offsets(self) -> tuple[int, ...]:
@@ -95,9 +112,15 @@ class FrontEnd:
     extraction: ExtractionSettings | None = None  # of the training data, if `seqtrain features` made it
     other_frame_shift: float | None = None  # if another program did, and it could be told
 
+    @classmethod
+    def of_waveform(cls, settings: FeatureSettings) -> "FrontEnd":
+        return cls(settings, dim=1, shift=np.zeros(1, np.float32), scale=np.ones(1, np.float32))
+
     @property
     def frame_shift(self) -> float | None:
-        """The seconds between stored frames."""
+        """The seconds between stored frames, or between samples."""
+        if self.settings.takes_waveform:
+            return 1 / self.settings.rate
         return self.extraction.frame_shift if self.extraction else self.other_frame_shift
 
     def inputs(self, normalised: Floats) -> Floats:

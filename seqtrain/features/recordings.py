@@ -23,15 +23,15 @@ class Segment(NamedTuple):
     end: float = _TO_THE_END
     channel: int | None = None
 
-    def samples(self, audio: AudioFile, channel: int) -> Iterator[Floats]:
-        """Yield the segment's samples in blocks. Its own channel overrides the one that is given."""
+    def samples(self, audio: AudioFile, channel: int | None) -> Iterator[Floats]:
+        """Yield the segment's samples in blocks. Its own channel overrides the given one, and None mixes them all."""
         channel = channel if self.channel is None else self.channel
-        if channel >= audio.channels:
+        if channel is not None and channel >= audio.channels:
             raise UnusableAudio("no such channel", f"it asks for {channel}, and the last is {audio.channels - 1}")
         first = int(self.start * audio.rate + 0.5)
         last = None if self.end == _TO_THE_END else int(self.end * audio.rate + 0.5)
         for block in audio.blocks(first, last):
-            yield block[:, channel]
+            yield block.mean(axis=1) if channel is None else block[:, channel]
         duration = audio.seconds_read
         if self.end > duration + _MAX_OVERSHOOT or self.start > duration + 1 / audio.rate:
             raise UnusableAudio("segment outside the recording", f"{self.start:g} to {self.end:g} s, of {duration:g} s")

@@ -4,8 +4,14 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from seqtrain.features.audio_file import UnusableAudio
 from seqtrain.util.arrays import Floats
 from seqtrain.util.extras import from_extra
+
+
+def check_rate(rate: int) -> None:
+    if rate < 1000:
+        raise UnusableAudio("unreadable audio", f"a sample rate of {rate} Hz cannot be right")
 
 
 def resampled(blocks: Iterable[Floats], rate: float, wanted: int) -> Iterator[Floats]:

@@ -23,15 +23,31 @@ def spec_augment(features: Floats, settings: SpecAugmentSettings, rng: np.random
     masked = features.copy()
     mean = np.ones(frames, np.float32) @ features / frames
 
-    longest = min(settings.time_width, frames // 5)  # a short utterance must keep most of its sounds
-    if longest:
-        mean_width = (longest + 1) / 2
-        for _ in range(rng.poisson(settings.time_share * frames / mean_width)):
-            masked[_random_slice(frames, 1, longest, rng)] = mean
+    for stretch in _time_masks(frames, settings, rng):
+        masked[stretch] = mean
     for _ in range(min(settings.bands, dim)):
         band = _random_slice(dim, 0, round(settings.band_width * dim), rng)
         masked[:, band] = mean[band]
     return masked
+
+
+def masked_waveform(waveform: Floats, rate: int, settings: SpecAugmentSettings, rng: np.random.Generator) -> Floats:
+    """Silence stretches of a copy. Widths count in frames of 10 ms, and a waveform has no bands."""
+    step = rate // 100
+    frames = -(-len(waveform) // step)
+    is_heard = np.ones(frames, np.float32)
+    for stretch in _time_masks(frames, settings, rng):
+        is_heard[stretch] = 0
+    return waveform * is_heard.repeat(step)[: len(waveform), None]
+
+
+def _time_masks(frames: int, settings: SpecAugmentSettings, rng: np.random.Generator) -> list[slice]:
+    longest = min(settings.time_width, frames // 5)  # a short utterance must keep most of its sounds
+    if not longest:
+        return []
+    mean_width = (longest + 1) / 2
+    count = rng.poisson(settings.time_share * frames / mean_width)
+    return [_random_slice(frames, 1, longest, rng) for _ in range(count)]
 
 
 def _random_slice(length: int, shortest: int, longest: int, rng: np.random.Generator) -> slice:

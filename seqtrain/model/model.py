@@ -1,5 +1,6 @@
 """A scorer with all that is needed to use it as it was trained."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Generic, TypeVar, cast
 
@@ -7,12 +8,14 @@ import numpy as np
 
 from seqtrain.criteria.softmax import Normalisation
 from seqtrain.data.feature_reader import FeatureReader
+from seqtrain.data.inputs import Inputs
 from seqtrain.data.supervision import Outputs
+from seqtrain.data.waveform_reader import WaveformReader
 from seqtrain.features.extraction import recorded_extraction
 from seqtrain.features.frame_shift import check_frame_shift
 from seqtrain.features.front_end import FrontEnd
 from seqtrain.graphs.lang import Lang
-from seqtrain.graphs.phone_set import PhoneSet, unit_names
+from seqtrain.graphs.phone_set import PhoneSet, names_of_outputs
 from seqtrain.graphs.units import Units
 from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.scorers.protocol import ScorerWeights
@@ -49,15 +52,30 @@ class Model(Generic[Weights]):
         """What the outputs stand for, where the model knows that."""
         return PhoneSet.of_units(self.units) if self.units else self.phone_set
 
+    @property
+    def lacks_output_layer(self) -> bool:
+        """Whether it is an imported encoder with no head."""
+        return bool(self.scorer.settings.imported) and self.scorer.outputs == 1
+
+    @property
+    def stride(self) -> int:
+        """The stored frames, or the samples, from one frame of scores to the next."""
+        return self.front_end.settings.subsampling * self.scorer.subsampling.stride
+
+    @property
+    def unit_names(self) -> list[str] | None:
+        return names_of_outputs(self.units)
+
+    def output_frames(self, stored_frames: int) -> int:
+        return self.scorer.subsampling.output_frames(self.front_end.settings.output_frames(stored_frames))
+
     def log_likelihoods(self, outputs: Floats) -> Floats:
         """Turn the scorer's `[T, V]` outputs into the scores that a decoder takes."""
         return self.normalisation.log_likelihoods(outputs)
 
     def output_names(self) -> list[str]:
         """Name the outputs by their units where it has them, and otherwise by number."""
-        if self.units:
-            return ["<blank>", *unit_names(self.units)]
-        return [str(column) for column in range(self.scorer.outputs)]
+        return self.unit_names or [str(column) for column in range(self.scorer.outputs)]
 
     def outputs(self, name: object) -> Outputs:
         """Describe the outputs, for checking supervision against them. `name` stands for the model in messages."""
@@ -72,8 +90,10 @@ class Model(Generic[Weights]):
             has_blank=self.has_blank,
         )
 
-    def reader(self, data: DataDir) -> FeatureReader:
-        """Read a directory's features as in training, and refuse features of another kind."""
+    def reader(self, data: DataDir, speeds: Sequence[float] = (1.0,)) -> Inputs:
+        """Read a directory as in training, and refuse features of another kind. Only waveforms have `speeds`."""
+        if self.front_end.settings.takes_waveform:
+            return WaveformReader(data, self.front_end.settings, speeds)
         trained_on = self.front_end.extraction
         given = recorded_extraction(data)
         if trained_on and given and trained_on != given:

@@ -16,11 +16,12 @@ from seqtrain.model.stored_module import StoredModule
 from seqtrain.scorers.network import Network
 from seqtrain.scorers.protocol import ScorerWeights
 from seqtrain.scorers.settings import ScorerSettings
+from seqtrain.streams.subsampling import NO_SUBSAMPLING, Subsampling
 from seqtrain.util.array_file import ArrayFile, Contents
 from seqtrain.util.errors import InputError
 from seqtrain.util.settings import Count, Positive, Settings
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 FINAL_MODEL = "final.model"
 
 _FILE = ArrayFile("model", FORMAT_VERSION)
@@ -45,13 +46,20 @@ class _Header3(_Header, frozen=True):
     phone_set: PhoneSet | None = None
 
 
+class _Header5(_Header3, frozen=True):
+    subsampling: tuple[Count, Count] = (1, 1)  # the scorer's stride and span
+
+
 def format_version(model: Model[ScorerWeights]) -> int:
     """Choose the oldest version that can hold the model."""
+    scorer = model.scorer
+    if model.front_end.settings.takes_waveform or scorer.subsampling != NO_SUBSAMPLING or scorer.settings.imported:
+        return 5
     if isinstance(model.units, WordPieces) or (model.phone_set and model.phone_set.tree):
         return 4
     if model.phone_set or model.front_end.other_frame_shift:
         return 3
-    return 2 if model.scorer.settings.is_module else 1
+    return 2 if scorer.settings.is_module else 1
 
 
 def model_path(path: Path) -> Path:
@@ -77,6 +85,8 @@ def save_model(model: Model[ScorerWeights], path: Path) -> None:
     )
     if header.format_version >= 3:
         header = _Header3(**asdict(header), frame_shift=front_end.other_frame_shift, phone_set=model.phone_set)
+    if header.format_version >= 5:
+        header = _Header5(**asdict(header), subsampling=(scorer.subsampling.stride, scorer.subsampling.span))
     arrays = {
         **{f"scorer/{name}": array for name, array in scorer.arrays.items()},
         "buffers": scorer.buffers if scorer.settings.is_module else None,
@@ -94,7 +104,7 @@ def load_model(path: Path) -> Model[Network | StoredModule]:
     """Read a model file, or the final model of an experiment folder. No code is imported."""
     _refuse_kaldi_model(model_path(path))
     with _FILE.read(model_path(path)) as contents:
-        header = contents.header(_Header3)
+        header = contents.header(_Header5)
         outputs = header.num_outputs
         model = Model(
             front_end=_read_front_end(contents, header),
@@ -146,7 +156,7 @@ def _read_front_end(contents: Contents, header: _Header3) -> FrontEnd:
     )
 
 
-def _read_scorer(contents: Contents, header: _Header) -> Network | StoredModule:
+def _read_scorer(contents: Contents, header: _Header5) -> Network | StoredModule:
     inputs = header.features.output_dim(header.feature_dim)
     if not header.scorer.is_module:
         network = Network(header.scorer, inputs, header.num_outputs)
@@ -158,4 +168,5 @@ def _read_scorer(contents: Contents, header: _Header) -> Network | StoredModule:
     if not names:
         raise InputError("damaged: it has no weights")
     arrays = {name.removeprefix("scorer/"): contents.any_shape(name, np.float32) for name in names}
-    return StoredModule(header.scorer, inputs, header.num_outputs, arrays, contents.array("buffers", np.uint8))
+    buffers = contents.array("buffers", np.uint8)
+    return StoredModule(header.scorer, inputs, header.num_outputs, arrays, buffers, Subsampling(*header.subsampling))

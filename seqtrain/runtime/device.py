@@ -58,7 +58,24 @@ def beside(array: Array, values: ArrayLike | Tensor, dtype: DTypeLike) -> Array:
 
     if isinstance(values, torch.Tensor):
         return values.to(array.device, getattr(torch, np.dtype(dtype).name))
-    return torch.from_numpy(np.array(values, dtype, order="C")).to(array.device, non_blocking=True)
+    return sent_to(array.device, np.array(values, dtype, order="C"))
+
+
+def sent_to(device: Device, array: np.ndarray) -> Tensor:
+    """Start a copy, and do not wait for it. A GPU can only fetch in the background from pinned memory."""
+    import torch
+
+    tensor = torch.from_numpy(array)
+    return tensor if device.type == "cpu" else tensor.pin_memory().to(device, non_blocking=True)
+
+
+def largest_magnitude(matrices: Sequence[Array]) -> float:
+    """Find the largest absolute value, or NaN. A GPU takes all the matrices at once."""
+    if all(isinstance(each, np.ndarray) for each in matrices):
+        return float(np.max([np.abs(each).max() for each in matrices]))
+    import torch
+
+    return float(torch.cat(list(matrices)).abs().max())
 
 
 def finite_flags(matrices: Sequence[Array]) -> list[bool]:

@@ -1,7 +1,8 @@
-"""What mpiexec or srun tells a process about its job, read without starting MPI."""
+"""What mpiexec, srun or torchrun tells a process about its job, read without starting MPI."""
 
 import os
 import sys
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -9,8 +10,11 @@ if TYPE_CHECKING:
 
 # MPICH and Intel MPI; Open MPI; srun. A batch script that does not call srun has none of them.
 _SIZE = "PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"
-_LOCAL_SIZE = "MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_STEP_TASKS_PER_NODE"
-_LOCAL_RANK = "MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID"
+_RANK = "PMI_RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID"
+# torchrun's come first, since it may itself be started by one of the others.
+_LOCAL_SIZE = "LOCAL_WORLD_SIZE", "MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_STEP_TASKS_PER_NODE"
+_LOCAL_RANK = "LOCAL_RANK", "MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID"
+_MEETING_PLACE = {"MASTER_ADDR", "MASTER_PORT"}
 
 
 def _first_number(names: tuple[str, ...], least: int = 1) -> int:
@@ -20,6 +24,19 @@ def _first_number(names: tuple[str, ...], least: int = 1) -> int:
 
 def launched_ranks() -> int:
     return 1 if os.environ.get("SEQTRAIN_NO_MPI") else _first_number(_SIZE)
+
+
+def place_in_torch_job() -> tuple[int, int] | None:
+    """Find this rank and the number of ranks, if they are to meet through PyTorch and not through MPI."""
+    if os.environ.get("SEQTRAIN_NO_MPI") or not os.environ.keys() >= _MEETING_PLACE:
+        return None
+    if os.environ.keys() >= {"RANK", "WORLD_SIZE"}:
+        place = _first_number(("RANK",), 0), _first_number(("WORLD_SIZE",))
+    elif find_spec("mpi4py") is None:
+        place = _first_number(_RANK, 0), launched_ranks()
+    else:
+        return None
+    return place if place[1] > 1 else None
 
 
 def local_rank() -> int:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 import msgspec
 import numpy as np
 
-from seqtrain.runtime.launcher import launched_ranks
+from seqtrain.runtime.launcher import launched_ranks, place_in_torch_job
 from seqtrain.util.arrays import offsets_of
 from seqtrain.util.checksums import checksum
 from seqtrain.util.errors import InputError
@@ -42,6 +42,11 @@ class Ranks:
     @classmethod
     def of_this_job(cls) -> "Ranks":
         """Join the other processes that the launcher started, if there are any."""
+        if place := place_in_torch_job():
+            from_extra("torch", "torch")
+            from seqtrain.runtime.torch_ranks import GlooRanks
+
+            return GlooRanks(*place)
         expected = launched_ranks()
         if expected == 1:
             return cls()
@@ -63,7 +68,7 @@ class Ranks:
 
     def gather(self, value: T, kind: type[T] | object) -> list[T]:
         """Give each rank's value to every rank. `kind` is their type."""
-        if self._world is None:
+        if self.count == 1:
             return [value]
         encoded = np.frombuffer(msgspec.json.encode(value), np.uint8)
         return [msgspec.json.decode(each.tobytes(), type=kind) for each in self.gather_arrays(encoded)]

@@ -14,6 +14,7 @@ from seqtrain.scorers.lstm import Lstm
 from seqtrain.scorers.products import Weights
 from seqtrain.scorers.settings import ScorerSettings
 from seqtrain.streams.chunk import Chunk
+from seqtrain.streams.subsampling import NO_SUBSAMPLING
 from seqtrain.util.arrays import Floats
 from seqtrain.util.errors import InputError
 
@@ -56,6 +57,7 @@ class Network:
         self.outputs = outputs
         self.can_be_chunked = settings.name != "blstm"
         self.delay = settings.delay
+        self.subsampling = NO_SUBSAMPLING
         self._layers = _build_layers(settings, inputs, outputs)
         self.parameters: dict[str, Parameter] = {
             f"{depth}.{name}": parameter
@@ -81,6 +83,11 @@ class Network:
     @property
     def arrays(self) -> dict[str, Floats]:
         return {name: parameter.value for name, parameter in self.parameters.items()}
+
+    @property
+    def trained_sizes(self) -> dict[str, int]:
+        """By parameter, in the order of the flat weights."""
+        return {name: values.size for name, values in self.arrays.items()}
 
     def randomise(self, seed: int) -> None:
         rng = np.random.default_rng(seed)

@@ -7,6 +7,7 @@ import numpy as np
 from seqtrain.runtime.device import Array
 from seqtrain.scorers.settings import ScorerSettings
 from seqtrain.streams.chunk import Chunk
+from seqtrain.streams.subsampling import Subsampling
 from seqtrain.util.arrays import Floats
 
 # Each kind of scorer has its own. The window step only hands them back to it.
@@ -25,6 +26,9 @@ class ScorerWeights(Protocol):
 
     @property
     def outputs(self) -> int: ...
+
+    @property
+    def subsampling(self) -> Subsampling: ...
 
     @property
     def arrays(self) -> dict[str, Floats]:

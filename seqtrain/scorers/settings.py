@@ -4,12 +4,16 @@ from typing import Annotated, Literal, NamedTuple, TypeVar
 
 from msgspec import UNSET, Meta, UnsetType
 
+from seqtrain.streams.subsampling import Subsampling
 from seqtrain.util.errors import InputError
 from seqtrain.util.settings import BelowOne, Count, Settings
 
 T = TypeVar("T")
 
 BUILT_IN = "dnn", "tdnn", "lstm", "blstm"
+CONFORMER = "conformer"
+CONFORMER_SUBSAMPLING = Subsampling(stride=4, span=7)
+IMPORTED = "imported"
 
 ActivationName = Literal["relu", "sigmoid", "tanh", "linear"]
 _Dilation = Annotated[int, Meta(ge=1, le=100)]
@@ -19,6 +23,18 @@ class HiddenLayer(NamedTuple):
     width: int
     activation: ActivationName
     dilation: int
+
+
+class Origin(Settings, frozen=True):
+    """What `import-hf` keeps of a model besides its weights. The vocabulary is as it was there, for `export-hf`."""
+
+    config: str  # JSON
+    tokens: tuple[str, ...] = ()
+    blank: int = 0
+    word_delimiter: str | None = "|"
+    unknown: str | None = "<unk>"
+    is_lower_case: bool = False
+    has_phones: bool = False
 
 
 class ScorerSettings(Settings, frozen=True):
@@ -33,15 +49,29 @@ class ScorerSettings(Settings, frozen=True):
     dropout: BelowOne = 0.1
     dilation: _Dilation | tuple[_Dilation, ...] | None = None  # tdnn; by default 1, 1, 2, 2, 3, ...
     lookahead: Annotated[int, Meta(ge=0, le=100)] = 5  # lstm
-    options: dict[str, object] | UnsetType = UNSET  # the keywords of a factory
+    options: dict[str, object] | UnsetType = UNSET  # the keywords of a factory, or an imported model's dropouts
+    heads: Count | UnsetType = UNSET  # conformer
+    kernel: Count | UnsetType = UNSET  # conformer
+    imported: Origin | UnsetType = UNSET
 
     def __post_init__(self) -> None:
-        if self.name not in BUILT_IN and not self.is_module:
-            raise ValueError(f"unknown scorer {self.name}: use one of {', '.join(BUILT_IN)}, or module:factory")
+        names = (*BUILT_IN, CONFORMER)
+        if self.name not in names and not self.is_users_code and not (self.name == IMPORTED and self.imported):
+            raise ValueError(f"unknown scorer {self.name}: use one of {', '.join(names)}, or module:factory")
 
     @property
     def is_module(self) -> bool:
+        """Whether it needs PyTorch."""
+        return self.name not in BUILT_IN
+
+    @property
+    def is_users_code(self) -> bool:
         return ":" in self.name
+
+    @property
+    def origin(self) -> Origin:
+        assert self.imported is not UNSET
+        return self.imported
 
     @property
     def is_recurrent(self) -> bool:
@@ -64,6 +94,15 @@ class ScorerSettings(Settings, frozen=True):
             HiddenLayer(width, "linear" if self.is_recurrent else activation, dilation)
             for width, activation, dilation in zip(widths, activations, dilations, strict=True)
         ]
+
+    def conformer_sizes(self) -> tuple[int, int, int]:
+        """Give the width, the attention heads and the convolution's kernel."""
+        width = self.width
+        if not (isinstance(width, int) and self.heads and width % (2 * self.heads) == 0):
+            raise InputError("a conformer's scorer.width must be one number, and a multiple of twice scorer.heads")
+        if not self.kernel or self.kernel % 2 == 0:
+            raise InputError("scorer.kernel must be odd")
+        return width, self.heads, self.kernel
 
     def _by_layer(self, setting: str, value: T | tuple[T, ...]) -> tuple[T, ...]:
         if not isinstance(value, tuple):

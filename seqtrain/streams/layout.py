@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from seqtrain.streams.chunk import Chunk
+from seqtrain.streams.subsampling import NO_SUBSAMPLING, Subsampling
 from seqtrain.util.arrays import Floats
 
 
@@ -40,6 +41,14 @@ class Layout:
     def positions(self) -> int:
         """All that a scorer works on: frames, delay and gaps."""
         return self.num_streams * sum(map(self.frames_of, range(self.num_chunks)))
+
+    def subsampled(self, subsampling: Subsampling) -> "Layout":
+        """Lay out the scores of a scorer that shortens its input. It takes each utterance whole."""
+        if subsampling == NO_SUBSAMPLING:
+            return self
+        lengths = list(map(subsampling.output_frames, self.lengths))
+        spans = [[span._replace(stop=lengths[span.utterance]) for span in chunk] for chunk in self.spans]
+        return Layout(lengths, self.delay, self.num_streams, spans)
 
     def chunk(self, index: int, inputs: Sequence[Floats], noise_keys: Sequence[int] | None = None) -> Chunk:
         """Interleave the `[frames, D]` inputs into one minibatch.

@@ -28,6 +28,8 @@ def _chain_graphs(model: Model[Runnable], to_run: ModelToRun, folder: Path) -> C
     """Read what adaptation needs from a graph folder, if the model can be adapted at all."""
     if model.softmax:
         raise InputError(f"--adapt needs an LF-MMI model, and {to_run} is none")
+    if model.front_end.settings.takes_waveform:
+        raise InputError(f"--adapt is for a small model on stored features, and {to_run} takes waveforms")
     for name in (RECORD, DENOMINATOR_GRAPH):
         if not (folder / name).is_file():
             raise InputError(f"--adapt needs {folder / name}; build the graph with `seqtrain graph --data`")

@@ -24,7 +24,7 @@ from seqtrain.runtime.job import WHOLE, Job
 from seqtrain.runtime.threads import map_in_order
 from seqtrain.scorers.protocol import Scorer
 from seqtrain.util.arrays import Floats
-from seqtrain.util.errors import Skip, examples, located
+from seqtrain.util.errors import InputError, Skip, examples, located
 from seqtrain.util.files import whole_file
 from seqtrain.util.folders import set_aside
 from seqtrain.util.tally import Tally
@@ -80,10 +80,12 @@ def align_data(
     """Write `ali.gz`, of transition-ids, and `ctm`, whose times count from the start of each utterance."""
     tally = Tally()
     with to_run.open() as model:
+        if frame_shift and model.front_end.settings.takes_waveform:
+            raise InputError(f"--frame-shift is for stored features, and {to_run} takes waveforms")
         data = DataDir(data_dir)
         aligner = Aligner(model, data, lang_dir)
         names = ["", *aligner.lang.lexicon]
-        seconds = (frame_shift or _frame_shift(data, model.front_end)) * model.front_end.settings.subsampling
+        seconds = (frame_shift or _frame_shift(data, model.front_end)) * model.stride
         scored = to_run.outputs(model, data, tally, job)
         with (
             whole_file(out_dir / job.file("ctm")) as ctm,
@@ -99,7 +101,8 @@ def align_data(
 
 
 def _frame_shift(data: DataDir, front_end: FrontEnd) -> float:
-    if shift := frame_shift_of(data) or front_end.frame_shift:
+    of_data = None if front_end.settings.takes_waveform else frame_shift_of(data)
+    if shift := of_data or front_end.frame_shift:
         return shift
     log.warning("neither %s nor the model tells the frame shift; times assume 10 ms, or give --frame-shift", data)
     return USUAL_SHIFT

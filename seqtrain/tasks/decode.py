@@ -1,26 +1,30 @@
 """`seqtrain decode`."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Iterable
 from contextlib import ExitStack, closing
 from pathlib import Path
 
 import numpy as np
 
+from seqtrain.data.inputs import unusable
 from seqtrain.decoding.greedy import greedy_labels
 from seqtrain.decoding.prefix_search import best_prefixes
 from seqtrain.engines.loading import ModelToRun
 from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.kaldi.lattices import LATTICE, from_lattice
+from seqtrain.kaldi.matrices import MATRIX
 from seqtrain.kaldi.symbols import names_of
+from seqtrain.kaldi.tables import Table
 from seqtrain.kaldi.writing import write_table
 from seqtrain.model.model import Model
+from seqtrain.model.model_file import load_model
 from seqtrain.runtime.job import WHOLE, Job
 from seqtrain.runtime.threads import map_in_order
-from seqtrain.scorers.protocol import Scorer
+from seqtrain.scorers.protocol import ScorerWeights
 from seqtrain.tasks.graph_decoder import Decoded, GraphDecoder, GraphOptions
 from seqtrain.util.arrays import Floats, Ints
-from seqtrain.util.errors import InputError, Skip, flag
+from seqtrain.util.errors import InputError, Skip, examples, flag
 from seqtrain.util.files import whole_file, write_text
 from seqtrain.util.folders import set_aside
 from seqtrain.util.settings import merged
@@ -40,24 +44,38 @@ def check_output_folder(folder: Path) -> None:
         raise InputError(f"{folder} is a data directory, and the hypotheses would overwrite its text")
 
 
-def decode(to_run: ModelToRun, data_dir: Path, out_dir: Path, options: GraphOptions, job: Job = WHOLE) -> None:
+def decode(
+    to_run: ModelToRun,
+    data_dir: Path,
+    out_dir: Path,
+    options: GraphOptions,
+    job: Job = WHOLE,
+    scores: str | None = None,
+) -> None:
+    """With `scores`, a table that `forward` wrote, the scorer is not run."""
+    if scores and options.adapt:
+        raise InputError("--adapt runs the model, so it does not go with --scores")
     tally = Tally()
-    with to_run.open(trainable=options.adapt) as model, ExitStack() as files:
+    with ExitStack() as files:
+        running = None if scores else files.enter_context(to_run.open(trainable=options.adapt))
+        model: Model[ScorerWeights] = running or load_model(to_run.path)
         data = DataDir(data_dir)
         check_output_folder(out_dir)
         graph_decoder = GraphDecoder(model, to_run, options) if options.graph else None
         decoder = graph_decoder.decode if graph_decoder else _graphless_decoder(model, options)
-        if graph_decoder and options.adapt:
+        if running is None:
+            scored = _stored_scores(Table(str(scores), MATRIX), model, job.keys(model.reader(data).keys), tally)
+        elif graph_decoder and options.adapt:
             from seqtrain.tasks.adapted_scoring import AdaptedScoring
 
-            scored = AdaptedScoring(model, to_run, data, graph_decoder).outputs(tally, job)
+            scored = AdaptedScoring(running, to_run, data, graph_decoder).outputs(tally, job)
         else:
-            scored = to_run.outputs(model, data, tally, job)
+            scored = to_run.outputs(running, data, tally, job)
         files.enter_context(closing(scored))  # so Ctrl-C stops its threads
 
         def work(entry: tuple[str, Floats]) -> Decoded | Skip:
             key, outputs = entry
-            return decoder(key, model.log_likelihoods(outputs))
+            return decoder(key, outputs if scores else model.log_likelihoods(outputs))
 
         text = files.enter_context(whole_file(out_dir / job.file("text")))
         if options.lattices:
@@ -83,7 +101,24 @@ def decode(to_run: ModelToRun, data_dir: Path, out_dir: Path, options: GraphOpti
     log.info("%s; wrote %s%s", tally, out_dir / job.file("text"), also)
 
 
-def _graphless_decoder(model: Model[Scorer], options: GraphOptions) -> Decoder:
+def _stored_scores(
+    table: Table[Floats], model: Model[ScorerWeights], keys: Iterable[str], tally: Tally
+) -> Generator[tuple[str, Floats], None, None]:
+    for key in keys:
+        scores = table.get(key)
+        if scores is None:
+            tally.skip(key, Skip("no scores", f"{table.name} has {examples(table.keys())}"))
+        elif skip := unusable(scores, "scores"):
+            tally.skip(key, skip)
+        elif scores.shape[1] != model.scorer.outputs:
+            raise InputError(
+                f"{table.name}: {key}: {scores.shape[1]} columns, but the model has {model.scorer.outputs}"
+            )
+        else:
+            yield key, scores.astype(np.float32, copy=False)
+
+
+def _graphless_decoder(model: Model[ScorerWeights], options: GraphOptions) -> Decoder:
     others = {
         name: getattr(options, name) or None for name in ("transition_model", "lattices", "lm", "old_lm", "adapt")
     }

@@ -15,7 +15,7 @@ from seqtrain.criteria.objective import Objective
 from seqtrain.criteria.registry import Options, parse_mixture
 from seqtrain.criteria.totals import Totals
 from seqtrain.data.checks import Check, SetUp, check_set_up, lattices_hold_the_alignments
-from seqtrain.data.feature_reader import unusable
+from seqtrain.data.inputs import unusable
 from seqtrain.data.supervision import Outputs
 from seqtrain.engines.inference import derivatives
 from seqtrain.kaldi.codec import Codec

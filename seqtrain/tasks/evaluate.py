@@ -63,9 +63,11 @@ class Evaluation:
         """Compute the loss and the statistics per frame, and with alignments the mistakes."""
         model = self._model
         data = self._data
-        sources, terms = self._request.open(model.outputs(self._to_run), [data], criterion_defaults(model))
+        defaults = criterion_defaults(model, self._request.config().supervision)
+        sources, terms = self._request.open(model.outputs(self._to_run), [data], defaults)
         objective = Objective(terms, model.normalisation)
-        tables_have_the_keys(SetUp(sources, objective, data.keys, data.features.name))
+        reader = model.reader(data)
+        tables_have_the_keys(SetUp(sources, objective, reader.keys, reader.name))
 
         totals = Totals()
         by_frame = _FrameFigures(top) if sources.settings.alignments else None
@@ -74,7 +76,7 @@ class Evaluation:
             if by_frame and not isinstance(pdfs := sources.alignment(key, len(outputs)), Skip):
                 by_frame.add(outputs, pdfs)
         self._finish()
-        check_set_up(SetUp(sources, objective, sorted(self._tally.done), data.features.name))
+        check_set_up(SetUp(sources, objective, sorted(self._tally.done), reader.name))
 
         return {
             "criterion": str(objective),

@@ -14,6 +14,7 @@ from seqtrain.features.extraction import ARCHIVE, RECORD, ExtractionSettings
 from seqtrain.features.extractor import Extracted, Extractor
 from seqtrain.features.filterbank import Filterbank
 from seqtrain.features.recordings import Recording, recordings
+from seqtrain.features.speeds import check_speeds, speed_prefix
 from seqtrain.kaldi.data_dir import DataDir, utterances_by_speaker
 from seqtrain.kaldi.matrices import MATRIX
 from seqtrain.kaldi.specifiers import WriteSpecifier
@@ -60,7 +61,7 @@ class _Contents:
 
     def add(self, extracted: Extracted, archive: BinaryIO) -> None:
         for (original, speed), stored in extracted.results.items():
-            key = _prefix(speed) + original
+            key = speed_prefix(speed) + original
             if isinstance(stored, Skip):
                 self.tally.skip(key, stored)
                 continue
@@ -71,7 +72,7 @@ class _Contents:
             self.offsets[key] = archive.tell()
             extracted.copy(stored, archive)
 
-            speaker = _prefix(speed) + self.speakers[original]
+            speaker = speed_prefix(speed) + self.speakers[original]
             self.frames[key] = stored.frames
             self.originals[key] = original
             self.speaker_of[key] = speaker
@@ -118,14 +119,9 @@ def compute_features(data_dir: Path, options: FeatureOptions, watch: Watcher = l
     log.info("%s; wrote %s (%s)", contents.tally, out / "feats.scp", extractor.filterbank.settings)
 
 
-def _prefix(speed: float) -> str:
-    return "" if speed == 1 else f"sp{speed:g}-"
-
-
 def _check_options(options: FeatureOptions, out: Path, in_place: bool) -> None:
     speeds = options.speeds
-    if len(set(map(_prefix, speeds))) != len(speeds) or not all(0.5 <= speed <= 2 for speed in speeds):
-        raise InputError("--speeds: expected different numbers from 0.5 to 2, such as 0.9,1,1.1")
+    check_speeds(speeds)
     if in_place and list(speeds) != [1]:
         raise InputError("--speeds makes new utterances, so it needs --out for the new data directory")
     if not in_place and (out / "wav.scp").exists():

@@ -23,7 +23,7 @@ from seqtrain.kaldi.transitions import read_transition_model
 from seqtrain.lm.stored import open_lm
 from seqtrain.lm.vocabulary import check_same_vocabulary
 from seqtrain.model.model import Model
-from seqtrain.scorers.protocol import Scorer
+from seqtrain.scorers.protocol import ScorerWeights
 from seqtrain.util.arrays import Floats, Ints
 from seqtrain.util.errors import InputError, Skip, examples, located
 from seqtrain.util.settings import Table, convert, merged
@@ -53,7 +53,7 @@ class GraphOptions:
 
 
 class GraphDecoder:
-    def __init__(self, model: Model[Scorer], to_run: ModelToRun, options: GraphOptions) -> None:
+    def __init__(self, model: Model[ScorerWeights], to_run: ModelToRun, options: GraphOptions) -> None:
         self._writes_lattices = options.lattices
         self._settings = _search_settings(model, options)
         # A written lattice must have every frame.
@@ -124,7 +124,7 @@ def open_swap(names: Mapping[int, str], old_lm: FileName, new_lm: FileName) -> L
     return LmSwap(names, old, new)
 
 
-def _search_settings(model: Model[Scorer], options: GraphOptions) -> SearchSettings:
+def _search_settings(model: Model[ScorerWeights], options: GraphOptions) -> SearchSettings:
     given = merged(options.search)
     if options.beam_size:
         raise InputError("--beam-size is for a search with no --graph; in a graph, --max-active limits the search")
@@ -149,7 +149,7 @@ def _old_lm(options: GraphOptions, folder: Path, words: Path | None) -> FileName
 
 
 def _columns_of_labels(
-    model: Model[Scorer], to_run: ModelToRun, transition_model: str | None, graph: str, max_label: int
+    model: Model[ScorerWeights], to_run: ModelToRun, transition_model: str | None, graph: str, max_label: int
 ) -> Ints:
     """Map the labels of a graph from elsewhere: transition-ids if there is a transition model, and else pdf + 1."""
     pdf_of_id = model.pdf_of_id

@@ -1,6 +1,8 @@
 """`seqtrain info`: what a file is, and how big."""
 
+import json
 from collections.abc import Iterable
+from dataclasses import asdict
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -8,6 +10,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from seqtrain.features.recordings import recordings
 from seqtrain.kaldi.arc_list import FINAL, ArcList
 from seqtrain.kaldi.codec import Codec
 from seqtrain.kaldi.data_dir import DataDir
@@ -22,6 +25,7 @@ from seqtrain.kaldi.tables import archive_entries, read_key, read_table, script_
 from seqtrain.kaldi.transitions import parse_transition_model
 from seqtrain.lm.arpa import parse_arpa
 from seqtrain.model.model_file import FINAL_MODEL, format_version, load_model
+from seqtrain.streams.subsampling import NO_SUBSAMPLING
 from seqtrain.tasks.copy import CODECS
 from seqtrain.util.errors import InputError, Skip, located
 from seqtrain.util.files import decode, fields, keyed_lines
@@ -150,13 +154,16 @@ def _summary(kind: str, values: Iterable[object]) -> Facts:
 
 
 def _data_dir(data: DataDir) -> Facts:
-    features = _summary("matrix", map(data.features.get, data.keys))
-    facts = {
-        "kind": "data directory",
-        "utterances": features.pop("entries"),
-        "speakers": len(set(data.speakers.values())),
-    }
-    facts |= {name.replace("rows", "frames"): value for name, value in features.items()}
+    facts: Facts = {"kind": "data directory"}
+    if data.has("wav.scp") and not data.has("feats.scp"):
+        listed = recordings(data)
+        utterances = sum(len(recording.segments) for recording in listed)
+        speakers = len(set(data.speakers.values())) if data.has("utt2spk") else utterances
+        facts |= {"utterances": utterances, "speakers": speakers, "recordings": len(listed)}
+    else:
+        features = _summary("matrix", map(data.features.get, data.keys))
+        facts |= {"utterances": features.pop("entries"), "speakers": len(set(data.speakers.values()))}
+        facts |= {name.replace("rows", "frames"): value for name, value in features.items()}
     if data.has("text"):
         words = [word for line in data.text.values() for word in line]
         facts |= {"transcripts": len(data.text), "words": len(words), "vocabulary": len(set(words))}
@@ -165,6 +172,11 @@ def _data_dir(data: DataDir) -> Facts:
 
 def _model(path: Path) -> Facts:
     model = load_model(path)
+    scorer = msgspec.to_builtins(model.scorer.settings)
+    if imported := model.scorer.settings.imported:
+        scorer = {"name": scorer["name"], "model_type": json.loads(imported.config).get("model_type")}
+    if model.scorer.subsampling != NO_SUBSAMPLING:
+        scorer |= asdict(model.scorer.subsampling)
     return {
         "kind": "seqtrain model",
         "format_version": format_version(model),
@@ -178,5 +190,5 @@ def _model(path: Path) -> Facts:
         "transition_ids": None if model.pdf_of_id is None else len(model.pdf_of_id) - 1,
         "acoustic_scale": model.acoustic_scale,
         "features": msgspec.to_builtins(model.front_end.settings),
-        "scorer": msgspec.to_builtins(model.scorer.settings),
+        "scorer": scorer,
     }

@@ -8,7 +8,6 @@ from pathlib import Path
 from seqtrain.engines.loading import open_engine, set_precision
 from seqtrain.model.model_file import FINAL_MODEL
 from seqtrain.runtime.ranks import Ranks
-from seqtrain.scorers.network import Network
 from seqtrain.scorers.precision import tile_for
 from seqtrain.training.experiment import Experiment
 from seqtrain.training.preparation import Preparation, Prepared, RunOptions
@@ -45,7 +44,7 @@ def train(data_dir: Path, exp_dir: Path, request: Request, options: RunOptions, 
 
         _log_set_up(run)
         set_precision(run.model.scorer, run.config.training.precision)
-        if isinstance(run.model.scorer, Network) and tile_for("bf16") and not request.gives("training", "precision"):
+        if not options.cuda and tile_for("bf16") and not request.gives("training", "precision"):
             log.info("this CPU has bf16 instructions, so --precision bf16 would train faster")
         _train_to_the_end(run, options, experiment, ranks, watch)
         if options.valid_dir and run.valid:
@@ -86,7 +85,7 @@ def _log_set_up(run: Prepared) -> None:
 def _train_to_the_end(
     run: Prepared, options: RunOptions, experiment: Experiment | None, ranks: Ranks, watch: Watcher
 ) -> None:
-    settings = run.config.engine_settings(ranks.count, options.threads)
+    settings = run.config.engine_settings(ranks.count, options.threads, run.groups)
     with open_engine(run.model.scorer, run.objective, settings) as engine:
         trainer = Trainer(run, engine, ranks, experiment)
         events = None
@@ -100,4 +99,4 @@ def _train_to_the_end(
             ranks.wait_for_all()
             raise
     if experiment is not None:
-        experiment.finish(run.model)
+        experiment.finish(run.model, run.is_large)

@@ -19,6 +19,8 @@ def make_tree(to_run: ModelToRun, data_dir: Path, lang_dir: Path, new_lang_dir: 
         raise InputError(f"{lang_dir} is still needed by {to_run}; choose another folder for the tree")
     tally = Tally()
     with to_run.open() as model:
+        if model.front_end.settings.takes_waveform:
+            raise InputError(f"a tree is grown on stored features, and {to_run} takes waveforms")
         data = DataDir(data_dir)
         aligner = Aligner(model, data, lang_dir)
         lang = aligner.lang
@@ -29,7 +31,7 @@ def make_tree(to_run: ModelToRun, data_dir: Path, lang_dir: Path, new_lang_dir: 
         for key, alignment in aligner.each(to_run.outputs(model, data, tally), tally, to_run.threads):
             features = reader.read(key)
             if not isinstance(features, Skip):
-                statistics.add(alignment.ids, features[:: model.front_end.settings.subsampling])
+                statistics.add(alignment.ids, features[:: model.stride][: len(alignment.ids)])
     tally.check(data)
 
     tied = lang.with_tree(grow_tree(statistics, lang.phone_ids.get(lang.silence or ""), size))

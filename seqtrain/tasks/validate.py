@@ -8,9 +8,12 @@ from pathlib import Path
 from seqtrain.criteria.objective import Objective
 from seqtrain.criteria.term import Term
 from seqtrain.data.checks import SetUp, faults_of
-from seqtrain.data.feature_reader import FeatureReader
+from seqtrain.data.inputs import Inputs
+from seqtrain.data.readers import open_inputs
 from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.model.model_file import load_model
+from seqtrain.scorers.settings import CONFORMER, CONFORMER_SUBSAMPLING
+from seqtrain.streams.subsampling import NO_SUBSAMPLING, Subsampling
 from seqtrain.training.request import Request
 from seqtrain.util.errors import InputError, Skip, check_shared_key
 from seqtrain.util.files import fields, read_keyed_lines
@@ -59,22 +62,28 @@ def validate(data_dir: Path, request: Request, model_path: Path | None = None) -
     config = request.training_config(model) if is_supervised else request.config()
 
     report = Report()
+    reader = open_inputs(data, model.front_end.settings if model else config.features)
     keys: list[str] = []
     with report.noting():
-        keys = data.keys
+        keys = reader.keys
         if not keys:
-            raise InputError(f"{data.features.name}: holds no utterances")
-    _check_lists(data, keys, report)
+            raise InputError(f"{reader.name}: holds no utterances")
+    listing = Path(str(reader.name)) if reader.settings.takes_waveform else data.path / "feats.scp"
+    _check_lists(data, listing.name, keys, report)
 
     sources = None
     terms: list[Term] = []
     if is_supervised:
         with report.noting():
-            sources, terms = request.open(model.outputs(model_path) if model else None, [data])
-    reader = model.reader(data) if model else FeatureReader(data, config.features)
-    _check_utterances(reader, keys, terms, report)
+            keeps_outputs = not config.fine_tuning.new_output
+            sources, terms = request.open(model.outputs(model_path) if model and keeps_outputs else None, [data])
+    subsampling = CONFORMER_SUBSAMPLING if config.scorer.name == CONFORMER else NO_SUBSAMPLING
+    if model:
+        reader = model.reader(data)
+        subsampling = model.scorer.subsampling
+    _check_utterances(reader, subsampling, keys, terms, report)
     if sources:
-        for _, error in faults_of(SetUp(sources, Objective.without_model(terms), keys, data.path / "feats.scp")):
+        for _, error in faults_of(SetUp(sources, Objective.without_model(terms), keys, listing)):
             report.add_error(error)
 
     report.utterances = len(keys)
@@ -83,13 +92,13 @@ def validate(data_dir: Path, request: Request, model_path: Path | None = None) -
     return report
 
 
-def _check_lists(data: DataDir, keys: list[str], report: Report) -> None:
+def _check_lists(data: DataDir, listing: str, keys: list[str], report: Report) -> None:
     with report.noting():
         if keys and data.has("text"):
-            _check_same_keys("text", data.text, keys, report)
+            _check_same_keys("text", data.text, listing, keys, report)
     with report.noting():
         if keys and data.has("utt2spk"):
-            _check_same_keys("utt2spk", data.speakers, keys, report)
+            _check_same_keys("utt2spk", data.speakers, listing, keys, report)
     with report.noting():
         if data.has("spk2utt"):
             lines = read_keyed_lines(data.path / "spk2utt")
@@ -98,24 +107,26 @@ def _check_lists(data: DataDir, keys: list[str], report: Report) -> None:
                 report.add(key, "spk2utt and utt2spk disagree")
 
 
-def _check_same_keys(name: str, listed: Collection[str], keys: list[str], report: Report) -> None:
-    check_shared_key("feats.scp", keys, name, listed)
+def _check_same_keys(name: str, listed: Collection[str], listing: str, keys: list[str], report: Report) -> None:
+    check_shared_key(listing, keys, name, listed)
     for key in sorted(set(listed) ^ set(keys)):
-        report.add(key, f"in {name}, but not in feats.scp" if key in listed else f"not in {name}")
+        report.add(key, f"in {name}, but not in {listing}" if key in listed else f"not in {name}")
 
 
-def _check_utterances(reader: FeatureReader, keys: list[str], terms: list[Term], report: Report) -> None:
+def _check_utterances(
+    reader: Inputs, subsampling: Subsampling, keys: list[str], terms: list[Term], report: Report
+) -> None:
     stated_lengths: dict[str, str] = {}
     with report.noting():
-        if reader.data.has("utt2num_frames"):
+        if reader.data.has("utt2num_frames") and not reader.settings.takes_waveform:
             stated_lengths = read_keyed_lines(reader.data.path / "utt2num_frames")
     for key in keys:
         with report.noting(key):
-            _check_utterance(reader, key, stated_lengths.get(key), terms, report)
+            _check_utterance(reader, subsampling, key, stated_lengths.get(key), terms, report)
 
 
 def _check_utterance(
-    reader: FeatureReader, key: str, stated_length: str | None, terms: list[Term], report: Report
+    reader: Inputs, subsampling: Subsampling, key: str, stated_length: str | None, terms: list[Term], report: Report
 ) -> None:
     features = reader.stored(key)
     if isinstance(features, Skip):
@@ -127,8 +138,12 @@ def _check_utterance(
         normalised = reader.with_cmvn(key, features) if reader.data.cmvn else features
         if isinstance(normalised, Skip) and normalised.reason != "no speaker":  # that is listed already
             report.add(key, normalised)
+    frames = reader.output_frames(features, subsampling)
+    if isinstance(frames, Skip):
+        report.add(key, frames)
+        return
     for term in terms:
         with report.noting(key):
-            supervision = term.prepare(key, reader.settings.output_frames(len(features)))
+            supervision = term.prepare(key, frames)
             if isinstance(supervision, Skip):
                 report.add(key, supervision)

@@ -84,7 +84,7 @@ class Adapter:
     def _train(self, engine: Engine, hypotheses: Mapping[str, Hypothesis]) -> None:
         front_end = self._model.front_end
         training = _CONFIG.training
-        frames = {key: front_end.settings.output_frames(len(each.features)) for key, each in hypotheses.items()}
+        frames = {key: self._model.output_frames(len(each.features)) for key, each in hypotheses.items()}
         prepared = {key: self._prepare(key, each.words, frames[key]) for key, each in hypotheses.items()}
         usable = {key: supervisions for key, supervisions in prepared.items() if not isinstance(supervisions, Skip)}
         keys = list(usable)

@@ -5,7 +5,7 @@ from typing import Literal
 import msgspec
 
 from seqtrain.data.supervision import SupervisionSettings
-from seqtrain.engines.settings import EngineSettings, OptimiserSettings
+from seqtrain.engines.settings import ALL_ALIKE, EngineSettings, OptimiserSettings, ParameterGroup
 from seqtrain.features.front_end import FeatureSettings
 from seqtrain.features.spec_augment import SpecAugmentSettings
 from seqtrain.scorers.settings import ScorerSettings
@@ -28,6 +28,7 @@ class TrainingSettings(Settings, frozen=True):
     patience: Natural = 0  # stop after so many epochs with no better validation loss; 0 never does
     checkpoint_minutes: NonNegative = 5.0
     keep_models: Natural = 3
+    speeds: tuple[float, ...] = (1.0,)  # of the copies of each waveform
 
     @property
     def averaged_epochs(self) -> int:
@@ -35,6 +36,14 @@ class TrainingSettings(Settings, frozen=True):
 
     def frames_in_a_window(self, outputs: int) -> int:
         return min(self.window_frames, self.window_scores // outputs)
+
+
+class FineTuningSettings(Settings, frozen=True):
+    new_output: bool = False
+    output_learning_rate: Positive | None = None
+    freeze: tuple[str, ...] = ()  # layers that never learn
+    freeze_steps: Natural = 0
+    freeze_at_first: tuple[str, ...] = ()  # layers that wait for so many updates; by default all but the output layer
 
 
 class BmufSettings(Settings, frozen=True):
@@ -49,11 +58,14 @@ class Config(Settings, frozen=True):
     scorer: ScorerSettings = ScorerSettings()
     optimiser: OptimiserSettings = OptimiserSettings()
     training: TrainingSettings = TrainingSettings()
+    fine_tuning: FineTuningSettings = FineTuningSettings()
     bmuf: BmufSettings = BmufSettings()
     supervision: SupervisionSettings = SupervisionSettings()
     criteria: dict[str, dict[str, object]] = msgspec.field(default_factory=dict)
 
-    def engine_settings(self, ranks: int, threads: int) -> EngineSettings:
+    def engine_settings(
+        self, ranks: int, threads: int, groups: tuple[ParameterGroup, ...] = ALL_ALIKE
+    ) -> EngineSettings:
         """Work out one rank's part. Under BMUF it has whole windows, and otherwise a share of each."""
         training = self.training
         sharing = 1 if self.bmuf.windows else ranks
@@ -65,4 +77,6 @@ class Config(Settings, frozen=True):
             tape_bytes=training.activation_megabytes << 20,
             updates_by_chunk=training.update == "chunk",
             threads=threads,
+            groups=groups,
+            ranks_sharing=sharing,
         )

@@ -1,6 +1,5 @@
 """The utterances that a run can use, and their division into training and validation parts."""
 
-import re
 import zlib
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
@@ -10,7 +9,9 @@ from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
 from seqtrain.criteria.objective import Objective, Supervisions
-from seqtrain.data.feature_reader import FeatureReader
+from seqtrain.data.inputs import Inputs
+from seqtrain.features.speeds import without_speed_prefix
+from seqtrain.streams.subsampling import Subsampling
 from seqtrain.util.arrays import Floats, bytes_in
 from seqtrain.util.checksums import checksum
 from seqtrain.util.errors import InputError, Skip
@@ -52,10 +53,11 @@ class _Kept(Generic[T]):
 class Examples:
     """Reads an utterance's features and supervision. Of a small corpus, either is read only once."""
 
-    def __init__(self, reader: FeatureReader, objective: Objective) -> None:
+    def __init__(self, reader: Inputs, objective: Objective, subsampling: Subsampling) -> None:
         reader.max_frames = MAX_FRAMES
         self.reader = reader
         self._objective = objective
+        self._subsampling = subsampling
         self._features = _Kept[Floats](is_allowed=True)
         self._supervisions = _Kept[Supervisions](objective.is_stateless)
 
@@ -63,8 +65,10 @@ class Examples:
         features = self._features.get(key, partial(self._read_features, key, checksums))
         if isinstance(features, Skip):
             return features
-        frames = self.reader.settings.output_frames(len(features))
-        supervisions = self._supervisions.get(key, partial(self._objective.prepare, key, frames))
+        frames = self.reader.output_frames(features, self._subsampling)
+        if isinstance(frames, Skip):
+            return frames
+        supervisions = self._supervisions.get(key, partial(self._objective.prepare, self.reader.original(key), frames))
         return supervisions if isinstance(supervisions, Skip) else Example(features, frames, supervisions)
 
     def _read_features(self, key: str, checksums: Counter[str] | None) -> Floats | Skip:
@@ -85,7 +89,7 @@ class Corpus:
     tally: Tally
 
     @property
-    def reader(self) -> FeatureReader:
+    def reader(self) -> Inputs:
         return self.examples.reader
 
     def subset(self, keys: Collection[str]) -> "Corpus":
@@ -99,7 +103,7 @@ class Corpus:
 
     def transcript(self, key: str) -> str | None:
         with suppress(InputError, KeyError):  # it is only shown, and the criterion may have no use for it
-            return " ".join(self.reader.data.text[key])
+            return " ".join(self.reader.data.text[self.reader.original(key)])
         return None
 
     def __str__(self) -> str:
@@ -107,12 +111,15 @@ class Corpus:
 
 
 def held_out_keys(keys: Collection[str], speakers: Mapping[str, str], share: float) -> set[str]:
-    """Choose the validation part: whole speakers where there are enough, and the same ones for every seed."""
+    """Choose the validation part: whole speakers where there are enough, and the same ones for every seed.
+
+    A speed copy stays on the same side as what it was made from.
+    """
     wanted = int(share * len(keys))
-    group_of = {key: _original(speakers.get(key, key)) for key in keys}
+    group_of = {key: without_speed_prefix(speakers.get(key, key)) for key in keys}
     sizes = Counter(group_of.values())
     if len(sizes) < _ENOUGH_SPEAKERS or min(sizes.values()) > 2 * wanted:
-        group_of = {key: _original(key) for key in keys}
+        group_of = {key: without_speed_prefix(key) for key in keys}
         sizes = Counter(group_of.values())
 
     most = min(2 * wanted, len(keys) - 1)
@@ -123,8 +130,3 @@ def held_out_keys(keys: Collection[str], speakers: Mapping[str, str], share: flo
             chosen.add(group)
             count += sizes[group]
     return {key for key, group in group_of.items() if group in chosen}
-
-
-def _original(name: str) -> str:
-    """Drop the mark of a speed copy, which must stay on the same side as what it was made from."""
-    return re.sub(r"^sp[0-9.]+-", "", name)

@@ -24,7 +24,7 @@ from seqtrain.training.record import RECORD, Record
 from seqtrain.training.tensorboard import EVENTS
 from seqtrain.util.array_file import NewerFormat
 from seqtrain.util.errors import InputError
-from seqtrain.util.files import write_text
+from seqtrain.util.files import share_if_equal, write_text
 from seqtrain.util.folders import held, set_aside
 
 log = logging.getLogger(__name__)
@@ -92,9 +92,10 @@ class Experiment(ExitStack):
         record.write(self.folder)
         return Progress()
 
-    def save(self, progress: Progress, arrays: Mapping[str, np.ndarray]) -> None:
+    def save(self, progress: Progress, arrays: Mapping[str, np.ndarray], is_large: bool) -> None:
         save_checkpoint(self.folder / CHECKPOINTS / checkpoint_name(progress), progress, arrays)
-        for old in self._checkpoints()[:-_KEPT_CHECKPOINTS]:
+        kept = 1 if is_large else _KEPT_CHECKPOINTS
+        for old in self._checkpoints()[:-kept]:
             old.unlink()
 
     def record_epoch(self, progress: Progress, model: Model[ScorerWeights], keep: int) -> None:
@@ -113,9 +114,12 @@ class Experiment(ExitStack):
         """Let a run with other settings have the folder. The checkpoints stay."""
         write_text(self.folder / DIVERGED, "This run diverged. A run with other settings will set it aside.\n")
 
-    def finish(self, model: Model[ScorerWeights]) -> None:
+    def finish(self, model: Model[ScorerWeights], is_large: bool) -> None:
         save_model(model, self.folder / FINAL_MODEL)
         self.drop_checkpoints()
+        if is_large:
+            for path in self._models():
+                share_if_equal(self.folder / FINAL_MODEL, path)
 
     def drop_checkpoints(self) -> None:
         shutil.rmtree(self.folder / CHECKPOINTS, ignore_errors=True)

@@ -7,15 +7,20 @@ import numpy as np
 
 from seqtrain.criteria.lattice import ACOUSTIC_SCALE
 from seqtrain.criteria.protocol import Criterion
+from seqtrain.data.feature_reader import FeatureReader
 from seqtrain.data.sources import Sources
-from seqtrain.engines.loading import Runnable, new_scorer
+from seqtrain.engines.loading import Runnable, copy_scorer, new_scorer
+from seqtrain.engines.output_layer import with_new_output
 from seqtrain.features.cmvn import mean_and_deviation, statistics
 from seqtrain.features.extraction import recorded_extraction
 from seqtrain.features.frame_shift import frame_shift_of
 from seqtrain.features.front_end import FrontEnd, expand
+from seqtrain.graphs.phone_set import names_of_outputs
 from seqtrain.model.model import Model
+from seqtrain.model.stored_module import StoredModule
 from seqtrain.runtime.device import Device
 from seqtrain.runtime.ranks import Ranks
+from seqtrain.scorers.network import Network
 from seqtrain.training.config import Config
 from seqtrain.training.corpus import Corpus
 from seqtrain.util.arrays import Floats
@@ -26,13 +31,27 @@ log = logging.getLogger(__name__)
 _SAMPLED_UTTERANCES = 500
 
 
-def random_model(config: Config, corpus: Corpus, sources: Sources, gpu: Device | None) -> Model[Runnable]:
-    """Make a model with random weights, and a front end that suits the corpus."""
+def random_scorer(config: Config, dim: int, sources: Sources, gpu: Device | None) -> Runnable:
+    """Make a scorer for stored features of `dim` columns."""
     if sources.settings.lattices:
         log.warning("lattice training starts from random weights; it is meant to follow `ce`, with --init")
-    front_end = _front_end(corpus)
-    scorer = new_scorer(config.scorer, len(front_end.shift), sources.num_outputs, config.training.seed, gpu)
-    return Model(front_end, scorer, acoustic_scale=1.0, softmax=False, units=sources.units)
+    inputs = config.features.output_dim(dim)
+    names = names_of_outputs(sources.units)
+    scorer = new_scorer(config.scorer, inputs, sources.num_outputs, config.training.seed, gpu, names)
+    if config.features.subsampling > 1 and scorer.subsampling.stride > 1:
+        strides = config.features.subsampling, scorer.subsampling.stride
+        log.warning("the front end subsamples by %d and the scorer by %d more; see --subsampling", *strides)
+    return scorer
+
+
+def given_scorer(
+    given: Model[Network | StoredModule], config: Config, sources: Sources, gpu: Device | None
+) -> Runnable:
+    """Copy the scorer of --init, with a new output layer if that is wanted."""
+    scorer = copy_scorer(given, config.scorer, gpu)
+    if not config.fine_tuning.new_output:
+        return scorer
+    return with_new_output(scorer, sources.num_outputs, config.training.seed, gpu, names_of_outputs(sources.units))
 
 
 def suited_to(
@@ -60,10 +79,12 @@ def suited_to(
     return model
 
 
-def _front_end(corpus: Corpus) -> FrontEnd:
+def front_end_for(corpus: Corpus) -> FrontEnd:
     """Estimate the shift and scale that give each input zero mean and unit variance, from a sample."""
     reader = corpus.reader
     settings = reader.settings
+    if not isinstance(reader, FeatureReader):
+        return FrontEnd.of_waveform(settings)
     keys = list(corpus.lengths)
     sample = map(reader.read, keys[:: 1 + len(keys) // _SAMPLED_UTTERANCES])
     stats = np.sum([statistics(expand(each, settings)) for each in sample if not isinstance(each, Skip)], axis=0)

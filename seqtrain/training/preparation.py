@@ -5,16 +5,21 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from seqtrain.criteria.objective import Objective
-from seqtrain.data.feature_reader import FeatureReader
-from seqtrain.engines.loading import Runnable, copy_scorer, placed, unnamed_code
+from seqtrain.data.inputs import Inputs
+from seqtrain.data.readers import open_inputs
+from seqtrain.data.supervision import OtherOutputs
+from seqtrain.engines.loading import Runnable, placed, unnamed_code
+from seqtrain.engines.settings import ParameterGroup
 from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.model.model import Model
 from seqtrain.model.model_file import load_model
 from seqtrain.runtime.device import claim_gpu
 from seqtrain.runtime.ranks import Ranks
+from seqtrain.streams.subsampling import NO_SUBSAMPLING, Subsampling
 from seqtrain.training.config import Config
 from seqtrain.training.corpus import Corpus, held_out_keys
-from seqtrain.training.initial_model import random_model, suited_to
+from seqtrain.training.fine_tuning import parameter_groups
+from seqtrain.training.initial_model import front_end_for, given_scorer, random_scorer, suited_to
 from seqtrain.training.output_names import output_names
 from seqtrain.training.output_vectors import start_from_vectors
 from seqtrain.training.record import Record
@@ -24,6 +29,8 @@ from seqtrain.util.checksums import checksum, checksum_text
 from seqtrain.util.errors import InputError, examples
 
 log = logging.getLogger(__name__)
+
+_LARGE_MODEL = 25_000_000  # parameters
 
 
 @dataclass(frozen=True)
@@ -47,8 +54,11 @@ class Prepared:
     objective: Objective
     corpus: Corpus
     valid: Corpus | None
-    is_continued: bool  # from an --init model
+    is_continued: bool  # from an --init model, with its output layer
     output_names: list[str]
+    groups: tuple[ParameterGroup, ...]
+    is_large: bool  # so its folder keeps few copies of it
+    kept_models: int
 
 
 class Preparation:
@@ -64,62 +74,97 @@ class Preparation:
         self._ranks = ranks
         self._gpu = claim_gpu() if options.cuda else None
         self._given = given = load_model(options.init) if options.init else None
-        if given and given.scorer.settings.is_module and not request.config().scorer.is_module:
+        if given and given.scorer.settings.is_users_code and not request.config().scorer.is_users_code:
             raise InputError(f"{options.init}: {unnamed_code(given.scorer.settings.name)}")
         self._config = request.training_config(given)
         _check_schedule(self._config, options, ranks)
-        if given is None and searches(self._config.supervision):
-            raise InputError(
-                f"--criterion {self._config.supervision.criterion} searches with the model, so it needs a trained one; "
-                "give --init"
-            )
+        self._continued = None if self._config.fine_tuning.new_output else given  # with its output layer
+        if self._continued and self._continued.lacks_output_layer:
+            raise InputError(f"{options.init} has no output layer, so it needs --new-output")
+        if self._continued is None and searches(self._config.supervision):
+            advice = "train a new output layer with ctc or lfmmi first" if given else "give --init"
+            criterion = self._config.supervision.criterion
+            raise InputError(f"--criterion {criterion} searches with the model, so it needs a trained one; {advice}")
 
+        self._is_keeping_given = request.gives("training", "keep_models")
         self._data = [DataDir(path) for path in (data_dir, options.valid_dir) if path]
-        outputs = given.outputs(options.init) if given else None
-        self._sources, self._terms = request.open(outputs, self._data, criterion_defaults(given))
+        outputs = self._continued.outputs(options.init) if self._continued else None
+        defaults = criterion_defaults(self._continued, self._config.supervision)
+        try:
+            self._sources, self._terms = request.open(outputs, self._data, defaults)
+        except OtherOutputs as error:
+            raise InputError(f"{error}. For other outputs, give --new-output") from None
         paths = {"data": data_dir, "valid": options.valid_dir, "init": options.init}
         self.record = Record.of(self._config, self._terms, paths, normalises_text=not request.verbatim_text)
 
     def complete(self) -> Prepared:
+        speeds = self._config.training.speeds
         data = self._data[0]
-        corpus = self._survey(self._given.reader(data) if self._given else FeatureReader(data, self._config.features))
+        reader = self._given.reader(data, speeds) if self._given else open_inputs(data, self._config.features, speeds)
+        # Only a module can tell how it subsamples, and the survey counts the frames that are left.
+        scorer = self._first_scorer(reader) if self._config.scorer.is_module else None
+        subsampling = scorer.subsampling if scorer else NO_SUBSAMPLING
+        corpus = self._survey(reader, subsampling)
         self.record.data |= {name: checksum_text(total) for name, total in self._sources.file_checksums().items()}
         valid = None
         if not self._options.valid_dir and self._config.training.valid_share:
             corpus, valid = self._hold_out(corpus)
-        model = self._first_model(corpus)
+        model = self._first_model(scorer or self._first_scorer(reader), corpus)
         if self._options.valid_dir:
-            valid = self._survey(model.reader(self._data[1]), prefix="validation ")
+            valid = self._survey(model.reader(self._data[1]), subsampling, prefix="validation ")
             if shared := sorted(valid.lengths.keys() & corpus.lengths.keys()):
                 log.warning("%d validation utterances are also trained on: %s", len(shared), examples(shared))
         _warn_of_short_windows(self._config, model.scorer.outputs)
         objective = Objective(self._terms, model.normalisation)
-        names = output_names(model, self._sources)
-        return Prepared(self._config, self.record, model, objective, corpus, valid, self._given is not None, names)
+        is_large = sum(model.scorer.trained_sizes.values()) > _LARGE_MODEL
+        return Prepared(
+            config=self._config,
+            record=self.record,
+            model=model,
+            objective=objective,
+            corpus=corpus,
+            valid=valid,
+            is_continued=self._continued is not None,
+            output_names=output_names(model, self._sources),
+            groups=parameter_groups(model, self._config),
+            is_large=is_large,
+            kept_models=0 if is_large and not self._is_keeping_given else self._config.training.keep_models,
+        )
 
-    def _survey(self, reader: FeatureReader, prefix: str = "") -> Corpus:
-        corpus, description = survey(reader, self._sources, Objective.without_model(self._terms), self._ranks)
+    def _survey(self, reader: Inputs, subsampling: Subsampling, prefix: str = "") -> Corpus:
+        objective = Objective.without_model(self._terms)
+        corpus, description = survey(reader, subsampling, self._sources, objective, self._ranks)
         self.record.data |= {prefix + name: value for name, value in description.items()}
         return corpus
 
     def _hold_out(self, corpus: Corpus) -> tuple[Corpus, Corpus]:
-        held = held_out_keys(corpus.lengths, corpus.reader.data.speakers, self._config.training.valid_share)
+        held = held_out_keys(corpus.lengths, corpus.reader.speakers, self._config.training.valid_share)
         if not held:
             log.warning("too few utterances to hold any out: the validation figure is of the training data")
         valid = corpus.subset(held) if held else corpus
         self.record.data["held-out keys"] = checksum_text(checksum(list(valid.lengths)))
         return corpus.subset(corpus.lengths.keys() - held), valid
 
-    def _first_model(self, corpus: Corpus) -> Model[Runnable]:
+    def _first_scorer(self, reader: Inputs) -> Runnable:
+        if self._given:
+            return given_scorer(self._given, self._config, self._sources, self._gpu)
+        if reader.dim is None:
+            reader.find_dim()
+        return random_scorer(self._config, reader.dim or 1, self._sources, self._gpu)  # with none, the survey stops
+
+    def _first_model(self, scorer: Runnable, corpus: Corpus) -> Model[Runnable]:
         given = self._given
         vectors = self._options.init_output
         if given:
             arrays = given.scorer.weights, given.log_priors, given.front_end.shift, given.front_end.scale
             self.record.data["init"] = checksum_text(checksum(arrays))
-            model = given.with_scorer(copy_scorer(given.scorer, self._config.scorer, self._gpu))
+        if self._continued:
+            model = self._continued.with_scorer(scorer)
         else:
-            model = random_model(self._config, corpus, self._sources, self._gpu)
-        model = suited_to(self._terms[0].criterion, model, corpus, self._sources, self._ranks, is_new=given is None)
+            front_end = given.front_end if given else front_end_for(corpus)
+            model = Model(front_end, scorer, acoustic_scale=1.0, softmax=False, units=self._sources.units)
+        is_new = self._continued is None
+        model = suited_to(self._terms[0].criterion, model, corpus, self._sources, self._ranks, is_new)
         if vectors:
             self.record.data["init-output"] = checksum_text(checksum(start_from_vectors(model, vectors)))
         return model.with_scorer(placed(model.scorer, self._gpu))

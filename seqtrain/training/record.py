@@ -9,6 +9,7 @@ import msgspec
 
 from seqtrain.criteria.term import Term
 from seqtrain.data.options import PATH_OPTIONS
+from seqtrain.scorers.settings import BUILT_IN
 from seqtrain.training.config import Config
 from seqtrain.util.array_file import check_version
 from seqtrain.util.errors import located
@@ -70,7 +71,7 @@ class Record(msgspec.Struct, kw_only=True):
     def changes_of_layout(self, now: "Record") -> list[str]:
         """Say how streams and chunks have changed, if that changes the gradient by more than rounding."""
         settings = self.settings()
-        is_module = ":" in str(settings["scorer.name"])
+        is_module = settings["scorer.name"] not in BUILT_IN
         if not is_module and settings["training.update"] == "window":
             return []
         return [change for name, change in self._changes(now).items() if name in _LAYOUT]

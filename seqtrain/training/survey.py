@@ -1,6 +1,7 @@
 """The pass over every utterance that finds all faults before training starts."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import astuple
 from typing import NamedTuple
 
@@ -8,9 +9,10 @@ import numpy as np
 
 from seqtrain.criteria.objective import Objective
 from seqtrain.data.checks import SetUp, check_set_up, tables_have_the_keys
-from seqtrain.data.feature_reader import FeatureReader
+from seqtrain.data.inputs import Inputs
 from seqtrain.data.sources import Evidence, Sources
 from seqtrain.runtime.ranks import Ranks
+from seqtrain.streams.subsampling import Subsampling
 from seqtrain.training.corpus import Corpus, Examples
 from seqtrain.util.checksums import checksum_text
 from seqtrain.util.errors import Skip
@@ -22,35 +24,38 @@ class Survey(NamedTuple):
     description: dict[str, str]  # its size, and a checksum of each part, for the run's record
 
 
-def survey(reader: FeatureReader, sources: Sources, objective: Objective, ranks: Ranks) -> Survey:
+def survey(reader: Inputs, subsampling: Subsampling, sources: Sources, objective: Objective, ranks: Ranks) -> Survey:
     """Read every utterance, and run the set-up checks. Each rank reads its share, and all learn the result."""
-    data = reader.data
-    tables_have_the_keys(SetUp(sources, objective, data.keys, data.features.name))
-    examples = Examples(reader, objective)
+    tables_have_the_keys(SetUp(sources, objective, _originals(reader, reader.keys), reader.name))
+    examples = Examples(reader, objective, subsampling)
     reader.find_dim()
     sources.evidence = Evidence()
     own_checksums = Counter[str]()
     own_lengths: dict[str, int | Skip] = {}
     sources.checksums = own_checksums
-    for key in ranks.share(data.keys):
+    for key in ranks.share(reader.keys):
         example = examples.get(key, own_checksums)
         own_lengths[key] = example if isinstance(example, Skip) else example.frames
     sources.checksums = None
 
     found = {key: length for share in ranks.gather(own_lengths, dict[str, int | Skip]) for key, length in share.items()}
     corpus = Corpus(examples, {}, Tally(sources.settings.max_skipped))
-    for key in data.keys:
+    for key in reader.keys:
         if isinstance(length := found[key], Skip):
             corpus.tally.skip(key, length)
         else:
             corpus.tally.count(key)
             corpus.lengths[key] = length
-    corpus.tally.check(data)
+    corpus.tally.check(reader.data)
 
     evidence = np.array(astuple(sources.evidence), np.int64)
     ranks.sum(evidence)
     sources.evidence = Evidence(*evidence.tolist())
-    check_set_up(SetUp(sources, objective, list(corpus.lengths), data.features.name))
+    check_set_up(SetUp(sources, objective, _originals(reader, corpus.lengths), reader.name))
 
     checksums = sum(map(Counter, ranks.gather(dict(own_checksums), dict[str, int])), Counter[str]())
     return Survey(corpus, {"data": str(corpus)} | {name: checksum_text(total) for name, total in checksums.items()})
+
+
+def _originals(reader: Inputs, keys: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(map(reader.original, keys)))

@@ -9,7 +9,7 @@ from typing import NoReturn
 import numpy as np
 
 from seqtrain.criteria.term import NOT_FINITE
-from seqtrain.engines.engine import Engine, EngineState
+from seqtrain.engines.engine import Engine, EngineState, OutOfGpuMemory
 from seqtrain.engines.outcome import Outcome
 from seqtrain.runtime.interruption import Interruption
 from seqtrain.runtime.ranks import Ranks
@@ -65,16 +65,25 @@ class Trainer:
         """Train to the end, and leave the final weights in the model. A signal ends it with a checkpoint instead."""
         progress = self._progress
         with self._interruption:
-            if self._run.is_continued and self._run.valid and progress.is_at_start:
-                log.info("before training: %s", summaries.validation_summary(self._validate()))
-            while progress.epoch <= self._training.epochs and not self._has_lost_patience():
-                self._train_epoch(watch)
-                self._close_epoch()
-                if events:
-                    events.write(progress.history)
+            try:
+                self._train_epochs(watch, events)
+            except OutOfGpuMemory:
+                if self._ranks.count == 1 and self._steps.windows_a_step == 1 and self._training.update == "window":
+                    self._save()  # otherwise a part of the step may have been taken
+                raise
             self._interruption.number = 0  # one that came after the last step: finishing is as quick as stopping
         self._final_weights.apply(progress.history)
         self._log_ending()
+
+    def _train_epochs(self, watch: Watcher, events: Events | None) -> None:
+        progress = self._progress
+        if self._run.is_continued and self._run.valid and progress.is_at_start:
+            log.info("before training: %s", summaries.validation_summary(self._validate()))
+        while progress.epoch <= self._training.epochs and not self._has_lost_patience():
+            self._train_epoch(watch)
+            self._close_epoch()
+            if events:
+                events.write(progress.history)
 
     # Checkpoints.
 
@@ -100,7 +109,7 @@ class Trainer:
             raise Diverged
         self._progress.optimiser_steps = state.optimiser_steps
         if self._experiment:
-            self._experiment.save(self._progress, arrays)
+            self._experiment.save(self._progress, arrays, self._run.is_large)
         self._last_saved = time.monotonic()
 
     def _stop(self, signal: int) -> NoReturn:
@@ -195,7 +204,7 @@ class Trainer:
         progress.close_epoch(metrics)
         self._final_weights.note_epoch(progress.history)
         if self._experiment:
-            self._experiment.record_epoch(progress, run.model, self._training.keep_models)
+            self._experiment.record_epoch(progress, run.model, run.kept_models)
             try:
                 save_pictures(self._experiment.folder, run, self._validation, metrics.epoch)
             except InputError:
@@ -223,4 +232,6 @@ class Trainer:
             if self._run.valid:
                 ending += f": {summaries.validation_summary(self._validate())}"
             log.info("%s", ending)
+        if self._progress.optimiser_steps <= self._run.config.fine_tuning.freeze_steps > 0:
+            log.warning("the run ended before --freeze-steps had passed, so the frozen layers never learnt")
         log.info("time: %s", summaries.time_summary(history))

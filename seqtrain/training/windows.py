@@ -10,7 +10,7 @@ import numpy as np
 from seqtrain.engines.outcome import Outcome
 from seqtrain.engines.window import Utterance
 from seqtrain.features.front_end import FrontEnd
-from seqtrain.features.spec_augment import spec_augment
+from seqtrain.features.spec_augment import masked_waveform, spec_augment
 from seqtrain.runtime.interruption import Interruption
 from seqtrain.runtime.threads import one_ahead
 from seqtrain.streams.plan import plan_epoch
@@ -54,8 +54,12 @@ class Epoch:
         if self.number == 0:
             return Utterance(key, self.front_end.inputs(features), supervisions)
         rng = np.random.default_rng([self.config.training.seed, self.number, zlib.crc32(key.encode())])
-        inputs = self.front_end.inputs(spec_augment(features, self.config.masking, rng))
-        return Utterance(key, inputs, supervisions, noise_key=int(rng.integers(1 << 31)))
+        settings = self.front_end.settings
+        if settings.takes_waveform:
+            masked = masked_waveform(features, settings.rate, self.config.masking, rng)
+        else:
+            masked = spec_augment(features, self.config.masking, rng)
+        return Utterance(key, self.front_end.inputs(masked), supervisions, noise_key=int(rng.integers(1 << 31)))
 
 
 class WindowReader:

@@ -1,9 +1,10 @@
 """Text files in, whole files out."""
 
+import filecmp
 import os
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -98,6 +99,16 @@ def _replacing(path: Path) -> Iterator[BinaryIO]:
         stream.flush()
         os.fsync(stream.fileno())
         draft.replace(target)
+
+
+def share_if_equal(path: Path, other: Path) -> None:
+    """Make `other` a hard link to `path` if they have the same bytes, and the file system has such links."""
+    if path.samefile(other) or not filecmp.cmp(path, other, shallow=False):
+        return
+    link = other.with_name(f".{other.name}.{os.getpid()}.part")
+    with suppress(OSError):
+        link.hardlink_to(path)
+        link.replace(other)
 
 
 def write_keyed_lines(path: Path | str, values: Mapping[str, object]) -> None:

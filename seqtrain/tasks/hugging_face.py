@@ -1,0 +1,52 @@
+"""`seqtrain import-hf` and `seqtrain export-hf`."""
+
+import logging
+import tempfile
+from pathlib import Path
+
+from seqtrain.model.model_file import load_model, save_model
+from seqtrain.model.stored_module import StoredModule
+from seqtrain.scorers.settings import IMPORTED
+from seqtrain.util.errors import InputError, located
+from seqtrain.util.extras import from_extra
+from seqtrain.util.folders import set_aside
+
+log = logging.getLogger(__name__)
+
+
+def import_hf(name: str, path: Path) -> None:
+    from_extra("hf", "torch")
+    from seqtrain.model.hugging_face import imported_model
+
+    if path.is_dir():
+        raise InputError(f"{path} is a folder; name the model file to write")
+    with located(name):
+        model = imported_model(name)
+    save_model(model, path)
+    scorer = model.scorer
+    outputs = "no output layer, which `train --init` adds" if model.lacks_output_layer else f"{scorer.outputs} outputs"
+    log.info("wrote %s, with %s parameters and %s", path, f"{scorer.weights.size:,}", outputs)
+
+
+def export_hf(path: Path, folder: Path) -> None:
+    model = load_model(path)
+    scorer = model.scorer
+    if not isinstance(scorer, StoredModule) or scorer.settings.name != IMPORTED:
+        raise InputError(
+            f"{path}: only a model that came from `import-hf` can go back; this is a {scorer.settings.name}"
+        )
+    if not model.has_blank:
+        raise InputError(f"{path}: transformers decodes only CTC models; train it with --new-output --criterion ctc")
+    from_extra("hf", "torch")
+    from seqtrain.model.hugging_face import export_model
+
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=f".{folder.name}.") as draft:
+        with located(path):
+            export_model(model.with_scorer(scorer), Path(draft))
+        written = sorted(Path(draft).iterdir())
+        folder.mkdir(exist_ok=True)
+        set_aside(folder, [folder / each.name for each in written])
+        for each in written:
+            each.rename(folder / each.name)
+    log.info("wrote %s", folder)
