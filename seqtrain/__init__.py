@@ -4,15 +4,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from seqtrain.api import Recogniser
     from seqtrain.criteria.ctc_loss import ctc_loss
     from seqtrain.criteria.protocol import Criterion, Derivative
     from seqtrain.util.errors import Skip
 
-__all__ = ["Criterion", "Derivative", "Skip", "ctc_loss"]
+__all__ = ["Criterion", "Derivative", "Recogniser", "Skip", "ctc_loss"]
 
 _HOMES = {
     "Criterion": "criteria.protocol",
     "Derivative": "criteria.protocol",
+    "Recogniser": "api",
     "Skip": "util.errors",
     "ctc_loss": "criteria.ctc_loss",
 }

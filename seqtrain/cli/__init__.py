@@ -4,7 +4,9 @@ Each command imports what it needs when it runs, so that `--help` loads neither 
 """
 
 from seqtrain.cli import (  # noqa: F401
+    audio_commands,
     criterion_commands,
+    data_commands,
     decoding_commands,
     file_commands,
     model_commands,

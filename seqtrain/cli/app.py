@@ -19,10 +19,10 @@ Command = Callable[..., None]
 
 _SECTIONS = {
     "Try it": ("demo",),
-    "Prepare the data": ("features", "lang", "tree", "lm", "graph", "validate"),
+    "Prepare the data": ("data", "features", "lang", "tree", "lm", "graph", "validate"),
     "Train": ("train", "evaluate", "report"),
-    "Bring a model in, or take it out": ("import-hf", "import-nnet1", "export-hf"),
-    "Recognise and score": ("decode", "align", "rescore", "score", "forward"),
+    "Bring a model in, or take it out": ("import-hf", "import-nnet1", "export", "export-hf"),
+    "Recognise and score": ("transcribe", "decode", "align", "rescore", "score", "forward"),
     "Use a criterion with another toolkit": ("derivs", "gradcheck"),
     "Look at files": ("info", "copy"),
     "Learn from text": ("embed", "neighbours", "topics"),
@@ -112,7 +112,7 @@ def command(function: Command, parent: typer.Typer = app) -> Command:
     signature = inspect.Signature([each.replace(kind=Parameter.KEYWORD_ONLY) for each in parameters])
     run.__dict__["__signature__"] = signature
     run.__annotations__ = {each.name: each.annotation for each in parameters}
-    return parent.command()(run)
+    return parent.command(function.__name__.rstrip("_").replace("_", "-"))(run)
 
 
 def _is_group(parameter: Parameter) -> bool:

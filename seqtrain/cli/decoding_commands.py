@@ -57,8 +57,8 @@ def decode(
     job: JobOption = None,
 ) -> None:
     """Write each utterance's best words to OUT_DIR/text, or to text.J with --job."""
+    from seqtrain.recognition.graph_decoder import GraphOptions
     from seqtrain.tasks.decode import decode
-    from seqtrain.tasks.graph_decoder import GraphOptions
 
     search = {
         "acoustic_scale": acoustic_scale,

@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+import shutil
 import sys
 import time
 from collections.abc import Iterator, Mapping
@@ -15,6 +16,7 @@ from seqtrain.util.watcher import Watcher
 log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_LINES = 30
+_CLEAR_LINE = "\r\x1b[K"
 
 
 def say(line: object) -> None:
@@ -72,3 +74,12 @@ def progress() -> Iterator[Watcher]:
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False, expand=True) as bar:
         task = bar.add_task("checking the data", total=None)
         yield lambda done, status: bar.update(task, total=1, completed=done, description=with_time_left(done, status))
+
+
+def show_partial(text: str) -> None:
+    """Show the end of a growing text on stderr: in place on a terminal, and else line by line. No text clears it."""
+    end = printable(text[1 - shutil.get_terminal_size().columns :])
+    if sys.stderr.isatty():
+        print(f"{_CLEAR_LINE}{end}", end="", file=sys.stderr, flush=True)
+    elif text:
+        print(f"partial: {end}", file=sys.stderr, flush=True)

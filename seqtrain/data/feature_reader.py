@@ -87,12 +87,7 @@ class FeatureReader(Inputs):
                 return self.global_stats
 
     def _statistics(self, features: Floats) -> Floats:
-        """Leave out digital silence, unless there is nothing else."""
-        if self._filterbank:
-            is_silent = self._filterbank.is_digital_silence(features)
-            if is_silent.any() and not is_silent.all():
-                return statistics(features[~is_silent])
-        return statistics(features)
+        return self._filterbank.statistics_of_sound(features) if self._filterbank else statistics(features)
 
     @cached_property
     def _filterbank(self) -> Filterbank | None:

@@ -49,11 +49,12 @@ class BeamSearch:
 
     def __init__(self, graph: Graph, column_of_label: Ints, settings: SearchSettings) -> None:
         self._graph = SearchGraph.of(graph, column_of_label, settings.insertion_penalty)
-        self._settings = settings
+        self.settings = settings
 
-    def decode(self, scores: Floats, *, lattice: bool = False) -> Hypothesis | Skip:
+    def decode(self, scores: Floats, *, lattice: bool = False, determinised: bool = True) -> Hypothesis | Skip:
+        """Where it is not `determinised`, a lattice keeps every alignment, and its words stay at their times."""
         graph = self._graph
-        settings = self._settings
+        settings = self.settings
         if scores.shape[1] < graph.num_columns:
             raise InputError(f"the graph needs {graph.num_columns} columns of scores, but there are {scores.shape[1]}")
         min_active = 200 if lattice else 20  # as in Kaldi's two decoders
@@ -70,11 +71,12 @@ class BeamSearch:
             raw = self._raw_lattice(piece, scores)
             if isinstance(raw, Skip):
                 return raw
-            determinised, reached = determinise(raw, raw.scores(settings.acoustic_scale), settings.lattice_beam)
-            if isinstance(determinised, Skip):
-                return determinised
-            lattices.append(determinised)
-            beam = min(beam, reached)
+            if determinised:
+                raw, reached = determinise(raw, raw.scores(settings.acoustic_scale), settings.lattice_beam)
+                if isinstance(raw, Skip):
+                    return raw
+                beam = min(beam, reached)
+            lattices.append(raw)
         arcs = np.concatenate(paths)
         whole = joined(lattices) if lattice else None
         return Hypothesis(graph.label[arcs], graph.word[arcs], trellis.score, trellis.is_final, whole, beam)

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
@@ -142,6 +142,14 @@ class ModelToRun:
 
     @contextmanager
     def open(self, *, trainable: bool = False) -> Iterator[Model[Runnable]]:
+        model = self.load(trainable=trainable)
+        with self.running(model):
+            yield model
+
+    def running(self, model: Model[Runnable]) -> AbstractContextManager[None]:
+        return scorer_threads(model.scorer, 1 if isinstance(model.scorer, Network) else self.threads)
+
+    def load(self, *, trainable: bool = False) -> Model[Runnable]:
         if trainable and self.precision == "int8":
             raise InputError("a model cannot learn in int8; give --precision int16")
         gpu = claim_gpu() if self.cuda else None
@@ -151,12 +159,10 @@ class ModelToRun:
                 raise InputError("it is an encoder with no output layer; `seqtrain train --init` adds one")
             scorer = placed(copy_scorer(stored, self._settings(stored.scorer.settings), gpu), gpu)
         model = stored.with_scorer(scorer)
-        del stored  # or the weights would be held twice
         set_precision(scorer, self.precision)
         if isinstance(scorer, Network) and not trainable:
             scorer.freeze()
-        with scorer_threads(scorer, 1 if isinstance(scorer, Network) else self.threads):
-            yield model
+        return model
 
     def outputs(
         self, model: Model[Runnable], data: DataDir, tally: Tally, job: Job = WHOLE

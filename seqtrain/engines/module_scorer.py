@@ -44,9 +44,9 @@ class ModuleScorer:
         self.is_on_host = gpu is None
         self._name = f"scorer {settings.name}"
         self._gpu = gpu
-        self._module = module.float().to(gpu or "cpu")
+        self.module = module.float().to(gpu or "cpu")
         self._takes_lengths = forward_takes(module, "lengths")
-        self._takes_length_list = not settings.is_users_code and forward_takes(module, "length_list")
+        self.takes_length_list = not settings.is_users_code and forward_takes(module, "length_list")
         with located(self._name):
             self.subsampling = declared_subsampling(module)
 
@@ -87,7 +87,7 @@ class ModuleScorer:
         scorer = cls.from_factory(settings, stored.inputs, stored.outputs, 0, gpu, output_names)
         if scorer.subsampling != stored.subsampling:
             raise InputError(f"scorer {settings.name} has {scorer.subsampling}, and the model {stored.subsampling}")
-        parameters = dict(scorer._module.named_parameters())
+        parameters = dict(scorer.module.named_parameters())
         own_shapes = {(name, tuple(each.shape)) for name, each in parameters.items()}
         stored_shapes = {(name, each.shape) for name, each in stored.arrays.items()}
         misfits = sorted({name for name, _ in own_shapes ^ stored_shapes})
@@ -112,12 +112,12 @@ class ModuleScorer:
     @property
     def arrays(self) -> dict[str, Floats]:
         self._bind()
-        return {name: on_host(each) for name, each in self._module.named_parameters()}
+        return {name: on_host(each) for name, each in self.module.named_parameters()}
 
     def copy_from(self, other: "ModuleScorer", names: Collection[str]) -> None:
         """Take these parameters of another, and each buffer that has the same shape there."""
         for name in names:
-            self._module.get_parameter(name).detach().copy_(other._module.get_parameter(name))
+            self.module.get_parameter(name).detach().copy_(other.module.get_parameter(name))
         others = other._buffer_tensors()
         for name, buffer in self._buffer_tensors().items():
             if name in others and others[name].shape == buffer.shape:
@@ -163,7 +163,7 @@ class ModuleScorer:
             buffer.copy_(copy)
 
     def _buffer_tensors(self) -> dict[str, Tensor]:
-        tensors = {name: self._module.get_buffer(name).detach() for name in self._buffer_sizes}
+        tensors = {name: self.module.get_buffer(name).detach() for name in self._buffer_sizes}
         if [each.nbytes for each in tensors.values()] != list(self._buffer_sizes.values()):
             raise InputError(f"{self._name}: a buffer changed its size; register it with persistent=False")
         return tensors
@@ -186,7 +186,7 @@ class ModuleScorer:
             return tensor.detach()
 
         self._bind()
-        self._module.train(chunk.noise is not None)
+        self.module.train(chunk.noise is not None)
         seeding = nullcontext() if chunk.noise is None else _seeded(checksum(chunk.noise[0]), self._gpu)
         counting = torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor)
         with blamed_on(self._name), seeding, counting, torch.set_grad_enabled(record):
@@ -205,10 +205,10 @@ class ModuleScorer:
         rows = slice(None) if len(filled) == streams else sent_to(device, filled)
         x = sent_to(device, chunk.inputs).transpose(0, 1)[rows].contiguous()
         keywords = {"lengths": sent_to(device, chunk.lengths[filled])} if self._takes_lengths else {}
-        if self._takes_length_list:  # to read a tensor's values, the host would have to wait for the GPU
+        if self.takes_length_list:  # to read a tensor's values, the host would have to wait for the GPU
             keywords["length_list"] = chunk.lengths[filled].tolist()
         with torch.autocast(device.type, torch.bfloat16, enabled=self.autocasts):
-            y = self._module(x, **keywords)
+            y = self.module(x, **keywords)
 
         frames = self.subsampling.output_frames(length)
         expected = len(filled), frames, self.outputs

@@ -4,7 +4,7 @@ import numpy as np
 
 from seqtrain.util.arrays import Floats
 
-_VARIANCE_FLOOR = 1e-20  # Kaldi's
+VARIANCE_FLOOR = 1e-20  # Kaldi's
 
 
 def statistics(features: Floats) -> Floats:
@@ -16,7 +16,7 @@ def statistics(features: Floats) -> Floats:
 
 def mean_and_deviation(stats: Floats) -> tuple[Floats, Floats]:
     mean, square = stats[:, :-1].astype(np.float64) / stats[0, -1]
-    return mean, np.sqrt(np.maximum(square - mean**2, _VARIANCE_FLOOR))
+    return mean, np.sqrt(np.maximum(square - mean**2, VARIANCE_FLOOR))
 
 
 def normalise(features: Floats, stats: Floats, variance: bool) -> Floats:

@@ -83,7 +83,7 @@ class Extractor:
             try:
                 if is_held and not held:
                     held = list(segment.samples(audio, channel))
-                samples = _finite(held or segment.samples(audio, channel))
+                samples = finite_blocks(held or segment.samples(audio, channel))
                 blocks = resampled(samples, audio.rate * speed, self.filterbank.settings.sample_rate)
                 with writing_scratch():
                     extracted.results[segment.key, speed] = self._store(self.filterbank.stream(blocks), extracted.spool)
@@ -122,7 +122,7 @@ class Extractor:
         return Stored(start, end - start, frames, sound, silence)
 
 
-def _finite(blocks: Iterable[Floats]) -> Iterator[Floats]:
+def finite_blocks(blocks: Iterable[Floats]) -> Iterator[Floats]:
     for block in blocks:
         if not -1e15 < block.min(initial=0) <= block.max(initial=0) < 1e15:
             raise UnusableAudio("unreadable audio", "it holds NaN or infinity")

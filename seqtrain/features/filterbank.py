@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from seqtrain.features.cmvn import statistics
 from seqtrain.features.extraction import ExtractionSettings
 from seqtrain.features.spectrum import PRE_EMPHASIS, Analysis, energies_of
 from seqtrain.util.arrays import Flags, Floats
@@ -76,6 +77,11 @@ class Filterbank:
         found = np.zeros(len(features), bool)
         found[np.clip(pairs[:, None] + np.arange(-_OVERLAP, _OVERLAP + 2), 0, len(found) - 1)] = True
         return found
+
+    def statistics_of_sound(self, features: Floats) -> Floats:
+        """Compute CMVN's statistics without digital silence, unless there is nothing else."""
+        is_silent = self.is_digital_silence(features)
+        return statistics(features[~is_silent] if is_silent.any() and not is_silent.all() else features)
 
     def _from_energies(self, mel_energies: Floats, energies: Floats) -> Floats:
         features = np.log(np.maximum(mel_energies, _FLOOR))

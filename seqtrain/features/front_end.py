@@ -58,7 +58,7 @@ class FeatureSettings(Settings, frozen=True):
 
 
 @cache
-def _delta_filters(order: int) -> Floats:
+def delta_filters(order: int) -> Floats:
     filters = np.zeros((order + 1, 4 * order + 1), np.float32)
     filters[0, 2 * order] = 1
     for i in range(order):
@@ -91,7 +91,7 @@ def add_deltas(features: Floats, order: int) -> Floats:
         return features
     padded = _rows(features, np.arange(-2 * order, len(features) + 2 * order)).ravel()
     out = np.zeros((order + 1, *features.shape), features.dtype)
-    _filtered(padded, _delta_filters(order), out)
+    _filtered(padded, delta_filters(order), out)
     return out.swapaxes(0, 1).reshape(len(features), -1)
 
 

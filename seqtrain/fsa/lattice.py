@@ -43,6 +43,10 @@ class Lattice:
     def scores(self, acoustic_scale: float) -> Floats:
         return self.graph_score + acoustic_scale * self.acoustic_score
 
+    def state_times(self) -> Ints:
+        """Count the frames before each state."""
+        return _state_times(self.num_states, self.source, self.target, self.first_label)
+
     def sum_by_arc(self, by_label: Floats | Ints | Flags) -> Floats:
         return _sum_runs(by_label, self.first_label)
 
@@ -194,6 +198,14 @@ def _in_rank_order(
         items[0][:labels],
         items[1][:labels],
     )
+
+
+@kernel
+def _state_times(states: int, source: Ints, target: Ints, first_label: Ints) -> Ints:
+    times = np.zeros(states, np.int64)
+    for a in range(len(source)):
+        times[target[a]] = times[source[a]] + first_label[a + 1] - first_label[a]
+    return times
 
 
 @kernel

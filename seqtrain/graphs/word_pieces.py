@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from sentencepiece import SentencePieceProcessor
 
 USUAL_COUNT = 500
+WORD_MARK = "\u2581"
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,11 @@ from seqtrain.util.text import normalised
 T = TypeVar("T")
 
 
+def as_key(name: str) -> str:
+    """Make a name fit to be a key, which ends at the first space."""
+    return "_".join(name.split()) or "_"
+
+
 def utterances_by_speaker(speakers: Mapping[str, object]) -> dict[str, list[str]]:
     """Turn `utt2spk` into `spk2utt`, sorted."""
     keys: dict[str, list[str]] = {}

@@ -12,6 +12,7 @@ import torch
 
 from seqtrain.features.front_end import FeatureSettings, FrontEnd
 from seqtrain.graphs.units import Units
+from seqtrain.graphs.word_pieces import WORD_MARK
 from seqtrain.model.model import Model
 from seqtrain.model.stored_module import StoredModule
 from seqtrain.scorers.pretrained import WHISPER, config_of, pretrained_scorer, transformers_library
@@ -24,7 +25,6 @@ log = logging.getLogger(__name__)
 
 _USUAL_RATE = 16000
 _MASK_VECTOR = "masked_spec_embed"  # only pretraining needs it, and many checkpoints lack it
-_WORD_START = "\u2581"
 
 
 def imported_model(name: str) -> Model[StoredModule]:
@@ -193,7 +193,7 @@ def _with_units(origin: Origin, units: Units | None) -> Origin:
         tokens = [delimiter if symbol == " " else symbol for symbol in units.symbols]
     else:
         log.warning("the tokenizer will decode the model's %s units, but cannot spell text in them", units.kind)
-        tokens = [symbol.replace(_WORD_START, " ") if units.kind == "bpe" else f" {symbol}" for symbol in units.symbols]
+        tokens = [symbol.replace(WORD_MARK, " ") if units.kind == "bpe" else f" {symbol}" for symbol in units.symbols]
     return Origin(origin.config, ("<pad>", *tokens), word_delimiter=delimiter)
 
 

@@ -6,13 +6,14 @@ from typing import Generic, TypeVar, cast
 
 import numpy as np
 
+from seqtrain.criteria.lattice import ACOUSTIC_SCALE
 from seqtrain.criteria.softmax import Normalisation
 from seqtrain.data.feature_reader import FeatureReader
 from seqtrain.data.inputs import Inputs
 from seqtrain.data.supervision import Outputs
 from seqtrain.data.waveform_reader import WaveformReader
 from seqtrain.features.extraction import recorded_extraction
-from seqtrain.features.frame_shift import check_frame_shift
+from seqtrain.features.frame_shift import USUAL_SHIFT, check_frame_shift
 from seqtrain.features.front_end import FrontEnd
 from seqtrain.graphs.lang import Lang
 from seqtrain.graphs.phone_set import PhoneSet, names_of_outputs
@@ -21,6 +22,8 @@ from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.scorers.protocol import ScorerWeights
 from seqtrain.util.arrays import Floats, Ints
 from seqtrain.util.errors import InputError
+
+_SCALE_FOR_EACH_FURTHER_FRAME = 0.15
 
 Weights = TypeVar("Weights", bound=ScorerWeights, covariant=True)
 OtherWeights = TypeVar("OtherWeights", bound=ScorerWeights)
@@ -61,6 +64,14 @@ class Model(Generic[Weights]):
     def stride(self) -> int:
         """The stored frames, or the samples, from one frame of scores to the next."""
         return self.front_end.settings.subsampling * self.scorer.subsampling.stride
+
+    @property
+    def search_scale(self) -> float:
+        """The acoustic scale for rivals. `ce` records one for frames of 10 ms, and longer ones repeat each other less."""
+        if self.acoustic_scale != ACOUSTIC_SCALE:
+            return self.acoustic_scale
+        further_frames = self.stride * (self.front_end.frame_shift or USUAL_SHIFT) / USUAL_SHIFT - 1
+        return min(1.0, round(ACOUSTIC_SCALE + _SCALE_FOR_EACH_FURTHER_FRAME * max(0, further_frames), 2))
 
     @property
     def unit_names(self) -> list[str] | None:

@@ -74,6 +74,11 @@ class ScorerSettings(Settings, frozen=True):
         return self.imported
 
     @property
+    def is_causal(self) -> bool:
+        """Whether it looks only a fixed way ahead."""
+        return self.name in ("dnn", "tdnn", "lstm")
+
+    @property
     def is_recurrent(self) -> bool:
         return self.name in ("lstm", "blstm")
 

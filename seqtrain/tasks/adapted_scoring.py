@@ -11,8 +11,8 @@ from seqtrain.kaldi.data_dir import DataDir, utterances_by_speaker
 from seqtrain.kaldi.fsts import read_graph
 from seqtrain.kaldi.transitions import read_transition_model
 from seqtrain.model.model import Model
+from seqtrain.recognition.graph_decoder import GraphDecoder
 from seqtrain.runtime.job import Job
-from seqtrain.tasks.graph_decoder import GraphDecoder
 from seqtrain.training.adaptation import Adapter, ChainGraphs, Hypothesis
 from seqtrain.util.arrays import Floats
 from seqtrain.util.errors import InputError, Skip

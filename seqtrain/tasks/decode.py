@@ -19,10 +19,10 @@ from seqtrain.kaldi.tables import Table
 from seqtrain.kaldi.writing import write_table
 from seqtrain.model.model import Model
 from seqtrain.model.model_file import load_model
+from seqtrain.recognition.graph_decoder import Decoded, GraphDecoder, GraphOptions
 from seqtrain.runtime.job import WHOLE, Job
 from seqtrain.runtime.threads import map_in_order
 from seqtrain.scorers.protocol import ScorerWeights
-from seqtrain.tasks.graph_decoder import Decoded, GraphDecoder, GraphOptions
 from seqtrain.util.arrays import Floats, Ints
 from seqtrain.util.errors import InputError, Skip, examples, flag
 from seqtrain.util.files import whole_file, write_text

@@ -19,9 +19,9 @@ from seqtrain.kaldi.specifiers import WriteSpecifier
 from seqtrain.kaldi.tables import read_table
 from seqtrain.kaldi.writing import write_object, write_table
 from seqtrain.model.model_file import load_model
+from seqtrain.recognition.graph_decoder import GraphOptions
 from seqtrain.runtime.ranks import Ranks
 from seqtrain.tasks.decode import decode
-from seqtrain.tasks.graph_decoder import GraphOptions
 from seqtrain.tasks.score import Scoring
 from seqtrain.tasks.train import train
 from seqtrain.training.preparation import RunOptions

@@ -17,9 +17,9 @@ from seqtrain.kaldi.specifiers import parse_read
 from seqtrain.kaldi.symbols import read_symbols
 from seqtrain.kaldi.tables import Table, read_table
 from seqtrain.kaldi.writing import write_table
+from seqtrain.recognition.graph_decoder import open_swap
 from seqtrain.runtime.job import WHOLE
 from seqtrain.tasks.decode import LATTICES, NBEST, check_output_folder
-from seqtrain.tasks.graph_decoder import open_swap
 from seqtrain.tasks.score import read_text_table
 from seqtrain.text.adaptation import TopicAdaptation
 from seqtrain.text.topic_model import TopicModel

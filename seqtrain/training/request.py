@@ -7,12 +7,10 @@ from pathlib import Path
 
 import msgspec
 
-from seqtrain.criteria.lattice import ACOUSTIC_SCALE
 from seqtrain.criteria.registry import Options, build_terms, parse_mixture
 from seqtrain.criteria.term import Term
 from seqtrain.data.sources import Sources
 from seqtrain.data.supervision import Outputs, SupervisionSettings
-from seqtrain.features.frame_shift import USUAL_SHIFT
 from seqtrain.features.front_end import FeatureSettings
 from seqtrain.features.speeds import check_speeds
 from seqtrain.kaldi.data_dir import DataDir
@@ -48,7 +46,6 @@ _CRITERION_IMPLIED_BY = {
 }
 _MAY_CHANGE_WITH_INIT = "dropout", "options"
 _CONFORMER_KEYS = {"name", "layers", "width", "dropout", "heads", "kernel"}
-_SCALE_FOR_EACH_FURTHER_FRAME = 0.15
 _CONVOLUTIONS = "base.feature_extractor"
 _WITH_RIVALS = "mmi", "smbr", "mpfe", "mwer"
 
@@ -57,16 +54,8 @@ def criterion_defaults(model: Model[ScorerWeights] | None, settings: Supervision
     """Give the options in which `train` and `evaluate` differ from `derivs`, which has no model."""
     defaults = {"output_l2": 5e-5}
     if model:
-        defaults["acoustic_scale"] = _scale_for_a_search(model) if settings.graph else model.acoustic_scale
+        defaults["acoustic_scale"] = model.search_scale if settings.graph else model.acoustic_scale
     return defaults
-
-
-def _scale_for_a_search(model: Model[ScorerWeights]) -> float:
-    """A `ce` model records the scale that suits frames of 10 ms. Longer ones repeat each other less, and count more."""
-    if model.acoustic_scale != ACOUSTIC_SCALE:
-        return model.acoustic_scale
-    further_frames = model.stride * (model.front_end.frame_shift or USUAL_SHIFT) / USUAL_SHIFT - 1
-    return min(1.0, round(ACOUSTIC_SCALE + _SCALE_FOR_EACH_FURTHER_FRAME * max(0, further_frames), 2))
 
 
 def searches(settings: SupervisionSettings) -> bool:

@@ -111,9 +111,13 @@ def share_if_equal(path: Path, other: Path) -> None:
         link.replace(other)
 
 
+def keyed_text(values: Mapping[str, object]) -> str:
+    """Spell lines sorted by key, as Kaldi wants them."""
+    return "".join(f"{key} {values[key]}".rstrip(" ") + "\n" for key in sorted(values))
+
+
 def write_keyed_lines(path: Path | str, values: Mapping[str, object]) -> None:
-    """Write lines sorted by key, as Kaldi wants them."""
-    write_text(path, "".join(f"{key} {values[key]}".rstrip(" ") + "\n" for key in sorted(values)))
+    write_text(path, keyed_text(values))
 
 
 def write_text(path: Path | str, text: str) -> None:

@@ -2,11 +2,13 @@
 
 import re
 import unicodedata
+from itertools import groupby
 
 # A byte-order mark, a soft hyphen, a word joiner and the marks of direction. The two joiners of Persian and Indic
 # scripts are part of the spelling, and stay.
 _INVISIBLE = re.compile("[\ufeff\u00ad\u2060\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069]")
 _JOINERS = "\u200c\u200d"
+_APOSTROPHES = str.maketrans(dict.fromkeys("\u2019\u2018\u02bc`", "'"))
 _ZERO_WIDTH_SPACE = "\u200b"  # it separates words in Thai and Khmer
 
 
@@ -21,6 +23,24 @@ def normalised(text: str) -> str:
 def words_of(text: str) -> list[str]:
     """Normalise typed text, and split it at every kind of space."""
     return normalised(text).replace(_ZERO_WIDTH_SPACE, " ").split()
+
+
+def with_plain_apostrophes(text: str) -> str:
+    return text.translate(_APOSTROPHES)
+
+
+def runs_of_letters(text: str) -> list[str]:
+    """Cut at all but letters, their marks, digits and apostrophes."""
+
+    def belongs(char: str) -> bool:
+        return char == "'" or char in _JOINERS or unicodedata.category(char)[0] in "LMN"
+
+    return ["".join(run) for is_word, run in groupby(text, belongs) if is_word]
+
+
+def without_punctuation(text: str) -> str:
+    """Keep only the apostrophes that stand inside a word."""
+    return " ".join(run.strip("'") for run in runs_of_letters(with_plain_apostrophes(normalised(text))))
 
 
 def printable(text: str) -> str:

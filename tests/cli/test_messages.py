@@ -31,7 +31,7 @@ COMMANDS_BY_MODULE = {
     "runtime/job": ["forward", "decode", "align", "derivs"],
     **{f"tasks/{name}": [name] for name in ("align", "copy", "decode", "derivs", "features", "report", "score")},
     "tasks/adapted_scoring": ["decode"],
-    "tasks/graph_decoder": ["decode"],
+    "recognition.graph_decoder": ["decode"],
     "tasks/graph": ["graph"],
     "tasks/import_nnet1": ["import-nnet1"],
     "tasks/lang": ["lang"],

@@ -52,6 +52,10 @@ class GraphOptions:
     beam_size: int | None = None  # of CTC's prefix search, where there is no graph
 
 
+def graph_folder(graph: str) -> Path:
+    return Path(graph) if Path(graph).is_dir() else Path(graph).parent
+
+
 class GraphDecoder:
     def __init__(self, model: Model[ScorerWeights], to_run: ModelToRun, options: GraphOptions) -> None:
         self._writes_lattices = options.lattices
@@ -62,7 +66,7 @@ class GraphDecoder:
         given = str(options.graph)
         place = Path(given, DECODING_GRAPH) if Path(given).is_dir() else given
         name = str(place)
-        folder = Path(place).parent
+        folder = graph_folder(given)
         self.folder = folder
         words = options.words or (folder / WORDS if (folder / WORDS).is_file() else None)
         old_lm = _old_lm(options, folder, words)
@@ -75,26 +79,26 @@ class GraphDecoder:
         if columns is None:
             columns = _columns_of_labels(model, to_run, options.transition_model, name, graph.max_label)
         with located(name):
-            self._search = BeamSearch(graph, columns, self._settings)
+            self.search = BeamSearch(graph, columns, self._settings)
         outputs = np.unique(graph.word[graph.word != 0])
         del graph
-        self._names = names_of(outputs, words, name)
+        self.names = names_of(outputs, words, name)
         self._swap = None
         if options.lm and old_lm:
-            self._swap = open_swap({word: self._names[word] for word in outputs.tolist()}, old_lm, options.lm)
+            self._swap = open_swap({word: self.names[word] for word in outputs.tolist()}, old_lm, options.lm)
 
     def quick_words(self, scores: Floats) -> list[str] | None:
         """Find the best whole path by the graph's own language model, if there is one."""
-        found = self._search.decode(scores, lattice=False)
+        found = self.search.decode(scores, lattice=False)
         if isinstance(found, Skip) or not found.is_final:
             return None
-        return [self._names[word] for word in found.words]
+        return [self.names[word] for word in found.words]
 
     def decode(self, key: str, scores: Floats) -> Decoded | Skip:
         settings = self._settings
         if self._skips_blanks:
             scores = without_sure_blanks(scores, settings.blank_margin)
-        found = self._search.decode(scores, lattice=self._writes_lattices or self._swap is not None)
+        found = self.search.decode(scores, lattice=self._writes_lattices or self._swap is not None)
         if isinstance(found, Skip):
             return found
         if not found.is_final:
@@ -102,7 +106,7 @@ class GraphDecoder:
         if found.lattice and found.lattice_beam < settings.lattice_beam:
             log.warning("%s: its lattice grew too large, so in places the beam is only %.1f", key, found.lattice_beam)
         if not (self._swap and found.lattice):
-            return Decoded([self._names[word] for word in found.words], found.lattice)
+            return Decoded([self.names[word] for word in found.words], found.lattice)
 
         beam = settings.lattice_beam if self._writes_lattices else 0.0
         with located(key):
@@ -110,7 +114,7 @@ class GraphDecoder:
         if isinstance(lattice, Skip):
             return lattice
         words = best_words(lattice, lattice.scores(settings.acoustic_scale))
-        return Decoded([self._names[word] for word in words], lattice if self._writes_lattices else None)
+        return Decoded([self.names[word] for word in words], lattice if self._writes_lattices else None)
 
 
 def open_swap(names: Mapping[int, str], old_lm: FileName, new_lm: FileName) -> LmSwap:

@@ -1,0 +1,75 @@
+"""Recognition from Python."""
+
+from os import PathLike
+from pathlib import Path
+from typing import Literal
+
+from seqtrain.engines.loading import ModelToRun
+from seqtrain.recognition.audio import Audio, opened
+from seqtrain.recognition.graph_decoder import GraphOptions
+from seqtrain.recognition.pipeline import Pipeline
+from seqtrain.recognition.stream import Stream
+from seqtrain.recognition.words import Transcription
+from seqtrain.scorers.precision import Precision
+from seqtrain.util.errors import InputError
+from seqtrain.util.files import read_text
+from seqtrain.util.settings import Count, convert
+
+
+class Recogniser:
+    """Make one with `load`.
+
+    Audio is a file's path, or an array of `[samples]` or `[samples, channels]`: floats from -1 to 1, or int16.
+    An array is at `sample_rate`, which by default is the model's. Bad input raises a `ValueError`.
+    """
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
+
+    @classmethod
+    def load(
+        cls,
+        model: str | PathLike[str],
+        graph: str | PathLike[str] | None = None,
+        *,
+        scorer: str | None = None,
+        device: Literal["cpu", "cuda"] = "cpu",
+        precision: Precision = "float32",
+        threads: int = 1,
+        acoustic_scale: float | None = None,
+        insertion_penalty: float | None = None,
+        beam: float | None = None,
+    ) -> "Recogniser":
+        """Open a model file or an experiment folder. The keywords are the flags of `seqtrain transcribe`."""
+        is_cuda = convert(device, Literal["cpu", "cuda"]) == "cuda"
+        to_run = ModelToRun(Path(model), scorer, is_cuda, convert(threads, Count), convert(precision, Precision))
+        search = {"acoustic_scale": acoustic_scale, "insertion_penalty": insertion_penalty, "beam": beam}
+        return cls(Pipeline(to_run, GraphOptions(None if graph is None else str(graph), search=search)))
+
+    @property
+    def sample_rate(self) -> int:
+        return self._pipeline.scoring.rate
+
+    def transcribe(self, audio: Audio, sample_rate: int | None = None) -> Transcription:
+        """Recognise a recording of any length."""
+        with opened(audio, sample_rate, self.sample_rate) as sound:
+            return self._pipeline.transcribe(sound)
+
+    def align(self, audio: Audio, transcript: str | PathLike[str], sample_rate: int | None = None) -> Transcription:
+        """Find the times of a transcript's words. A string is the text itself, and a path names its file."""
+        text = transcript if isinstance(transcript, str) else read_text(Path(transcript))
+        with opened(audio, sample_rate, self.sample_rate) as sound:
+            return self._pipeline.align(sound, text).transcription
+
+    def stream(self, sample_rate: int | None = None) -> Stream:
+        """Start to recognise audio that comes in pieces."""
+        settings = self._pipeline.model.scorer.settings
+        if not settings.is_causal:
+            raise InputError(f"a stream needs a causal scorer: dnn, tdnn or lstm. This is a {settings.name}")
+        return Stream(self._pipeline, self.sample_rate if sample_rate is None else sample_rate)
+
+    def export_onnx(self, path: str | PathLike[str]) -> None:
+        """Do as `seqtrain export` does."""
+        from seqtrain.export.onnx_file import export_onnx
+
+        export_onnx(self._pipeline.model, Path(path))

@@ -1,0 +1,82 @@
+"""`seqtrain data`: commands that make data directories."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, BadParameter, Option
+
+from seqtrain.cli.app import command_group
+from seqtrain.cli.options import plain, text
+
+data_command = command_group("data", "Import a corpus as a data directory, or split, subset and combine some.")
+
+Source = Annotated[Path, Argument(metavar="DATA_DIR", help="A data directory.")]
+Target = Annotated[Path, Argument(metavar="NEW_DIR", help="The data directory to write.")]
+
+Case = StrEnum("Case", {"upper_case": "upper", "lower_case": "lower"})
+
+
+class CorpusFormat(StrEnum):
+    lhotse = "lhotse"
+    nemo = "nemo"
+    common_voice = "common-voice"
+    librispeech = "librispeech"
+    audiofolder = "audiofolder"
+    files = "files"
+
+
+@data_command
+def import_(
+    sources: Annotated[list[Path], Argument(metavar="SOURCE...", help="Manifests, or folders of audio.")],
+    target: Target,
+    kind: Annotated[CorpusFormat | None, Option("--format", help="[default: as the sources show]")] = None,
+    case: Annotated[Case | None, Option(help="Put the transcripts in this case.")] = None,
+    strip_punctuation: Annotated[
+        bool, Option("--strip-punctuation", help="Remove all but the apostrophes inside words.")
+    ] = False,
+) -> None:
+    """List a corpus from lhotse, NeMo, Common Voice, LibriSpeech or Hugging Face, or audio with transcripts."""
+    from seqtrain.tasks.data import import_data
+
+    import_data(sources, target, plain(kind), plain(case), strip_punctuation)
+
+
+@data_command
+def split(
+    source: Source,
+    rest: Annotated[Path, Argument(metavar="TRAIN_DIR", help="For most speakers.")],
+    held_out: Annotated[Path, Argument(metavar="HELD_OUT_DIR", help="For the others.")],
+    share: Annotated[float, Option(help="Of the utterances, to hold out.")] = 0.1,
+    seed: int = 0,
+) -> None:
+    """Divide a data directory in two, with no speaker on both sides."""
+    from seqtrain.tasks.data import split_data
+
+    if not 0 < share < 1:
+        raise BadParameter("expected a number between 0 and 1", param_hint="--share")
+    split_data(source, rest, held_out, share, seed)
+
+
+@data_command
+def subset(
+    source: Source,
+    target: Target,
+    keep: Annotated[Path | None, text("Only the utterances that start its lines.", "FILE")] = None,
+    drop: Annotated[Path | None, text("Not the utterances that start its lines.", "FILE")] = None,
+    speakers: Annotated[Path | None, text("Only the speakers that start its lines.", "FILE")] = None,
+    first: Annotated[int | None, Option(min=1, help="At most so many utterances.")] = None,
+    root: Annotated[Path | None, text("Where relative paths in the scp files start from.", "DIR")] = None,
+) -> None:
+    """Copy some or all of a data directory's lists."""
+    from seqtrain.tasks.data import Choice, subset_data
+
+    subset_data(source, target, Choice(keep, drop, speakers, first), root)
+
+
+@data_command
+def combine(sources: Annotated[list[Path], Argument(metavar="DATA_DIR...")], target: Target) -> None:
+    """Join data directories into one."""
+    from seqtrain.tasks.data import combine_data
+
+    combine_data(sources, target)

@@ -1,0 +1,1 @@
+"""Data directories from other toolkits' corpora, and from each other."""

@@ -1,0 +1,75 @@
+"""The utterances of another corpus, and their way into a data directory."""
+
+import logging
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from seqtrain.corpora.lists import Lists
+from seqtrain.kaldi.data_dir import as_key
+from seqtrain.util.errors import InputError, Skip
+from seqtrain.util.tally import Tally
+from seqtrain.util.text import words_of
+
+log = logging.getLogger(__name__)
+
+# wav.scp would take such a name for a command, for an offset or for two lines, or would lose a part of it.
+_MISREAD = re.compile(r"[|\s]\Z|:[0-9]+\Z|[\n\r\ud800-\udfff]")
+
+
+@dataclass(frozen=True)
+class Entry:
+    key: str
+    audio: Path | str | Skip  # a string is a command that the corpus gives as such
+    text: str | None = None
+    speaker: str | None = None
+    recording: str | None = None  # for a part of one
+    start: float = 0.0
+    end: float = -1.0
+    channel: int | None = None
+
+
+def write_entries(entries: Iterable[Entry], folder: Path, source: object = None) -> None:
+    """Where some utterances have a transcript, the others are skipped."""
+    listed = list(entries)
+    has_text = any(entry.text is not None for entry in listed)
+    has_segments = any(entry.recording for entry in listed)
+    keyed: dict[str, dict[str, str]] = {name: {} for name in ("wav.scp", "utt2spk", "text", "segments")}
+    tally = Tally()
+    for entry in listed:
+        key = as_key(entry.key)
+        place = Skip("no transcript") if has_text and entry.text is None else _place(entry.audio)
+        if key in tally.done or key in tally.skipped:
+            raise InputError(f"{source or folder}: two utterances are called {key}")
+        if isinstance(place, Skip):
+            tally.skip(key, place)
+            continue
+        tally.count(key)
+        recording = as_key(entry.recording or key)
+        if keyed["wav.scp"].setdefault(recording, place) != place:
+            raise InputError(f"{source or folder}: two recordings are called {recording}")
+        keyed["utt2spk"][key] = as_key(entry.speaker or key)
+        keyed["text"][key] = " ".join(words_of(entry.text or ""))
+        channel = "" if entry.channel is None else f" {entry.channel}"
+        keyed["segments"][key] = f"{recording} {entry.start:.10g} {entry.end:.10g}{channel}"
+    tally.check(source or folder)
+    if not has_text:
+        del keyed["text"]
+    if not has_segments:
+        del keyed["segments"]
+    Lists(keyed).write(folder)
+    if tally.skipped:
+        log.info("%s", tally)
+
+
+def _place(audio: Path | str | Skip) -> str | Skip:
+    if isinstance(audio, Skip):
+        return audio
+    if isinstance(audio, str):
+        return Skip("command of several lines") if {"\n", "\r"} & set(audio) else f"{audio} |"
+    place = str(audio.absolute())
+    if _MISREAD.search(place):
+        return Skip("file name that wav.scp cannot hold", repr(place))
+    return place if os.path.isfile(place) else Skip("no audio", f"there is no {place}")  # noqa: PTH113

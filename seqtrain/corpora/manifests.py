@@ -1,0 +1,54 @@
+"""The manifests of NeMo and of Common Voice."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from seqtrain.corpora.audio_folders import key_of
+from seqtrain.corpora.listing import Entry
+from seqtrain.corpora.records import json_rows, table_rows
+from seqtrain.util.errors import InputError
+from seqtrain.util.settings import NonNegative
+
+
+class _NemoRow(msgspec.Struct):
+    audio_filepath: str
+    text: str | None = None
+    offset: NonNegative | None = None
+    duration: NonNegative | None = None
+    speaker: str | int | None = None
+    speaker_id: str | int | None = None
+
+
+def nemo(path: Path) -> Iterator[Entry]:
+    """A relative path starts from the manifest's folder, or else from the working one, as in NeMo."""
+    rows = list(json_rows(path, _NemoRow))
+    files = [_beside(path, row.audio_filepath).absolute() for row in rows]
+    uses = Counter(files)
+    has_distinct_names = len({file.stem for file in uses}) == len(uses)
+    top = Path(os.path.commonpath([file.parent for file in uses] or ["/"]))
+    for row, file in zip(rows, files, strict=True):
+        name = file.stem if has_distinct_names else key_of(file, top)
+        speaker = next((str(each) for each in (row.speaker_id, row.speaker) if each is not None), None)
+        if row.offset is None and uses[file] == 1:
+            yield Entry(name, file, row.text, speaker)
+        else:
+            start = row.offset or 0.0
+            end = start + row.duration if row.duration else -1.0
+            yield Entry(f"{name}-{round(1000 * start):09}", file, row.text, speaker, name, start, end)
+
+
+def _beside(manifest: Path, name: str) -> Path:
+    beside = manifest.parent / name
+    return Path(name) if os.path.isfile(name) and not os.path.isfile(beside) else beside  # noqa: PTH113
+
+
+def common_voice(path: Path) -> Iterator[Entry]:
+    for row in table_rows(path):
+        if not (row.get("path") and "sentence" in row):
+            raise InputError(f"{path}: expected the columns path and sentence, found {', '.join(row)}")
+        audio = path.parent / "clips" / row["path"]
+        yield Entry(audio.stem, audio, row["sentence"], row.get("client_id"))

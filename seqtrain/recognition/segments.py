@@ -1,0 +1,56 @@
+"""The stretches of an aligned recording that are fit to train on."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from seqtrain.recognition.word_aligner import Aligned, Written
+from seqtrain.recognition.words import Clock
+
+# In seconds.
+_SHORTEST_PAUSE = 0.2
+_MARGIN = 0.25
+_SHORTEST = 1.0
+_USUAL_LENGTH = 15.0
+_LONGEST = 30.0
+
+
+class Segment(NamedTuple):
+    start: float
+    end: float
+    words: list[str]  # as the model spells them
+
+
+def sound_segments(text: Sequence[Written], aligned: Aligned, clock: Clock) -> list[Segment]:
+    """Join neighbouring phrases in which the text and the speech agree."""
+    segments: list[Segment] = []
+    last_place = None
+    for places, start, end in _phrases(aligned, clock):
+        is_whole = all(place in aligned.words and text[place].is_known for place in places)
+        if not is_whole or aligned.is_unwritten[start:end].any():
+            continue
+        segment = Segment(clock.time(start), clock.time(end), [text[place].word for place in places])
+        is_next = last_place == places.start - 1 and segment.start - segments[-1].end < _SHORTEST_PAUSE
+        if is_next and segment.end - segments[-1].start <= _USUAL_LENGTH:
+            before = segments.pop()
+            segment = Segment(before.start, segment.end, before.words + segment.words)
+        segments.append(segment)
+        last_place = places[-1]
+    return [each for each in segments if _SHORTEST <= each.end - each.start <= _LONGEST]
+
+
+def _phrases(aligned: Aligned, clock: Clock) -> Iterator[tuple[range, int, int]]:
+    """Yield the places and the frames of the words between two pauses, with a margin that stops halfway to the next."""
+    words = aligned.words
+    places = sorted(words)
+    margin = round(_MARGIN / clock.frame_seconds)
+    first = places[0] if places else 0
+    earliest = 0
+    for place, following in pairwise([*places, None]):
+        assert place is not None
+        end = words[place].end
+        latest = len(aligned.is_unwritten) if following is None else (end + words[following].start) // 2
+        if following is None or (words[following].start - end) * clock.frame_seconds >= _SHORTEST_PAUSE:
+            yield range(first, place + 1), max(earliest, words[first].start - margin), min(latest, end + margin)
+            first = following or 0
+            earliest = latest

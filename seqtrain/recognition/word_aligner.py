@@ -1,0 +1,208 @@
+"""Aligning a short stretch of words, either exactly or with room for what is unspoken, unwritten or unknown.
+
+The graph reads columns of scores. Besides the model's own there are three: the best of those that stand for a pause,
+and two that match any speech at a price, for speech that the text lacks and for a word that the lexicon lacks.
+
+Before each word there are two states. In one the text follows the speech. The other is lost: there words pass
+unspoken and speech passes unwritten. Changing between the two has a cost, which is lower where a sentence ends.
+"""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from seqtrain.decoding.beam_search import BeamSearch, SearchSettings
+from seqtrain.fsa.graph import Graph
+from seqtrain.graphs.lang import Lang
+from seqtrain.recognition.words import Found
+from seqtrain.util.arrays import Flags, Floats, Ints
+from seqtrain.util.errors import Skip
+
+_ANY_SPEECH_COST = 2.0  # for each frame
+_UNKNOWN_WORD_COST = 2.1
+_CHANGE_COST = 10.0
+_CHANGE_COST_BETWEEN_SENTENCES = 4.0
+_SECONDS_FOR_A_LETTER = 0.03  # the least that an unknown word takes
+_MOST_LETTERS = 20
+_NO_PRUNING = SearchSettings(beam=1e30, max_active=1 << 30)
+_WIDE_BEAM = SearchSettings(beam=60.0, max_active=1 << 30)
+
+
+class Written(NamedTuple):
+    word: str  # as the lexicon has it, if it does
+    is_known: bool = True
+    starts_sentence: bool = False
+
+
+class Aligned(NamedTuple):
+    words: dict[int, Found]  # by place in the text
+    is_unwritten: Flags  # by frame: speech that the text lacks
+
+
+class _Arcs:
+    def __init__(self, states: int) -> None:
+        self.states = states
+        self.rows: list[tuple[int, int, int, int, float]] = []
+        self.phones: list[tuple[int, str]] = [(-1, "")]  # by output label: the word's place, and the phone that starts
+
+    def new_state(self) -> int:
+        self.states += 1
+        return self.states - 1
+
+    def add(self, source: int, target: int, column: int = -1, cost: float = 0.0, output: int = 0) -> None:
+        self.rows.append((source, target, column + 1, output, -cost))
+
+    def new_phone(self, place: int, phone: str) -> int:
+        self.phones.append((place, phone))
+        return len(self.phones) - 1
+
+
+class WordAligner:
+    def __init__(
+        self, lang: Lang, columns: Ints, outputs: int, acoustic_scale: float, frame_seconds: float, has_phones: bool
+    ) -> None:
+        """`columns` has the output that each transition-id reads."""
+        topology = lang.topology
+        self.lang = lang
+        self.columns = columns
+        self.acoustic_scale = acoustic_scale
+        self.frame_seconds = frame_seconds
+        self._has_phones = has_phones
+        self._pause_columns = np.unique(columns[np.isin(topology.phone_of_id, lang.pauses)])
+        self._blank = int(columns[topology.phone_of_id == topology.blank][0]) if topology.blank else None
+        self._pause, self._any_speech, self._unknown = range(outputs, outputs + 3)
+
+    def force(self, words: Sequence[str], scores: Floats) -> list[Found] | None:
+        """Find each of these words of the lexicon, if the frames allow it."""
+        found = self._align([Written(word) for word in words], scores, may_get_lost=False)
+        return None if found is None else list(found.words.values())
+
+    def match(self, words: Sequence[Written], scores: Floats) -> Aligned:
+        found = self._align(words, scores, may_get_lost=True)
+        assert found is not None
+        return found
+
+    def _align(self, words: Sequence[Written], scores: Floats, may_get_lost: bool) -> Aligned | None:
+        count = len(words)
+        arcs = _Arcs(2 * (count + 1))
+        for place in range(count + 1):
+            arcs.add(place, place, self._pause)
+        for place, written in enumerate(words):
+            if written.is_known:
+                self._add_word(arcs, place, written.word, words[place - 1] if place else None)
+            else:
+                self._add_unknown(arcs, place, written.word)
+        if may_get_lost:
+            self._add_lost_states(arcs, words)
+        final = np.full(arcs.states, -math.inf)
+        final[count] = 0
+        graph = Graph.of(0, *zip(*arcs.rows, strict=True), final)
+
+        regrets = self._regrets(scores)
+        columns = np.arange(-1, regrets.shape[1])
+        path = BeamSearch(graph, columns, _NO_PRUNING if may_get_lost else _WIDE_BEAM).decode(regrets)
+        if isinstance(path, Skip) or not path.is_final:
+            return None
+        emits = path.labels != 0
+        return self._read_path(words, arcs.phones, path.labels[emits] - 1, path.outputs[emits], regrets)
+
+    def _regrets(self, scores: Floats) -> Floats:
+        """Score each column against its frame's best, and add the three that the model lacks."""
+        relative = self.acoustic_scale * (scores - scores.max(axis=1, keepdims=True))
+        pause = relative[:, self._pause_columns].max(axis=1, initial=-1e4)
+        prices = np.broadcast_to([-_ANY_SPEECH_COST, -_UNKNOWN_WORD_COST], (len(scores), 2))
+        return np.column_stack([relative, pause, prices]).astype(np.float32)
+
+    # The graph. State p is before word p, and its lost twin is that many states after the last of those.
+
+    def _add_word(self, arcs: _Arcs, place: int, word: str, previous: Written | None) -> None:
+        lang = self.lang
+        before_first = {lang.phone_ids.get(lang.silence or "", 0)}
+        if previous and previous.is_known:
+            before_first |= {lang.phone_ids[phones[-1]] for phones in lang.lexicon[previous.word]}
+        for phones in lang.lexicon[word]:
+            ways_in = [place]
+            lefts = before_first
+            for index, phone in enumerate(phones):
+                number = lang.phone_ids[phone]
+                if self._blank is not None and index:
+                    blank = self._add_stay(arcs, ways_in, self._blank, self._blank)
+                    ways_in = [blank] if phone == phones[index - 1] else [*ways_in, blank]
+                ways_in = self._add_phone(arcs, ways_in, number, lefts, arcs.new_phone(place, phone))
+                lefts = {number}
+            for state in ways_in:
+                arcs.add(state, place + 1)
+
+    def _add_phone(self, arcs: _Arcs, ways_in: list[int], phone: int, lefts: set[int], output: int) -> list[int]:
+        """Add the phone as it sounds after each of `lefts`, and return the states in which it may end."""
+        topology = self.lang.topology
+        ends = []
+        for context in sorted({left % topology.contexts for left in lefts}):
+            sources = ways_in
+            for state, emitter in enumerate(topology.emitter_of[phone - 1, :, context].tolist()):
+                stay, enter = self.columns[2 * emitter + 1 : 2 * emitter + 3].tolist()
+                sources = [self._add_stay(arcs, sources, enter, stay, 0 if state else output)]
+            ends += sources
+        return ends
+
+    def _add_unknown(self, arcs: _Arcs, place: int, word: str) -> None:
+        state = place
+        for frame in range(self._shortest_unknown(word)):
+            output = 0 if frame else arcs.new_phone(place, "")
+            state = self._add_stay(arcs, [state], self._unknown, self._unknown, output)
+            if self._blank is not None:
+                arcs.add(state, state, self._blank)
+        arcs.add(state, place + 1)
+
+    def _shortest_unknown(self, word: str) -> int:
+        """CTC speaks in a few frames, and is blank in between."""
+        seconds = _SECONDS_FOR_A_LETTER * min(len(word), _MOST_LETTERS)
+        return 1 if self._blank is not None else max(1, round(seconds / self.frame_seconds))
+
+    def _add_lost_states(self, arcs: _Arcs, words: Sequence[Written]) -> None:
+        """The way in takes a frame or passes a word, since a search allows no cycle of epsilons."""
+        count = len(words)
+        for place in range(count + 1):
+            lost = count + 1 + place
+            is_break = place == count or words[place].starts_sentence
+            cost = _CHANGE_COST_BETWEEN_SENTENCES if is_break else _CHANGE_COST
+            for column in self._any_speech, self._pause:
+                arcs.add(lost, lost, column)
+            arcs.add(place, lost, self._any_speech, cost)
+            arcs.add(lost, place, cost=cost)
+            if place < count:
+                arcs.add(place, lost + 1, cost=cost)
+                arcs.add(lost, lost + 1)
+
+    @staticmethod
+    def _add_stay(arcs: _Arcs, sources: list[int], enter: int, stay: int, output: int = 0) -> int:
+        state = arcs.new_state()
+        for source in sources:
+            arcs.add(source, state, enter, output=output)
+        arcs.add(state, state, stay)
+        return state
+
+    # The best path.
+
+    def _read_path(
+        self, words: Sequence[Written], phones: list[tuple[int, str]], columns: Ints, outputs: Ints, regrets: Floats
+    ) -> Aligned:
+        """Both `columns` and `outputs` are by frame."""
+        is_between = (columns == self._pause) | (columns == self._any_speech)
+        by_place: dict[int, list[tuple[str, int, int]]] = {}
+        for start, limit in pairwise([*np.flatnonzero(outputs).tolist(), len(columns)]):
+            place, phone = phones[outputs[start]]
+            end = start + int(np.argmax(np.r_[is_between[start:limit], True]))
+            by_place.setdefault(place, []).append((phone, start, end))
+
+        fit = regrets[np.arange(len(columns)), columns]
+        found = {}
+        for place, own in by_place.items():
+            start = own[0][1]
+            end = own[-1][2]
+            shown = tuple(own) if self._has_phones and words[place].is_known else ()
+            found[place] = Found(words[place].word, start, end, math.exp(fit[start:end].mean()), shown)
+        return Aligned(found, columns == self._any_speech)

@@ -1,0 +1,159 @@
+"""`seqtrain data`."""
+
+import logging
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from seqtrain.corpora.audio_folders import METADATA, audio_folder, files_in, librispeech, with_transcripts
+from seqtrain.corpora.lhotse import is_lhotse, lhotse
+from seqtrain.corpora.listing import Entry, write_entries
+from seqtrain.corpora.lists import Lists, combined
+from seqtrain.corpora.manifests import common_voice, nemo
+from seqtrain.corpora.records import json_rows
+from seqtrain.features.speeds import without_speed_prefix
+from seqtrain.util.errors import InputError, check_shared_key, examples
+from seqtrain.util.files import read_text, rows
+from seqtrain.util.text import normalised, without_punctuation
+
+log = logging.getLogger(__name__)
+
+_READERS: Mapping[str, Callable[[Path], Iterable[Entry]]] = {
+    "nemo": nemo,
+    "common-voice": common_voice,
+    "librispeech": librispeech,
+    "audiofolder": audio_folder,
+    "files": with_transcripts,
+}
+_JSON = "*.json", "*.jsonl", "*.json.gz", "*.jsonl.gz"
+
+
+def import_data(
+    sources: Sequence[Path], target: Path, kind: str | None, case: str | None, strips_punctuation: bool
+) -> None:
+    def cleaned(entry: Entry) -> Entry:
+        text = entry.text
+        if text and strips_punctuation:
+            text = without_punctuation(text)
+        if text and case:
+            text = text.upper() if case == "upper" else text.lower()
+        return replace(entry, text=text)
+
+    if missing := [source for source in sources if not source.exists()]:
+        raise InputError(f"{missing[0]}: no such file or folder")
+    write_entries(map(cleaned, _entries(sources, kind)), target, examples(sources))
+
+
+def _entries(sources: Sequence[Path], given_kind: str | None) -> Iterator[Entry]:
+    manifests = []
+    for source in sources:
+        kind = given_kind or _kind_of(source)
+        if kind == "lhotse":
+            manifests += _lhotse_manifests(source) if source.is_dir() else [source]
+        else:
+            yield from _READERS[kind](source)
+    yield from lhotse(manifests)
+
+
+def _kind_of(source: Path) -> str:
+    if source.is_dir():
+        names = {path.name for path in files_in(source)}
+        if names & {*METADATA}:
+            return "audiofolder"
+        if any(name.endswith(".trans.txt") for name in names):
+            return "librispeech"
+        if (source / "clips").is_dir() and (tables := sorted(source.glob("*.tsv"))):
+            raise InputError(f"{source}: name one of Common Voice's tables, such as {tables[-1]}")
+        return "lhotse" if _lhotse_manifests(source) else "files"
+    if kind := {".tsv": "common-voice", ".csv": "audiofolder"}.get(source.suffix.lower()):
+        return kind
+    if not any(map(source.match, _JSON)):
+        raise InputError(f"{source}: expected a folder, or a manifest in JSON, TSV or CSV; or give --format")
+    first = next(json_rows(source, dict), {})
+    return "lhotse" if is_lhotse(first) else "audiofolder" if "file_name" in first else "nemo"
+
+
+def _lhotse_manifests(folder: Path) -> list[Path]:
+    """Cuts hold all that the other two kinds do."""
+    paths = sorted(path for pattern in _JSON for path in folder.glob(pattern))
+    cuts = [path for path in paths if "cuts" in path.name]
+    return cuts or [path for path in paths if "recordings" in path.name or "supervisions" in path.name]
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Files of keys, of which only each line's first field counts."""
+
+    keep: Path | None = None
+    drop: Path | None = None
+    speakers: Path | None = None
+    first: int | None = None
+
+
+def subset_data(source: Path, target: Path, choice: Choice, root: Path | None) -> None:
+    _check_apart([source], [target])
+    lists = Lists.read(source, root)
+    speaker_of = lists.speakers
+    keys = lists.keys
+    if choice.keep:
+        kept = _listed(choice.keep, speaker_of.keys(), source)
+        keys = [key for key in keys if normalised(key) in kept]
+    if choice.drop:
+        dropped = _listed(choice.drop, speaker_of.keys(), source)
+        keys = [key for key in keys if normalised(key) not in dropped]
+    if choice.speakers:
+        speakers = _listed(choice.speakers, speaker_of.values(), source)
+        keys = [key for key in keys if normalised(speaker_of[key]) in speakers]
+    if not keys:
+        raise InputError(f"no utterance of {source} is left")
+    lists.subset(set(keys[: choice.first])).write(target)
+
+
+def _listed(path: Path, present: Iterable[str], source: Path) -> set[str]:
+    listed = {normalised(row[0]) for _, row in rows(read_text(path))}
+    known = set(map(normalised, present))
+    if listed:
+        check_shared_key(path, listed, source, known)
+    if absent := sorted(listed - known):
+        log.warning("%d keys of %s are not in %s: %s", len(absent), path, source, examples(absent))
+    return listed
+
+
+def split_data(source: Path, rest: Path, held_out: Path, share: float, seed: int) -> None:
+    """Hold out whole speakers, with their speed copies, until they have about this share of the utterances."""
+    _check_apart([source], [rest, held_out])
+    lists = Lists.read(source)
+    speaker_of = {key: without_speed_prefix(speaker) for key, speaker in lists.speakers.items()}
+    sizes = Counter(speaker_of.values())
+    if len(sizes) < 2:
+        raise InputError(f"{source} has only one speaker, so it cannot be split by speaker")
+    if len(sizes) == len(speaker_of):
+        log.warning("in %s each utterance is its own speaker, so one person may be on both sides", source)
+
+    wanted = share * len(speaker_of)
+    order = sorted(sizes, key=lambda speaker: zlib.crc32(f"{seed} {speaker}".encode()))
+    chosen = set()
+    count = 0
+    for speaker in order:
+        if count + sizes[speaker] / 2 <= wanted and len(chosen) + 1 < len(sizes):
+            chosen.add(speaker)
+            count += sizes[speaker]
+    chosen = chosen or {min(order, key=sizes.__getitem__)}
+    held = {key for key, speaker in speaker_of.items() if speaker in chosen}
+    lists.subset(speaker_of.keys() - held).write(rest)
+    lists.subset(held).write(held_out)
+
+
+def combine_data(sources: Sequence[Path], target: Path) -> None:
+    _check_apart(sources, [target])
+    combined([Lists.read(source) for source in sources], sources).write(target)
+
+
+def _check_apart(sources: Sequence[Path], targets: Sequence[Path]) -> None:
+    taken = {source.resolve() for source in sources}
+    for target in targets:
+        if target.resolve() in taken:
+            raise InputError(f"{target} is named twice, and would be overwritten; choose another folder")
+        taken.add(target.resolve())

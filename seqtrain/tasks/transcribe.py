@@ -1,0 +1,167 @@
+"""`seqtrain transcribe`."""
+
+import logging
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from io import BufferedReader
+from pathlib import Path
+from typing import cast
+
+import numpy as np
+
+from seqtrain.corpora.audio_folders import audio_files
+from seqtrain.corpora.listing import Entry, write_entries
+from seqtrain.engines.loading import ModelToRun
+from seqtrain.features.audio_file import UnusableAudio
+from seqtrain.features.resampling import check_rate
+from seqtrain.kaldi.data_dir import as_key
+from seqtrain.recognition.audio import BLOCK, Sound, mono, opened
+from seqtrain.recognition.formats import FORMATS
+from seqtrain.recognition.graph_decoder import GraphOptions
+from seqtrain.recognition.pipeline import Pipeline
+from seqtrain.recognition.segments import Segment
+from seqtrain.recognition.stream import Stream
+from seqtrain.recognition.typed_text import is_spoken
+from seqtrain.recognition.words import Transcription
+from seqtrain.util.errors import InputError
+from seqtrain.util.files import read_text, write_text
+from seqtrain.util.tally import Tally
+
+log = logging.getLogger(__name__)
+
+STDIN = Path("-")
+
+
+@dataclass(frozen=True)
+class TranscribeOptions:
+    format: str = "text"
+    out_dir: Path | None = None
+    transcript: Path | None = None
+    data_dir: Path | None = None
+    sample_rate: int | None = None  # of a pipe
+
+
+def transcribe(
+    to_run: ModelToRun,
+    paths: Sequence[Path],
+    graph: GraphOptions,
+    options: TranscribeOptions,
+    show_partial: Callable[[str], None],
+) -> None:
+    files = [file for path in paths for file in (_audio_in(path) if path.is_dir() else [path])]
+    _check(files, options)
+    transcript = read_text(options.transcript) if options.transcript else None
+    pipeline = Pipeline(to_run, graph)
+    rate = pipeline.scoring.rate
+    tally = Tally()
+    for file in files:
+        try:
+            if file == STDIN:
+                result = _from_pipe(pipeline, options.sample_rate or rate, transcript, show_partial)
+            else:
+                with opened(file, None, rate) as sound:
+                    result = _from_sound(pipeline, sound, transcript, file, options.data_dir)
+        except UnusableAudio as error:
+            if len(files) == 1:
+                raise InputError(str(error) if str(file) in str(error) else f"{file}: {error}") from None
+            tally.skip(str(file), error.skip)
+            continue
+        tally.count(str(file))
+        _write(result, file, options)
+    if tally.skipped:
+        raise InputError(f"{len(tally.skipped)} of {len(files)} files could not be transcribed")
+
+
+def _audio_in(folder: Path) -> list[Path]:
+    if not (files := audio_files(folder)):
+        raise InputError(f"{folder} holds no audio files")
+    return files
+
+
+def _check(files: Sequence[Path], options: TranscribeOptions) -> None:
+    if options.transcript and len(files) > 1:
+        raise InputError(f"--transcript is for one recording, and there are {len(files)}")
+    if options.data_dir and (not options.transcript or STDIN in files):
+        raise InputError("--data-dir needs --transcript, and a recording that is a file")
+    if options.sample_rate and STDIN not in files:
+        raise InputError("--sample-rate is for raw audio from a pipe; a file has its own")
+    if len(files) > 1 and not (options.out_dir or FORMATS[options.format].can_be_joined):
+        raise InputError(f"--format {options.format} takes a file for each recording; give --out DIR")
+    name, count = Counter(as_key(file.stem) for file in files).most_common(1)[0]
+    if count > 1 and (options.out_dir or options.format == "ctm"):
+        raise InputError(f"{count} recordings are called {name}, so their results could not be told apart")
+    if options.out_dir and options.transcript and _target(files[0], options).resolve() == options.transcript.resolve():
+        raise InputError(f"{options.transcript} would be overwritten; choose another --out")
+
+
+def _from_sound(
+    pipeline: Pipeline, sound: Sound, transcript: str | None, file: Path, data_dir: Path | None = None
+) -> Transcription:
+    if transcript is None:
+        return pipeline.transcribe(sound)
+    result, segments = pipeline.align(sound, transcript)
+    spoken = [word for word in result.words if is_spoken(word.word)]
+    found = sum(word.start is not None for word in spoken)
+    level = logging.INFO if 2 * found >= len(spoken) else logging.WARNING
+    log.log(level, "%s: found %d of the transcript's %d words", file, found, len(spoken))
+    if data_dir:
+        _write_segments(segments, file, data_dir)
+    return result
+
+
+def _from_pipe(
+    pipeline: Pipeline, rate: int, transcript: str | None, show_partial: Callable[[str], None]
+) -> Transcription:
+    check_rate(rate)
+    if transcript is not None or not pipeline.model.scorer.settings.is_causal:
+        return _from_sound(pipeline, Sound(rate, map(mono, _raw_samples())), transcript, STDIN)
+    stream = Stream(pipeline, rate)
+    shown = ""
+    for samples in _raw_samples():
+        if (text := stream.accept(samples).text) != shown:
+            shown = text
+            show_partial(text)
+    show_partial("")
+    return stream.finish()
+
+
+def _raw_samples() -> Iterator[np.ndarray]:
+    """Yield 16-bit little-endian samples as soon as they arrive."""
+    pipe = cast(BufferedReader, sys.stdin.buffer)
+    data = pipe.read(4)
+    if data in (b"RIFF", b"fLaC", b"OggS"):
+        raise InputError("-: expected raw 16-bit samples, and this has a file's header; give /dev/stdin instead")
+    while True:
+        whole = len(data) // 2
+        yield np.frombuffer(data, "<i2", whole)
+        if not (more := pipe.read1(BLOCK)):
+            return
+        data = data[2 * whole :] + more
+
+
+def _write_segments(segments: Sequence[Segment], file: Path, data_dir: Path) -> None:
+    if not segments:
+        raise InputError(f"{file}: no stretch of it agrees with the transcript, so {data_dir} is not written")
+    name = as_key(file.stem)
+    entries = [
+        Entry(f"{name}-{round(100 * start):08}", file, " ".join(words), name, recording=name, start=start, end=end)
+        for start, end, words in segments
+    ]
+    write_entries(entries, data_dir)
+    log.info("%s has %.0f s of speech", data_dir, sum(each.end - each.start for each in segments))
+
+
+def _target(file: Path, options: TranscribeOptions) -> Path:
+    assert options.out_dir is not None
+    return options.out_dir / (("stdin" if file == STDIN else file.stem) + FORMATS[options.format].suffix)
+
+
+def _write(result: Transcription, file: Path, options: TranscribeOptions) -> None:
+    text = FORMATS[options.format].write(result, file)
+    if options.out_dir:
+        write_text(_target(file, options), text)
+    else:
+        sys.stdout.buffer.write(text.encode(errors="surrogateescape"))
+        sys.stdout.buffer.flush()
