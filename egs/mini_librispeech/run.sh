@@ -35,28 +35,28 @@ train() {
   "$steps/train.sh" "$data/train_sp" "$work/$1" --valid "$data/dev" --preset large-vocabulary --precision int16 \
     --seed "$seed" --threads 1 "${@:2}"
 }
-# train_on SYSTEM FROM [options]: one more epoch. Each control gets the learning rate that is its rival's default.
+# train_on SYSTEM FROM PART EPOCHS [options]
 train_on() {
-  "$steps/train.sh" "$data/train_sp" "$work/$1" --valid "$data/dev" --init "$work/$2" --epochs 1 --precision int16 \
-    --seed "$seed" --threads 1 "${@:3}"
+  "$steps/train.sh" "$data/$3" "$work/$1" --valid "$data/dev" --init "$work/$2" --epochs "$4" --precision int16 \
+    --seed "$seed" --threads 1 "${@:5}"
 }
-control=(--learning-rate 3e-4)
+control=(--learning-rate 3e-4) # the default of the criteria that it is compared with
 alignments=(--alignments "ark:$work/ali/*/ali.gz" --transition-model "$work/lang/trans.mdl")
 decode() { "$steps/tune_and_decode.sh" "$work/$1" "$data/dev" "$data/test" "$3" "$4" --graph "$work/$2" "${@:5}"; }
 
 features() {
-  "$here/prepare_data.sh" "$train_part" "$data/train"
+  seqtrain data import --format librispeech "$train_part" "$data/train"
   if [ "${dev_part##*/}" = dev ]; then
-    "$here/prepare_data.sh" "$dev_part" "$data/dev"
-    "$here/prepare_data.sh" "$(first_of test)" "$data/test"
+    seqtrain data import --format librispeech "$dev_part" "$data/dev"
+    seqtrain data import --format librispeech "$(first_of test)" "$data/test"
   else # every third speaker is for tuning, and the others are for the test
     speakers=("$dev_part"/*/)
     tuning=() testing=()
     for i in "${!speakers[@]}"; do
       if ((i % 3)); then testing+=("${speakers[i]}"); else tuning+=("${speakers[i]}"); fi
     done
-    "$here/prepare_data.sh" "${tuning[@]}" "$data/dev"
-    "$here/prepare_data.sh" "${testing[@]}" "$data/test"
+    seqtrain data import --format librispeech "${tuning[@]}" "$data/dev"
+    seqtrain data import --format librispeech "${testing[@]}" "$data/test"
   fi
   seqtrain features "$data/train" --speeds 0.9,1,1.1 --out "$data/train_sp"
   seqtrain features "$data/dev"
@@ -97,19 +97,20 @@ cross_entropy() {
   train ce --criterion ce --config "$here/conf/ce.toml" "${alignments[@]}"
 }
 after_ce() {
-  train_on ce_smbr ce --criterion smbr --graph "$work/graph"
-  train_on ce_mmi ce --criterion mmi --graph "$work/graph"
-  train_on ce_control ce --criterion ce "${alignments[@]}" "${control[@]}"
-  train_on ctc_control ctc --criterion ctc --config "$here/conf/ctc.toml" "${control[@]}"
+  train_on ce_smbr ce train_sp 3 --criterion smbr --graph "$work/graph"
+  train_on ce_control ce train_sp 3 --criterion ce "${alignments[@]}" "${control[@]}"
 }
-after_flat_starts() {
-  train_on ctc_mwer ctc --criterion mwer --graph "$work/graph_ctc" --config "$here/conf/ctc.toml"
-  train_on lfmmi_smbr lfmmi --criterion smbr --graph "$work/graph"
-  train_on lfmmi_control lfmmi --criterion lfmmi --graph "$work/graph" "${control[@]}"
+the_others() {
+  train_on ce_mmi ce train_sp 1 --criterion mmi --graph "$work/graph"
+  train_on ctc_mwer ctc train_sp 1 --criterion mwer --graph "$work/graph_ctc" --config "$here/conf/ctc.toml"
+  train_on ctc_control ctc train_sp 1 --criterion ctc --config "$here/conf/ctc.toml" "${control[@]}"
+  seqtrain data subset "$data/train_sp" "$data/one_speed" --keep "$data/train/text"
+  train_on lfmmi_smbr lfmmi one_speed 1 --criterion smbr --graph "$work/graph"
+  train_on lfmmi_control lfmmi one_speed 1 --criterion lfmmi --graph "$work/graph" "${control[@]}"
 }
-sequence_training() { side_by_side after_ce after_flat_starts; }
+sequence_training() { side_by_side after_ce the_others; }
 sequence_decoding() {
-  for system in ce ce_smbr ce_mmi ce_control; do decode "$system" graph "0.5 0.4 0.65" "0 1"; done
+  for system in ce ce_smbr ce_mmi ce_control; do decode "$system" graph "0.5 0.4 0.65 0.8" 1; done
   for system in ctc_mwer ctc_control; do decode "$system" graph_ctc "1.5 1" "-2 0"; done
   for system in lfmmi_smbr lfmmi_control; do decode "$system" graph "1 1.2" "0 1"; done
 }

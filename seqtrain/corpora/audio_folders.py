@@ -64,6 +64,6 @@ def with_transcripts(folder: Path) -> Iterator[Entry]:
         speaker = "-".join(audio.relative_to(folder).parts[:-1])
         transcript = next(filter(Path.is_file, map(audio.with_suffix, _TRANSCRIPT_SUFFIXES)), None)
         try:
-            yield Entry(key, audio, transcript and read_text(transcript), speaker)
+            yield Entry(key, audio, read_text(transcript) if transcript else None, speaker)
         except InputError as error:
             yield Entry(key, Skip("unreadable transcript", str(error)), text="")

@@ -29,7 +29,7 @@ def nemo(path: Path) -> Iterator[Entry]:
     files = [_beside(path, row.audio_filepath).absolute() for row in rows]
     uses = Counter(files)
     has_distinct_names = len({file.stem for file in uses}) == len(uses)
-    top = Path(os.path.commonpath([file.parent for file in uses] or ["/"]))
+    top = Path(os.path.commonpath([file.parent for file in uses] or [path]))
     for row, file in zip(rows, files, strict=True):
         name = file.stem if has_distinct_names else key_of(file, top)
         speaker = next((str(each) for each in (row.speaker_id, row.speaker) if each is not None), None)

@@ -1,7 +1,8 @@
 """What sherpa-onnx needs of a model.
 
 It computes the features itself, in a way that depends on the family of the model. Those of its FireRedASR family are
-Kaldi's plain filterbanks, which are ours, and its Omnilingual family takes the waveform. So an export passes as one of these.
+Kaldi's plain filterbanks, which are ours, and its Omnilingual family takes the waveform. So an export passes as
+one of these.
 """
 
 from seqtrain.graphs.word_pieces import WORD_MARK

@@ -67,7 +67,7 @@ class Model(Generic[Weights]):
 
     @property
     def search_scale(self) -> float:
-        """The acoustic scale for rivals. `ce` records one for frames of 10 ms, and longer ones repeat each other less."""
+        """The acoustic scale for rivals. `ce` records one for frames of 10 ms, and longer frames count more."""
         if self.acoustic_scale != ACOUSTIC_SCALE:
             return self.acoustic_scale
         further_frames = self.stride * (self.front_end.frame_shift or USUAL_SHIFT) / USUAL_SHIFT - 1

@@ -12,9 +12,6 @@ from seqtrain.recognition.words import Found
 from seqtrain.util.arrays import Floats, Ints
 from seqtrain.util.errors import Skip
 
-# A search is surer than it should be, so paths are compared at this share of their scores.
-_POSTERIOR_SCALE = 0.6
-_FIT_WEIGHT = 0.3  # a wrong word may have no rival in the graph, but it fits the sound badly
 _TOLERANCE_SECONDS = 0.1
 
 
@@ -40,15 +37,11 @@ class GraphSearch:
             is_emitting = best.labels != 0
             words = _between_labels(names, (np.cumsum(is_emitting) - is_emitting)[best.outputs != 0], len(scores))
         posteriors = self._posteriors(best.lattice, np.array(best.words), np.array([word.start for word in words]))
-        return [
-            word._replace(confidence=posterior * word.confidence**_FIT_WEIGHT)
-            for word, posterior in zip(words, posteriors.tolist(), strict=True)
-        ]
+        return [word._replace(confidence=each) for word, each in zip(words, posteriors.tolist(), strict=True)]
 
     def _posteriors(self, lattice: Lattice, words: Ints, starts: Ints) -> Floats:
         """Sum the arcs that write each word near its time. A graph writes it between its start and the next one's."""
-        score = _POSTERIOR_SCALE * lattice.scores(self._search.settings.acoustic_scale)
-        posterior = sum_paths(lattice, score).posterior
+        posterior = sum_paths(lattice, lattice.scores(self._search.settings.acoustic_scale)).posterior
         times = lattice.state_times()[lattice.source]
         limits = np.r_[starts[1:], lattice.num_frames]
         totals = np.zeros(len(words))

@@ -112,7 +112,7 @@ def _cuts(heard: Sequence[Found], text: Sequence[Written], shortest: int) -> Ite
 def _align_part(
     aligner: WordAligner, text: Sequence[Written], scores: _ScoreFile, frames: range, places: range, whole: Aligned
 ) -> None:
-    """Add a part to `whole`. A long one has nothing sure in its middle, so it goes in steps, with the words at its ends."""
+    """Add a part to `whole`. A long one has nothing sure inside, so it goes in steps, with its outer words."""
     steps = math.ceil(len(frames) * aligner.frame_seconds / _LONGEST_PART)
     for step in range(steps):
         own = frames[step * len(frames) // steps : (step + 1) * len(frames) // steps]

@@ -62,7 +62,7 @@ class Scoring:
         return Heard(stored, sum(lengths) / sound.rate)
 
     def pieces(self, stored: Floats, speaker: Floats | None = None) -> Iterator[Floats]:
-        """Yield the log-likelihoods of consecutive frames. Without a `speaker`'s statistics, the recording is its own."""
+        """Yield the log-likelihoods of consecutive frames. With no `speaker` statistics, it takes the recording's."""
         model = self._model
         frames = model.output_frames(len(stored))
         if frames and speaker is None and model.front_end.settings.cmvn_scope == "speaker":

@@ -99,7 +99,8 @@ class WordAligner:
             self._add_lost_states(arcs, words)
         final = np.full(arcs.states, -math.inf)
         final[count] = 0
-        graph = Graph.of(0, *zip(*arcs.rows, strict=True), final)
+        source, target, label, output, score = zip(*arcs.rows, strict=True)
+        graph = Graph.of(0, source, target, label, output, score, final)
 
         regrets = self._regrets(scores)
         columns = np.arange(-1, regrets.shape[1])

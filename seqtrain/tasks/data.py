@@ -134,7 +134,7 @@ def split_data(source: Path, rest: Path, held_out: Path, share: float, seed: int
 
     wanted = share * len(speaker_of)
     order = sorted(sizes, key=lambda speaker: zlib.crc32(f"{seed} {speaker}".encode()))
-    chosen = set()
+    chosen: set[str] = set()
     count = 0
     for speaker in order:
         if count + sizes[speaker] / 2 <= wanted and len(chosen) + 1 < len(sizes):
