@@ -4,7 +4,7 @@ WORK ?= work
 VENV := .venv
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
-.PHONY: demo test lint bench bench-gpu bench-scale bench-text bench-vocabulary an4-kaldi an4 mini-librispeech oracles
+.PHONY: demo test lint bench bench-gpu bench-scale bench-text bench-vocabulary an4-kaldi an4 mini-librispeech speechocean762 check-gpu oracles
 
 demo: $(VENV)/.core
 	$(VENV)/bin/seqtrain demo
@@ -51,8 +51,13 @@ mini-librispeech: $(VENV)/.dev
 	egs/mini_librispeech/run.sh $(SHARED)/mini-librispeech $(WORK)/mini_librispeech
 	cp $(WORK)/mini_librispeech/RESULTS.md egs/mini_librispeech/RESULTS.md
 
-# PyTorch and Kaldi, which many tests compare against, and numba-cuda for its simulator and compiler. Without them those tests skip.
-oracles: $(VENV)/.cuda .kaldi/.installed
+speechocean762: $(VENV)/.hf
+	egs/speechocean762/run.sh $(SHARED)/speechocean762 $(WORK)/speechocean762
+	cp $(WORK)/speechocean762/RESULTS.md egs/speechocean762/RESULTS.md
+
+# What many tests compare against: PyTorch, transformers, lhotse and Kaldi; and numba-cuda, for its simulator and compiler.
+# Without them those tests skip.
+oracles: $(VENV)/.cuda $(VENV)/.hf $(VENV)/.lhotse .kaldi/.installed
 
 .kaldi/.installed:
 	micromamba create --yes --quiet --prefix $(CURDIR)/.kaldi --channel conda-forge 'kaldi=5.5.1172=cpu*'
@@ -79,4 +84,12 @@ $(VENV)/.peers: $(VENV)/.torch $(VENV)/.dev
 
 $(VENV)/.cuda: $(VENV)/.torch
 	$(VENV)/bin/pip install --quiet --editable '.[cuda]'
+	touch $@
+
+$(VENV)/.hf: $(VENV)/.torch
+	$(VENV)/bin/pip install --quiet --editable '.[hf]'
+	touch $@
+
+$(VENV)/.lhotse: $(VENV)/.torch
+	$(VENV)/bin/pip install --quiet lhotse
 	touch $@
