@@ -90,6 +90,7 @@ $(VENV)/.hf: $(VENV)/.torch
 	$(VENV)/bin/pip install --quiet --editable '.[hf]'
 	touch $@
 
+# lhotse imports urllib3, but does not ask for it.
 $(VENV)/.lhotse: $(VENV)/.torch
-	$(VENV)/bin/pip install --quiet lhotse
+	$(VENV)/bin/pip install --quiet lhotse urllib3
 	touch $@

@@ -1,32 +1,30 @@
 """Transcribing and aligning Mini LibriSpeech's utterances, joined into one file for each speaker.
 
-They need the recipe's folder. PART names its data directory, and SYSTEM and GRAPH the model and its graph.
+They need the recipe's folder. PART may name another of its data directories than `test`.
 """
 
 import json
 import os
-from pathlib import Path
 
 import numpy as np
 import soundfile
 
-from benchmarks.harness import Absent, library
-from benchmarks.programs import shell
+from benchmarks.harness import library
+from benchmarks.programs import matrices, shell
+from benchmarks.vocabulary import cost_of, recipe_folder
 from seqtrain import Recogniser
 from seqtrain.kaldi.data_dir import DataDir, utterances_by_speaker
 from seqtrain.util.files import read_keyed_lines, write_keyed_lines
+from tests.helpers.clients import onnx_scores, sherpa_recogniser, sherpa_words
 
 RATE = 16000
 CHANGED_SHARE = 0.05
 TOLERANCE = 0.1  # seconds by which a word may pass the ends of its utterance
 
 
-def recipe():
-    folder = Path(os.environ.get("RECIPE", "work/mini_librispeech")).resolve()
-    model = folder / os.environ.get("SYSTEM", "lfmmi")
-    if not (model / "final.model").exists():
-        raise Absent("`make mini-librispeech` has not been run")
-    return model, folder / os.environ.get("GRAPH", "graph"), DataDir(folder / "data" / os.environ.get("PART", "test"))
+def recipe(system="lfmmi"):
+    folder = recipe_folder()
+    return folder / system, folder / "graph", DataDir(folder / "data" / os.environ.get("PART", "test"))
 
 
 def joined(data):
@@ -114,8 +112,11 @@ def loose_alignment(work):
             if times is None:
                 unfound.append(word.start is None)
             else:
-                inside.append(word.start is not None and times[0] - TOLERANCE <= word.start <= word.end <= times[1] + TOLERANCE)
-    yield f"{sum(inside)} of {len(inside)} spoken words are in their utterance; {sum(unfound)} of {len(unfound)} added ones have no time"
+                inside.append(
+                    word.start is not None and times[0] - TOLERANCE <= word.start <= word.end <= times[1] + TOLERANCE
+                )
+    yield f"{sum(inside)} of {len(inside)} spoken words are in their utterance"
+    yield f"{sum(unfound)} of {len(unfound)} added words have no time"
 
 
 def time_and_memory(work):
@@ -132,18 +133,13 @@ def time_and_memory(work):
         (work / "long.txt").write_text("\n".join(texts))
         for name, flags in ("Transcribing", ""), ("Aligning", f"--transcript {work}/long.txt"):
             command = f"seqtrain transcribe {model} {work}/long.wav --graph {graph} {flags} --threads 1"
-            seconds, kilobytes = shell(f"/usr/bin/time -f '%U %M' {command} 2>&1 >/dev/null | tail -1").split()
-            yield f"{name} {minutes} minutes: {float(seconds):.0f} CPU s and {int(kilobytes) / 1024:.0f} MB"
+            yield f"{name} {minutes} minutes: {cost_of(command)}"
 
 
 def onnx_beside_ours(work):
-    """SYSTEM must be a CTC model. Each utterance is its own speaker on all sides."""
-    from tests.helpers.clients import onnx_scores, sherpa_recogniser, sherpa_words
-
-    from benchmarks.programs import matrices
-
+    """Each utterance is its own speaker on all sides."""
     library("sherpa_onnx")
-    model, _, data = recipe()
+    model, _, data = recipe("ctc_mwer")
     alone = work / "alone"
     places = read_keyed_lines(data.path / "wav.scp")
     write_keyed_lines(alone / "wav.scp", places)

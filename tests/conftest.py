@@ -14,6 +14,9 @@ from seqtrain.kaldi.filenames import allow_pipes
 from tests.helpers.paths import ROOT, SHARED
 from tests.helpers.synthetic import write_corpus
 
+# Tests run side by side, and there PyTorch's waiting threads would take the cores from its working ones.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
 
 @dataclass
 class Result:

@@ -13,9 +13,10 @@ def as_waveform(samples: Floats) -> Floats:
 
 
 def normalised_waveform(waveform: Floats, cmvn: str) -> Floats:
+    """Round as transformers does. wav2vec2 can turn a last bit here into a thousandth in its scores."""
     if cmvn == "none":
         return waveform
-    centred = waveform - np.float32(waveform.mean(dtype=np.float64))
+    centred = waveform - waveform.mean()
     if cmvn == "mean-var":
-        centred /= np.float32(np.sqrt(waveform.var(dtype=np.float64) + VARIANCE_OFFSET))
+        centred /= np.sqrt(waveform.var() + VARIANCE_OFFSET)
     return centred

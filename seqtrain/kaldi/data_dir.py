@@ -33,6 +33,8 @@ class DataDir:
     """Each file is read when it is first needed."""
 
     def __init__(self, path: Path) -> None:
+        if path.is_file():
+            raise InputError(f"{path} is a file, not a data directory; `seqtrain transcribe` takes audio files")
         if not path.is_dir():
             raise InputError(f"{path}: no such data directory")
         self.path = path

@@ -64,7 +64,10 @@ def _set_dropouts(config: Any, options: Mapping[str, object]) -> None:
 
 
 class Wav2Vec2Scorer(nn.Module):
-    """Each utterance goes through the convolutions alone, since their group norm would count its padding."""
+    """Each utterance goes through the convolutions alone, since their group norm would count its padding.
+
+    Outside training, a CPU takes it alone through the rest too, so that not even rounding depends on the batch.
+    """
 
     def __init__(self, config: Any, outputs: int) -> None:
         super().__init__()
@@ -78,7 +81,7 @@ class Wav2Vec2Scorer(nn.Module):
     def forward(self, x: Tensor, length_list: list[int]) -> Tensor:
         """Map `[N, samples, 1]` to `[N, T, outputs]`."""
         waveforms = [each[None, :length, 0] for each, length in zip(x, length_list, strict=True)]
-        if self._is_maskable:
+        if self._is_maskable and (self.training or x.is_cuda):
             hidden = self._together(waveforms)
         else:
             hidden = pad_sequence([self.base(each)[0][0] for each in waveforms], batch_first=True)

@@ -1,6 +1,8 @@
 """All that comes before a run's first step: its settings are checked, its data surveyed, and its first model made."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -90,10 +92,8 @@ class Preparation:
         self._data = [DataDir(path) for path in (data_dir, options.valid_dir) if path]
         outputs = self._continued.outputs(options.init) if self._continued else None
         defaults = criterion_defaults(self._continued, self._config.supervision)
-        try:
+        with self._advising_new_output():
             self._sources, self._terms = request.open(outputs, self._data, defaults)
-        except OtherOutputs as error:
-            raise InputError(f"{error}. For other outputs, give --new-output") from None
         paths = {"data": data_dir, "valid": options.valid_dir, "init": options.init}
         self.record = Record.of(self._config, self._terms, paths, normalises_text=not request.verbatim_text)
 
@@ -104,7 +104,8 @@ class Preparation:
         # Only a module can tell how it subsamples, and the survey counts the frames that are left.
         scorer = self._first_scorer(reader) if self._config.scorer.is_module else None
         subsampling = scorer.subsampling if scorer else NO_SUBSAMPLING
-        corpus = self._survey(reader, subsampling)
+        with self._advising_new_output():
+            corpus = self._survey(reader, subsampling)
         self.record.data |= {name: checksum_text(total) for name, total in self._sources.file_checksums().items()}
         valid = None
         if not self._options.valid_dir and self._config.training.valid_share:
@@ -130,6 +131,15 @@ class Preparation:
             is_large=is_large,
             kept_models=0 if is_large and not self._is_keeping_given else self._config.training.keep_models,
         )
+
+    @contextmanager
+    def _advising_new_output(self) -> Iterator[None]:
+        try:
+            yield
+        except OtherOutputs as error:
+            if self._continued is None:
+                raise
+            raise InputError(f"{error}. For other outputs, give --new-output") from None
 
     def _survey(self, reader: Inputs, subsampling: Subsampling, prefix: str = "") -> Corpus:
         objective = Objective.without_model(self._terms)

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
+from seqtrain.util.files import read_keyed_lines
 from tests.helpers.synthetic import write_lines
 
 
@@ -21,3 +22,9 @@ def encoded(samples, kind="WAV", rate=16000, **options):
 def recordings(folder="data", **files):
     Path(folder).mkdir(exist_ok=True)
     write_lines(f"{folder}/wav.scp", {key: [place] for key, place in files.items()})
+
+
+def waveforms(folder="data"):
+    return {
+        key: soundfile.read(place, dtype="float32")[0] for key, place in read_keyed_lines(f"{folder}/wav.scp").items()
+    }

@@ -20,7 +20,9 @@ def onnx_scores(path, features, batch=3):
     for first in range(0, len(keys), batch):
         own = keys[first : first + batch]
         lengths = np.array([len(features[key]) for key in own])
-        padded = [np.pad(features[key], ((0, lengths.max() - len(features[key])), (0, 0)), constant_values=-23) for key in own]
+        padded = [
+            np.pad(features[key], ((0, lengths.max() - len(features[key])), (0, 0)), constant_values=-23) for key in own
+        ]
         found, frames = session.run(None, {"features": np.float32(padded), "lengths": lengths})
         scores |= {key: each[:length] for key, each, length in zip(own, found, frames, strict=True)}
     return scores

@@ -16,6 +16,12 @@ def start(*arguments, before=lambda: None, launcher=()):
     return subprocess.Popen(command, stderr=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True, preexec_fn=prepare)
 
 
+def torchrun(ranks):
+    """A launcher whose ranks meet on this machine, at a port that the system gives it."""
+    place = "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"
+    return sys.executable, "-m", "torch.distributed.run", *place, f"--nproc-per-node={ranks}", "--no-python"
+
+
 def finish(process):
     try:
         log = process.communicate(timeout=200)[1]
