@@ -4,7 +4,7 @@ WORK ?= work
 VENV := .venv
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
-.PHONY: demo test lint bench bench-gpu bench-scale bench-text bench-vocabulary an4-kaldi an4 mini-librispeech speechocean762 check-gpu oracles
+.PHONY: demo test lint bench bench-gpu bench-scale bench-text bench-vocabulary bench-recognition an4-kaldi an4 mini-librispeech speechocean762 check-gpu oracles
 
 demo: $(VENV)/.core
 	$(VENV)/bin/seqtrain demo
@@ -28,6 +28,12 @@ bench: $(VENV)/.peers
 bench-gpu:
 	$(PYTHON) -m benchmarks.gpu
 
+# The tests also need pytest and a few small packages, which go to a folder of their own.
+check-gpu: bench-gpu
+	$(PYTHON) -m pip install --quiet --upgrade --target $(WORK)/gpu msgspec pytest rich threadpoolctl typer
+	$(PYTHON) -m pip install --quiet --upgrade --target $(WORK)/gpu --no-deps . kaldiio==2.18.1
+	PYTHONPATH=$(abspath $(WORK))/gpu $(PYTHON) -m pytest tests/cuda/test_devices.py
+
 # CORPUS is plain text; docs/text.md says which.
 bench-text: $(VENV)/.peers
 	CORPUS=$(abspath $(CORPUS)) $(VENV)/bin/python -m benchmarks glove topics
@@ -37,7 +43,11 @@ bench-scale: $(VENV)/.dev
 
 # It needs `make mini-librispeech` first. The peers are Kaldi, and Debian's package irstlm.
 bench-vocabulary: $(VENV)/.dev
-	SHARED=$(SHARED) RECIPE=$(WORK)/mini_librispeech $(VENV)/bin/python -m benchmarks lm graph trigram hour large-lm
+	SHARED=$(SHARED) RECIPE=$(WORK)/mini_librispeech $(VENV)/bin/python -m benchmarks lm graph trigram hour large-lm on-the-fly
+
+# It needs `make mini-librispeech` first.
+bench-recognition: $(VENV)/.dev
+	RECIPE=$(WORK)/mini_librispeech $(VENV)/bin/python -m benchmarks joined loose-transcripts long-recordings onnx
 
 an4-kaldi: $(VENV)/.core
 	recipes/seeds.sh egs/an4_kaldi/run.sh $(SHARED)/kaldi-an4 $(WORK)/an4_kaldi 0 1 2
@@ -78,7 +88,7 @@ $(VENV)/.torch: $(VENV)/.core
 	$(VENV)/bin/pip install --quiet torch==2.13.0
 	touch $@
 
-$(VENV)/.peers: $(VENV)/.torch $(VENV)/.dev
+$(VENV)/.peers: $(VENV)/.hf $(VENV)/.dev
 	$(VENV)/bin/pip install --quiet optax gensim tomotopy
 	touch $@
 

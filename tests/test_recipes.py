@@ -84,10 +84,12 @@ def test_the_mini_librispeech_recipe_runs_on_the_layout_of_openslr(run, here):
     """A few utterances of noise, and a copy of the recipe whose networks are tiny."""
     shutil.copytree(STEPS, "recipes")
     shutil.copytree(ROOT / "egs/mini_librispeech", recipe := Path("egs/mini_librispeech"))
-    (recipe / "conf/ctc.toml").write_text("scorer = { layers = 1, width = 8 }\ntraining.epochs = 1\n")
-    script = re.sub(r'"[0-9. ]+" "[-0-9 ]+"', "1 0", (recipe / "run.sh").read_text())
+    tiny = "features.subsampling = 3\nscorer = { layers = 1, width = 8 }\ntraining.epochs = 1\n"
+    for name in "ctc", "ce":
+        (recipe / f"conf/{name}.toml").write_text(tiny)
+    script = re.sub(r'"[0-9. ]+" ("[-0-9 ]+"|1)', "1 0", (recipe / "run.sh").read_text())
     (recipe / "run.sh").write_text(
-        script.replace("--criterion lfmmi", '--criterion lfmmi --config "$here/conf/ctc.toml"')
+        script.replace("lfmmi --criterion", 'lfmmi --config "$here/conf/ctc.toml" --criterion')
     )
     for part, speaker in ("train-clean-5", 19), ("train-clean-5", 32), ("dev-clean-2", 84), ("dev-clean-2", 174):
         (chapter := Path(f"my corpus/LibriSpeech/{part}/{speaker}/7")).mkdir(parents=True)
@@ -101,6 +103,6 @@ def test_the_mini_librispeech_recipe_runs_on_the_layout_of_openslr(run, here):
 
     done = shell(recipe / "run.sh", "my corpus", "work")
     assert done.returncode == 0, done.stderr
-    for system in "lfmmi", "lfmmi_unadapted", "lfmmi_4gram", "ctc":
+    for system in "lfmmi", "lfmmi_unadapted", "lfmmi_4gram", "ctc", "ce", "ce_mmi", "ce_smbr", "ctc_mwer", "lfmmi_smbr":
         assert list(read_keyed_lines(f"work/{system}/decode_test/text")) == ["84-7-0000", "84-7-0001"]
         assert f"| {system} | 1, 0 |" in Path("work/RESULTS.md").read_text()

@@ -12,14 +12,16 @@ from tests.helpers.paths import ROOT
 from tests.stored.store_release import flags_by_command
 
 SUPERVISED = "train", "evaluate", "validate", "derivs", "gradcheck"
-RUN_A_MODEL = "train", "evaluate", "forward", "decode", "align"
+RUN_A_MODEL = "train", "evaluate", "forward", "decode", "align", "transcribe"
 
 # The commands in which a module's messages can come up, by the start of its path. The first match counts.
 COMMANDS_BY_MODULE = {
     "criteria/": SUPERVISED,
+    "data/waveform_reader": ["train"],
     "data/": SUPERVISED,
     "decoding/lm_swap": ["rescore"],
     "decoding/": ["decode", "align"],
+    "engines/torch_engine": ["train"],
     "engines/": RUN_A_MODEL,
     "features/": ["features"],
     "graphs/tree": ["tree"],
@@ -30,8 +32,12 @@ COMMANDS_BY_MODULE = {
     "runtime/device": RUN_A_MODEL,
     "runtime/job": ["forward", "decode", "align", "derivs"],
     **{f"tasks/{name}": [name] for name in ("align", "copy", "decode", "derivs", "features", "report", "score")},
+    "tasks/data": ["data import"],
+    "tasks/hugging_face": ["train"],
+    "tasks/transcribe": ["transcribe"],
     "tasks/adapted_scoring": ["decode"],
-    "recognition.graph_decoder": ["decode"],
+    "recognition/graph_decoder": ["decode"],
+    "recognition/": ["transcribe"],
     "tasks/graph": ["graph"],
     "tasks/import_nnet1": ["import-nnet1"],
     "tasks/lang": ["lang"],
@@ -109,4 +115,5 @@ def test_every_flag_that_a_message_names_exists_on_its_command():
             ):
                 commands = [named] if named else own or ["a command that COMMANDS_BY_MODULE should list"]
                 wrong += [(module, flag, each) for each in commands if flag not in flags.get(f"seqtrain {each}", ())]
-    assert [each for each in wrong if each[2] != "srun"] == []
+    wrong = [each for each in wrong if each[2] != "srun"]
+    assert not wrong, "\n".join(map(str, wrong))

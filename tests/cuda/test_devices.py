@@ -239,3 +239,19 @@ def test_training_and_scoring_on_the_device_match_the_cpu(run, here, device, nam
     np.testing.assert_allclose(
         *(np.concatenate(list(matrices(each).values())) for each in ("exp.ark", "plain.ark")), atol=1e-3
     )
+
+
+@only_on_a_gpu
+@pytest.mark.parametrize("criterion", ["smbr", "mwer"])
+def test_a_conformer_learns_from_its_rivals_on_the_device_as_on_the_cpu(run, here, device, criterion):
+    write_corpus(here, utterances=3)
+    scorer = "scorer = { name = 'conformer', layers = 1, width = 4, heads = 1, kernel = 3, dropout = 0.0 }"
+    Path("tiny.toml").write_text(f"{scorer}\noptimiser.name = 'sgd'\ntraining = {{ epochs = 1, valid_share = 0.0 }}")
+    run("lang", "lexicon.txt", "graph")
+    run("graph", "graph", "graph", "--data", "data")
+    alike = "--config", "tiny.toml", "--graph", "graph", "--learning-rate", 0.1
+    run("train", "data", "start", "--criterion", "lfmmi", *alike)
+    for folder, flags in ("plain", ()), ("exp", ("--device", "cuda")):
+        run("train", "data", folder, "--init", "start", "--criterion", criterion, *alike, *flags)
+    start, plain, found = (load_model(Path(each)).scorer.weights for each in ("start", "plain", "exp"))
+    assert np.abs(found - plain).max() < 0.05 * np.abs(plain - start).max()

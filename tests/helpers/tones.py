@@ -22,20 +22,20 @@ def sentence(rng, length):
     return [str(word) for word in rng.choice(WORDS, length)]
 
 
-def spoken(words, rng, rate=RATE):
+def spoken(words, rng):
     """The samples, and each word's start and end."""
 
     def pause():
-        return np.zeros(int(rng.uniform(0.15, 0.3) * rate))
+        return np.zeros(int(rng.uniform(0.15, 0.3) * RATE))
 
     pieces = [pause()]
     times = []
     for word in words:
-        start = sum(map(len, pieces)) / rate
+        start = sum(map(len, pieces)) / RATE
         for letter in word:
-            time = np.arange(int(rng.uniform(0.09, 0.13) * rate)) / rate
+            time = np.arange(int(rng.uniform(0.09, 0.13) * RATE)) / RATE
             pieces.append(0.2 * np.sin(2 * np.pi * PITCH[letter] * time) * np.hanning(len(time)) ** 0.3)
-        times.append((start, sum(map(len, pieces)) / rate))
+        times.append((start, sum(map(len, pieces)) / RATE))
         pieces.append(pause())
     samples = np.concatenate(pieces)
     return np.float32(samples + rng.normal(0, 0.002, len(samples))), times

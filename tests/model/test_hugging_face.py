@@ -6,10 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import soundfile
 
 from seqtrain.model.model_file import load_model
 from tests.helpers.audio import recordings, waveforms
-from tests.helpers.paths import SHARED
+from tests.helpers.paths import SHARED, STORED
 from tests.helpers.pretrained import recognised_by_transformers, save_tiny, torch, transformers
 from tests.helpers.runs import table
 from tests.helpers.synthetic import assert_same, matrices
@@ -106,6 +107,13 @@ def test_an_encoder_with_no_head_gets_one_and_goes_back_with_its_tokens(run, dat
     assert_as_transformers(run, "exp", "exported")
 
 
+def test_a_stored_import_gives_the_scores_that_transformers_gave(run, here):
+    soundfile.write("chirp.wav", np.sin(np.arange(2000) ** 2 / 2000) / 2, 16000)
+    recordings(chirp="chirp.wav")
+    run("forward", STORED / "imported-v5.model", "data", "ark:scores")
+    assert_same(matrices("scores"), matrices(STORED / "imported-v5.txt"), 1e-4)
+
+
 def test_a_checkpoint_cannot_run_code(run, fails, data):
     save_tiny("original")
     Path("original/custom.py").write_text("open('ran', 'w')")
@@ -131,5 +139,5 @@ def test_a_broken_checkpoint_and_a_model_of_another_kind_are_refused(run, fails,
     fails("import-hf", "original", "model", saying=["original", "lack"])
     Path("original/model.safetensors").write_bytes(b"cut")
     fails("import-hf", "original", "model", saying="original")
-    fails("export-hf", Path(__file__).parents[1] / "stored/v1-tdnn.model", "folder", saying="import-hf")
+    fails("export-hf", STORED / "v1-tdnn.model", "folder", saying="import-hf")
     assert not Path("model").exists() and not Path("folder").exists()

@@ -17,6 +17,8 @@ from tests.helpers.synthetic import assert_same, matrices
 
 @pytest.mark.parametrize("path", sorted(STORED.glob("v*.model")), ids=lambda path: path.stem)
 def test_a_model_of_every_format_version_gives_the_scores_that_it_gave(run, here, path):
+    if "conformer" in path.name:
+        pytest.importorskip("torch", reason="PyTorch is not installed")
     run("copy", "matrix", f"ark:{STORED}/features.txt", "ark,scp:feats.ark,feats.scp")
     save_model(load_model(path), here / "saved")
     for model in path, "saved":

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import soundfile
+import soxr
 
 from seqtrain import Recogniser
 from tests.helpers.audio import encoded
@@ -21,7 +22,8 @@ pytestmark = pytest.mark.usefixtures("here")
 def speech(length, seed=1, rate=RATE):
     rng = np.random.default_rng(seed)
     words = sentence(rng, length)
-    return words, *spoken(words, rng, rate)
+    samples, times = spoken(words, rng)
+    return words, soxr.resample(samples, RATE, rate), times
 
 
 @pytest.fixture
@@ -97,9 +99,9 @@ def test_a_pipe_holds_raw_samples(run, fails, trained, monkeypatch):
     def feed(data):
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(data))))
 
-    words, samples, _ = speech(6, rate=12000)
+    words, samples, _ = speech(6, rate=24000)
     feed(np.int16(samples * 32767).tobytes())
-    assert run("transcribe", trained / "ctc", "-", "--sample-rate", 12000).out.split() == words
+    assert run("transcribe", trained / "ctc", "-", "--sample-rate", 24000).out.split() == words
     feed(encoded(samples))
     fails("transcribe", trained / "ctc", "-", saying="raw 16-bit")
 

@@ -1,0 +1,51 @@
+"""The two ways in with which the README opens."""
+
+import json
+import re
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+import srt
+
+from tests.helpers.paths import ROOT, SHARED
+from tests.helpers.tones import RATE, sentence, spoken, write_recordings
+
+
+def follow(run, block):
+    """Run a block's commands, but for pip's."""
+    script = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[block]
+    for line in script.splitlines()[1:]:
+        command, _, target = line.partition(" > ")
+        program, *arguments = shlex.split(command)
+        assert program == "seqtrain"
+        printed = run(*arguments).out
+        if target:
+            Path(target).write_text(printed)
+
+
+def test_from_a_folder_of_recordings_to_subtitles(run, here):
+    write_recordings("recordings", 60)
+    rng = np.random.default_rng(1)
+    words = sentence(rng, 20)
+    samples, times = spoken(words, rng)
+    soundfile.write("talk.wav", samples, RATE)
+    follow(run, 0)
+    cues = list(srt.parse(Path("talk.srt").read_text()))
+    assert "".join("".join(cue.content.split()) for cue in cues) == "".join(words)
+    assert cues[-1].end.total_seconds() == pytest.approx(times[-1][1], abs=0.4)
+
+
+def test_from_a_pretrained_model_to_words_with_times(run, here):
+    pytest.importorskip("transformers", reason="transformers is not installed")
+    lists = sorted(SHARED.glob("mini-librispeech/dev/*/*/*.trans.txt"))
+    if not lists:
+        pytest.skip("../shared/mini-librispeech is absent")
+    key, *words = lists[0].read_text().splitlines()[0].split()
+    soundfile.write("talk.wav", *soundfile.read(next(lists[0].parent.glob(f"{key}.*"))))
+    follow(run, 1)
+    printed = json.loads(Path("talk.json").read_text())
+    assert printed["text"].split() == words
+    assert 0 < printed["words"][0]["start"] < printed["duration"] - 1 < printed["words"][-1]["end"]
