@@ -18,9 +18,7 @@ def obstacles(model: Model[ScorerWeights]) -> list[str]:
     extraction = front_end.extraction
     found = []
     if not (model.has_blank and model.units):
-        found.append(
-            "it decodes only CTC with named units, as `seqtrain train --criterion ctc --units char` or bpe gives"
-        )
+        found.append("it decodes only CTC with named units, as `seqtrain train --criterion ctc` gives")
     if front_end.settings.takes_waveform:
         if (front_end.settings.rate, front_end.settings.cmvn) != (_WAVEFORM_RATE, "mean-var"):
             found.append('it normalises a waveform at 16 kHz, as features.sample_rate = 16000 and cmvn = "mean-var" do')

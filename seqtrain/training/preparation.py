@@ -25,8 +25,9 @@ from seqtrain.training.initial_model import front_end_for, given_scorer, random_
 from seqtrain.training.output_names import output_names
 from seqtrain.training.output_vectors import start_from_vectors
 from seqtrain.training.record import Record
-from seqtrain.training.request import Request, criterion_defaults, searches
+from seqtrain.training.request import Request, criterion_defaults
 from seqtrain.training.survey import survey
+from seqtrain.training.training_config import searches
 from seqtrain.util.checksums import checksum, checksum_text
 from seqtrain.util.errors import InputError, examples
 
