@@ -22,6 +22,7 @@ WHISPER = "whisper"
 _MASKABLE = "wav2vec2", "hubert", "wavlm", "unispeech", "unispeech-sat"
 MODEL_TYPES = (*_MASKABLE, "data2vec-audio", "sew", "sew-d", "wav2vec2-conformer", WHISPER)
 
+_MOST_KEPT_PAIRS = 500_000  # of frames that attend to each other: four utterances of 7 s, or 1 GB in a base model
 _WHISPER_WINDOW = 400  # samples
 _WHISPER_HOP = 160
 
@@ -80,12 +81,21 @@ class Wav2Vec2Scorer(nn.Module):
 
     def forward(self, x: Tensor, length_list: list[int]) -> Tensor:
         """Map `[N, samples, 1]` to `[N, T, outputs]`."""
+        if self.training and x.is_cpu:
+            self._recompute_layers(len(x) * self.subsampling.output_frames(x.shape[1]) ** 2 > _MOST_KEPT_PAIRS)
         waveforms = [each[None, :length, 0] for each, length in zip(x, length_list, strict=True)]
         if self._is_maskable and (self.training or x.is_cuda):
             hidden = self._together(waveforms)
         else:
             hidden = pad_sequence([self.base(each)[0][0] for each in waveforms], batch_first=True)
         return self.output(self.dropout(hidden))
+
+    def _recompute_layers(self, is_wanted: bool) -> None:
+        """With dropout, a CPU keeps every attention matrix. Computing them again gives the very same gradient."""
+        if is_wanted:
+            self.base.gradient_checkpointing_enable({"use_reentrant": False})
+        else:
+            self.base.gradient_checkpointing_disable()
 
     def _together(self, waveforms: list[Tensor]) -> Tensor:
         features = [self.base.feature_extractor(each)[0].T for each in waveforms]

@@ -135,6 +135,17 @@ def test_stopped_fine_tuning_resumes_exactly(run):
     assert_same_run("exp", "whole")
 
 
+@pytest.mark.parametrize("model_type", ["wav2vec2", "wavlm", "sew-d", "wav2vec2-conformer"])
+def test_recomputing_the_layers_of_long_utterances_changes_nothing(run, monkeypatch, model_type):
+    save_tiny("original", model_type)
+    run("import-hf", "original", "model")
+    flags = "--init", "model", "--criterion", "ctc", "--epochs", 1, "--threads", 1
+    run("train", "data", "whole", *flags)
+    monkeypatch.setattr("seqtrain.scorers.pretrained._MOST_KEPT_PAIRS", 0)
+    run("train", "data", "exp", *flags)
+    assert_same_run("exp", "whole")
+
+
 def test_two_gloo_ranks_train_the_model_of_one_process(run):
     """Three utterances are skipped, and the last window has one, so a rank has nothing to do."""
     dropouts = "hidden_dropout", "activation_dropout", "attention_dropout", "final_dropout", "layerdrop"
