@@ -97,8 +97,8 @@ cross_entropy() {
   train ce --criterion ce --config "$here/conf/ce.toml" "${alignments[@]}"
 }
 after_ce() {
-  train_on ce_smbr ce train_sp 3 --criterion smbr --graph "$work/graph"
-  train_on ce_control ce train_sp 3 --criterion ce "${alignments[@]}" "${control[@]}"
+  train_on ce_smbr ce train_sp 4 --criterion smbr --graph "$work/graph"
+  train_on ce_control ce train_sp 4 --criterion ce "${alignments[@]}" "${control[@]}"
 }
 the_others() {
   train_on ce_mmi ce train_sp 1 --criterion mmi --graph "$work/graph"

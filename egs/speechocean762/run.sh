@@ -42,7 +42,7 @@ decode_greedily() {
 }
 # decode SYSTEM GRAPH
 decode() {
-  "$steps/tune_and_decode.sh" "$work/$1" "$data/dev" "$data/test" "1 0.8 0.6 0.5 0.4" "0 -1 1" \
+  "$steps/tune_and_decode.sh" "$work/$1" "$data/dev" "$data/test" "1 1.3 1.7 0.8 0.6" "0 -1" \
     --graph "$work/$2" --scores "ark:$work/$1/scores.ark"
 }
 
