@@ -110,7 +110,7 @@ the_others() {
 }
 sequence_training() { side_by_side after_ce the_others; }
 sequence_decoding() {
-  for system in ce ce_smbr ce_mmi ce_control; do decode "$system" graph "0.5 0.4 0.65 0.8" 1; done
+  for system in ce ce_smbr ce_mmi ce_control; do decode "$system" graph "0.5 0.4 0.65 0.3" 1; done
   for system in ctc_mwer ctc_control; do decode "$system" graph_ctc "1.5 1" "-2 0"; done
   for system in lfmmi_smbr lfmmi_control; do decode "$system" graph "1 1.2" "0 1"; done
 }

@@ -27,7 +27,7 @@ def output_layer(scorer: Runnable, output_names: Sequence[str] | None) -> set[st
 def with_new_output(
     old: Runnable, outputs: int, seed: int, gpu: Device | None, output_names: Sequence[str] | None
 ) -> Runnable:
-    """Build a scorer with a random output layer of this size, and with all else copied from `old`."""
+    """Build a scorer with a new output layer of this size, and with all else copied from `old`."""
     new = new_scorer(old.settings, old.inputs, outputs, seed, gpu, output_names)
     kept = (new.arrays.keys() & old.arrays.keys()) - output_layer(new, output_names)
     if isinstance(new, Network):
@@ -36,4 +36,7 @@ def with_new_output(
     else:
         assert not isinstance(old, Network)
         new.copy_from(old, kept)
+        if new.settings.imported:  # random scores would hold a flat start to alignments that mean nothing
+            for parameter in new.module.get_submodule("output").parameters():
+                parameter.detach().zero_()
     return new

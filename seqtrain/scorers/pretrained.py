@@ -92,10 +92,12 @@ class Wav2Vec2Scorer(nn.Module):
 
     def _recompute_layers(self, is_wanted: bool) -> None:
         """With dropout, a CPU keeps every attention matrix. Computing them again gives the very same gradient."""
+        is_renamed = hasattr(self.base, "activation_checkpointing_enable")  # as it is in later transformers
+        name = "activation_checkpointing" if is_renamed else "gradient_checkpointing"
         if is_wanted:
-            self.base.gradient_checkpointing_enable({"use_reentrant": False})
+            getattr(self.base, f"{name}_enable")({"use_reentrant": False})
         else:
-            self.base.gradient_checkpointing_disable()
+            getattr(self.base, f"{name}_disable")()
 
     def _together(self, waveforms: list[Tensor]) -> Tensor:
         features = [self.base.feature_extractor(each)[0].T for each in waveforms]

@@ -20,7 +20,7 @@ from seqtrain.runtime.ranks import Ranks
 from seqtrain.streams.subsampling import NO_SUBSAMPLING, Subsampling
 from seqtrain.training.config import Config
 from seqtrain.training.corpus import Corpus, held_out_keys
-from seqtrain.training.fine_tuning import parameter_groups
+from seqtrain.training.fine_tuning import parameter_groups, with_head_start
 from seqtrain.training.initial_model import front_end_for, given_scorer, random_scorer, suited_to
 from seqtrain.training.output_names import output_names
 from seqtrain.training.output_vectors import start_from_vectors
@@ -90,6 +90,7 @@ class Preparation:
             raise InputError(f"--criterion {criterion} searches with the model, so it needs a trained one; {advice}")
 
         self._is_keeping_given = request.gives("training", "keep_models")
+        self._is_waiting_given = request.gives("fine_tuning", "freeze_steps")
         self._data = [DataDir(path) for path in (data_dir, options.valid_dir) if path]
         outputs = self._continued.outputs(options.init) if self._continued else None
         defaults = criterion_defaults(self._continued, self._config.supervision)
@@ -119,8 +120,9 @@ class Preparation:
         _warn_of_short_windows(self._config, model.scorer.outputs)
         objective = Objective(self._terms, model.normalisation)
         is_large = sum(model.scorer.trained_sizes.values()) > _LARGE_MODEL
+        config = self._config if self._is_waiting_given else with_head_start(self._config, len(corpus.lengths))
         return Prepared(
-            config=self._config,
+            config=config,
             record=self.record,
             model=model,
             objective=objective,
@@ -128,7 +130,7 @@ class Preparation:
             valid=valid,
             is_continued=self._continued is not None,
             output_names=output_names(model, self._sources),
-            groups=parameter_groups(model, self._config),
+            groups=parameter_groups(model, config),
             is_large=is_large,
             kept_models=0 if is_large and not self._is_keeping_given else self._config.training.keep_models,
         )

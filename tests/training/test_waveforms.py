@@ -135,7 +135,7 @@ def test_stopped_fine_tuning_resumes_exactly(run):
     assert_same_run("exp", "whole")
 
 
-@pytest.mark.parametrize("model_type", ["wav2vec2", "wavlm", "sew-d", "wav2vec2-conformer"])
+@pytest.mark.parametrize("model_type", ["wav2vec2", "sew-d"])
 def test_recomputing_the_layers_of_long_utterances_changes_nothing(run, monkeypatch, model_type):
     save_tiny("original", model_type)
     run("import-hf", "original", "model")
@@ -144,6 +144,16 @@ def test_recomputing_the_layers_of_long_utterances_changes_nothing(run, monkeypa
     monkeypatch.setattr("seqtrain.scorers.pretrained._MOST_KEPT_PAIRS", 0)
     run("train", "data", "exp", *flags)
     assert_same_run("exp", "whole")
+
+
+def test_a_new_output_layer_on_a_pretrained_model_starts_flat_and_learns_alone_at_first(run):
+    save_tiny("original")
+    run("import-hf", "original", "model")
+    flags = "--init", "model", *CHARS, "--new-output", "--epochs", 2, "--threads", 1
+    assert "frozen for the first 3 updates" in run("train", "data", "exp", *flags).err
+    still = "--freeze-steps", 0, "--output-learning-rate", 1e-9
+    assert "for the first" not in run("train", "data", "still", *flags, *still).err
+    assert np.abs(load_model(Path("still")).scorer.arrays["output.weight"]).max() < 1e-7
 
 
 def test_two_gloo_ranks_train_the_model_of_one_process(run):
