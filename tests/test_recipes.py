@@ -12,6 +12,7 @@ from seqtrain.util.files import read_keyed_lines
 from tests.helpers.audio import encoded, noise
 from tests.helpers.paths import ROOT
 from tests.helpers.synthetic import SUPERVISION, write_lines
+from tests.helpers.tones import write_data
 
 STEPS = ROOT / "recipes"
 
@@ -106,3 +107,25 @@ def test_the_mini_librispeech_recipe_runs_on_the_layout_of_openslr(run, here):
     for system in "lfmmi", "lfmmi_unadapted", "lfmmi_4gram", "ctc", "ce", "ce_mmi", "ce_smbr", "ctc_mwer", "lfmmi_smbr":
         assert list(read_keyed_lines(f"work/{system}/decode_test/text")) == ["84-7-0000", "84-7-0001"]
         assert f"| {system} | 1, 0 |" in Path("work/RESULTS.md").read_text()
+
+
+def test_the_speechocean762_recipe_runs_on_the_official_layout(here, monkeypatch):
+    """A tiny random encoder, a few utterances of tones, and one choice of weights."""
+    from tests.helpers.pretrained import save_tiny
+
+    shutil.copytree(STEPS, "recipes")
+    shutil.copytree(ROOT / "egs/speechocean762", recipe := Path("egs/speechocean762"))
+    (recipe / "run.sh").write_text(re.sub(r'"[0-9. ]+" "[-0-9 ]+"', "1 0", (recipe / "run.sh").read_text()))
+    save_tiny("tiny")
+    monkeypatch.setenv("PRETRAINED", "tiny")
+    write_data("my corpus/train", 8)
+    write_data("my corpus/test", 2, seed=1)
+    for path in Path("my corpus/test").glob("*"):
+        if path.is_file():
+            path.write_text(re.sub(r"(?m)^s", "t", path.read_text()))
+
+    done = shell(recipe / "run.sh", "my corpus", "work")
+    assert done.returncode == 0, done.stderr
+    for system in "imported", "ctc", "ctc_lm", "lfmmi", "mwer":
+        assert list(read_keyed_lines(f"work/{system}/decode_test/text")) == ["t0-u000", "t1-u001"]
+        assert re.search(rf"(?m)^\| {system} \|.*(Open|Closed) \|$", Path("work/RESULTS.md").read_text())

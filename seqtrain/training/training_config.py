@@ -1,6 +1,5 @@
 """A run's settings: the defaults that suit it, under what the user gave, and the checks that they go together."""
 
-
 import msgspec
 
 from seqtrain.criteria.registry import parse_mixture

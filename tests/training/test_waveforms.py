@@ -9,6 +9,7 @@ import pytest
 import soundfile
 import soxr
 
+from seqtrain.model.model_file import load_model
 from seqtrain.training.metrics import read_metrics
 from tests.helpers.audio import waveforms
 from tests.helpers.paths import ROOT
