@@ -47,8 +47,10 @@ def _beside(manifest: Path, name: str) -> Path:
 
 
 def common_voice(path: Path) -> Iterator[Entry]:
-    for row in table_rows(path):
-        if not (row.get("path") and "sentence" in row):
+    for number, row in enumerate(table_rows(path), 1):
+        if not {"path", "sentence"} <= row.keys():
             raise InputError(f"{path}: expected the columns path and sentence, found {', '.join(row)}")
+        if not row["path"]:
+            raise InputError(f"{path}: row {number} has no path")
         audio = path.parent / "clips" / row["path"]
         yield Entry(audio.stem, audio, row["sentence"], row.get("client_id"))

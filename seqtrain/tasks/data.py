@@ -5,6 +5,7 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from fnmatch import fnmatch
 from pathlib import Path
 
 from seqtrain.corpora.audio_folders import METADATA, audio_folder, files_in, librispeech, with_transcripts
@@ -69,7 +70,7 @@ def _kind_of(source: Path) -> str:
         return "lhotse" if _lhotse_manifests(source) else "files"
     if kind := {".tsv": "common-voice", ".csv": "audiofolder"}.get(source.suffix.lower()):
         return kind
-    if not any(map(source.match, _JSON)):
+    if not any(fnmatch(source.name.lower(), pattern) for pattern in _JSON):
         raise InputError(f"{source}: expected a folder, or a manifest in JSON, TSV or CSV; or give --format")
     first = next(json_rows(source, dict), {})
     return "lhotse" if is_lhotse(first) else "audiofolder" if "file_name" in first else "nemo"

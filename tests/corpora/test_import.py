@@ -77,6 +77,8 @@ def test_common_voice(run, fails, texts):
     assert listed() == expected(texts)
     run("features", "data")
     fails("data", "import", "cv", "other", saying="train.tsv")
+    Path("cv/total.tsv").write_text("\n".join([*lines[:3], "Total\t\t\t4"]))
+    fails("data", "import", "cv/total.tsv", "other", saying="total.tsv: row 3 has no path")
 
 
 @pytest.mark.parametrize("name", ["metadata.csv", "metadata.jsonl"])
@@ -105,8 +107,8 @@ def test_nemo_with_and_without_offsets(run, fails, texts):
     assert listed() == expected(texts)
 
     parts = [rows[0] | {"offset": offset, "duration": 0.5} for offset in (0, 0.25)]
-    Path("audio/parts.jsonl").write_text("\n".join(map(json.dumps, parts)))
-    run("data", "import", "audio/parts.jsonl", "parts")
+    Path("audio/parts.JSONL").write_text("\n".join(map(json.dumps, parts)))
+    run("data", "import", "audio/parts.JSONL", "parts")
     assert list(table("parts/segments").values()) == [["u000", "0", "0.5"], ["u000", "0.25", "0.75"]]
     Path("audio/bad.json").write_text(json.dumps(rows[0]) + '\n{"text": "a"}')
     fails("data", "import", "audio/bad.json", "bad", saying=["bad.json", "line 2", "audio_filepath"])
