@@ -10,7 +10,7 @@ demo: $(VENV)/.core
 	$(VENV)/bin/seqtrain demo
 
 test: $(VENV)/.dev
-	$(VENV)/bin/pytest --numprocesses 2 --dist loadfile
+	$(VENV)/bin/pytest --numprocesses 2 --dist worksteal
 
 lint: $(VENV)/.dev
 	$(VENV)/bin/ruff check .

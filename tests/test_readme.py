@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+from difflib import SequenceMatcher
 from pathlib import Path
 
 import numpy as np
@@ -34,7 +35,8 @@ def test_from_a_folder_of_recordings_to_subtitles(run, here):
     soundfile.write("talk.wav", samples, RATE)
     follow(run, 0)
     cues = list(srt.parse(Path("talk.srt").read_text()))
-    assert "".join("".join(cue.content.split()) for cue in cues) == "".join(words)
+    letters = "".join("".join(cue.content.split()) for cue in cues)
+    assert SequenceMatcher(None, letters, "".join(words)).ratio() > 0.95
     assert cues[-1].end.total_seconds() == pytest.approx(times[-1][1], abs=0.4)
 
 

@@ -80,6 +80,8 @@ class Trainer:
         if self._run.is_continued and self._run.valid and progress.is_at_start:
             log.info("before training: %s", summaries.validation_summary(self._validate()))
         while progress.epoch <= self._training.epochs and not self._has_lost_patience():
+            if self._ranks.count == 1 and self._interruption.number:  # before another pipe is opened
+                self._stop(self._interruption.number)
             self._train_epoch(watch)
             self._close_epoch()
             if events:

@@ -60,6 +60,11 @@ def test_a_signal_writes_a_checkpoint(run, options):
     assert_same_run("exp", "alone")
 
 
+def test_a_signal_between_epochs_stops_before_anything_more_is_read(run):
+    stopped("SIGTERM 8 8", *faulty())  # while the pictures of the first epoch are made
+    assert "at window 1 of epoch 2" in run(*faulty()).err
+
+
 def test_a_full_disk_and_a_damaged_checkpoint_leave_the_one_before(run, fails):
     Path("small.toml").write_text(EVENTFUL)
     run(*faulty("alone"))

@@ -31,12 +31,13 @@ def first_model(run, kind, *options):
     else:
         run("lang", "lexicon.txt", "lang")
     run("graph", "lang", "graph", "--lm", "lm.arpa", "--data", "data")
-    if kind != "ctc":
+    if kind == "lfmmi":
         run("train", "data", "first", *brief, "--criterion", "lfmmi", "--graph", "graph")
     if kind == "ce":
-        run("align", "first", "data", "graph", "ali", "--frame-shift", 0.01)
+        run("train", "data", "aligner", *TRAIN, "--epochs", 6, "--criterion", "lfmmi", "--graph", "graph")
+        run("align", "aligner", "data", "graph", "ali", "--frame-shift", 0.01)
         aligned = "--alignments", "ark:ali/ali.gz", "--transition-model", "graph/trans.mdl", "--subsampling", 3
-        run("train", "data", "first", *brief, "--restart", "--criterion", "ce", *aligned)
+        run("train", "data", "first", *TRAIN, "--epochs", 4, *options, "--criterion", "ce", *aligned)
 
 
 def second(criterion, folder="exp"):
