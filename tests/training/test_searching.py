@@ -28,6 +28,8 @@ def first_model(run, kind, *options):
     if kind == "ctc":
         run("train", "data", "first", *brief, "--criterion", "ctc", "--lexicon", "lexicon.txt")
         run("lang", "lexicon.txt", "lang", "--model", "first")
+    elif kind == "ce":  # the corpus has no silence, whose tiny prior would then make it win every frame
+        run("lang", "lexicon.txt", "lang", "--silence-probability", 0)
     else:
         run("lang", "lexicon.txt", "lang")
     run("graph", "lang", "graph", "--lm", "lm.arpa", "--data", "data")
@@ -37,7 +39,7 @@ def first_model(run, kind, *options):
         run("train", "data", "aligner", *TRAIN, "--epochs", 6, "--criterion", "lfmmi", "--graph", "graph")
         run("align", "aligner", "data", "graph", "ali", "--frame-shift", 0.01)
         aligned = "--alignments", "ark:ali/ali.gz", "--transition-model", "graph/trans.mdl", "--subsampling", 3
-        run("train", "data", "first", *TRAIN, "--epochs", 4, *options, "--criterion", "ce", *aligned)
+        run("train", "data", "first", *brief, "--criterion", "ce", *aligned)
 
 
 def second(criterion, folder="exp"):
