@@ -30,7 +30,7 @@ def beside_ce_and_stored_lattices(work):
         shell(f"""
             seqtrain lm {data} {work}/unigram.arpa --order 1
             seqtrain graph {recipe}/lang {work}/weak --lm {work}/unigram.arpa
-            seqtrain align {recipe}/ce {data} {recipe}/lang {work}/stored {alike} {scale}
+            seqtrain align {recipe}/ce {data} {recipe}/lang {work}/stored {alike}
             seqtrain decode {recipe}/ce {data} {work}/stored --graph {work}/weak --lattices {alike} {scale} {SEARCH}
         """)
         tables = f"--alignments ark:{work}/stored/ali.gz --lattices ark:{work}/stored/lat.gz"

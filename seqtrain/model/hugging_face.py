@@ -194,7 +194,7 @@ def _with_units(origin: Origin, units: Units | None) -> Origin:
     else:
         log.warning("the tokenizer will decode the model's %s units, but cannot spell text in them", units.kind)
         tokens = [symbol.replace(WORD_MARK, " ") if units.kind == "bpe" else f" {symbol}" for symbol in units.symbols]
-    return Origin(origin.config, ("<pad>", *tokens), word_delimiter=delimiter)
+    return Origin(origin.config, ("<pad>", *tokens), word_delimiter=delimiter, unknown="<unk>")
 
 
 def _write_tokenizer(origin: Origin, folder: Path) -> None:

@@ -31,8 +31,8 @@ class Origin(Settings, frozen=True):
     config: str  # JSON
     tokens: tuple[str, ...] = ()
     blank: int = 0
-    word_delimiter: str | None = "|"
-    unknown: str | None = "<unk>"
+    word_delimiter: str | None = None
+    unknown: str | None = None
     is_lower_case: bool = False
     has_phones: bool = False
 

@@ -25,7 +25,7 @@ _TINY = {
 }
 
 
-def save_tiny(folder, model_type="wav2vec2", has_head=True, normalises=True, **fields):
+def save_tiny(folder, model_type="wav2vec2", has_head=True, normalises=True, tokenizer=(), **fields):
     config = transformers.AutoConfig.for_model(model_type, **_TINY | fields)
     torch.manual_seed(0)
     network = (transformers.AutoModelForCTC if has_head else transformers.AutoModel).from_config(config)
@@ -37,7 +37,8 @@ def save_tiny(folder, model_type="wav2vec2", has_head=True, normalises=True, **f
     if has_head:
         vocabulary = Path(folder, "vocab.json")
         vocabulary.write_text(json.dumps({token: number for number, token in enumerate(TOKENS)}))
-        transformers.Wav2Vec2CTCTokenizer(str(vocabulary), bos_token=None, eos_token=None).save_pretrained(folder)
+        special = {"bos_token": None, "eos_token": None} | dict(tokenizer)
+        transformers.Wav2Vec2CTCTokenizer(str(vocabulary), **special).save_pretrained(folder)
 
 
 def recognised_by_transformers(name, waveforms):

@@ -122,6 +122,13 @@ def test_autocast_trains_nearly_as_float32_does(run):
     assert losses[0] != losses[1] and losses[0] == pytest.approx(losses[1], rel=0.05)
 
 
+def test_a_vocabulary_with_no_unknown_token_is_fine_tuned_as_it_is(run):
+    save_tiny("original", tokenizer={"unk_token": None})
+    run("import-hf", "original", "model")
+    run("train", "data", "exp", "--init", "model", "--criterion", "ctc", "--epochs", 1)
+    assert load_model(Path("exp")).scorer.settings.imported.unknown is None
+
+
 def test_stopped_fine_tuning_resumes_exactly(run):
     """It has dropout, LayerDrop, speed copies, and layers that thaw after the stop."""
     save_tiny("original")
