@@ -88,7 +88,7 @@ def our_loop(work, precision, device):
     plain, training = (Epoch(run.corpus, number, run.model.front_end, run.config) for number in (0, 1))
     window = list(map(training.load, run.corpus.lengths))
     with open_engine(run.model.scorer, run.objective, run.config.engine_settings(1, 1, run.groups)) as engine:
-        first_loss = engine.evaluate([plain.load("0")]).totals.loss
+        first_loss = engine.evaluate([plain.load("0")]).totals.sums["loss"]
         set_precision(run.model.scorer, precision)
         yield lambda: engine.step(window, 0.5, Ranks()), first_loss
 

@@ -139,7 +139,7 @@ def time_and_memory(work):
 def onnx_beside_ours(work):
     """Each utterance is its own speaker on all sides."""
     library("sherpa_onnx")
-    model, _, data = recipe("ctc_mwer")
+    model, _, data = recipe("ctc")
     alone = work / "alone"
     places = read_keyed_lines(data.path / "wav.scp")
     write_keyed_lines(alone / "wav.scp", places)
