@@ -126,6 +126,6 @@ def test_the_speechocean762_recipe_runs_on_the_official_layout(here, monkeypatch
 
     done = shell(recipe / "run.sh", "my corpus", "work")
     assert done.returncode == 0, done.stderr
-    for system in "imported", "ctc", "ctc_lm", "lfmmi", "mwer":
+    for system in "imported", "ctc", "ctc_lm", "lfmmi", "ctc_speeds", "mwer":
         assert list(read_keyed_lines(f"work/{system}/decode_test/text")) == ["t0-u000", "t1-u001"]
         assert re.search(rf"(?m)^\| {system} \|.*(Open|Closed) \|$", Path("work/RESULTS.md").read_text())

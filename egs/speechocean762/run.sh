@@ -42,7 +42,7 @@ decode_greedily() {
 }
 # decode SYSTEM GRAPH
 decode() {
-  "$steps/tune_and_decode.sh" "$work/$1" "$data/dev" "$data/test" "1 1.3 1.7 0.8 0.6" "0 -1" \
+  "$steps/tune_and_decode.sh" "$work/$1" "$data/dev" "$data/test" "1 1.3 1.7 2.2 0.8 0.6" "0 1 -1" \
     --graph "$work/$2" --scores "ark:$work/$1/scores.ark"
 }
 
@@ -83,9 +83,13 @@ lfmmi() {
   train lfmmi ctc --criterion lfmmi --graph "$work/graph" --new-output --config "$here/conf/lfmmi.toml"
   decode lfmmi graph
 }
+ctc_speeds() {
+  train ctc_speeds ctc --criterion ctc --config "$here/conf/ctc_speeds.toml"
+  decode ctc_speeds graph_ctc
+}
 mwer() {
-  train mwer lfmmi --criterion mwer --graph "$work/graph" --config "$here/conf/mwer.toml"
-  decode mwer graph
+  train mwer ctc_speeds --criterion mwer --graph "$work/graph_ctc" --config "$here/conf/mwer.toml"
+  decode mwer graph_ctc
 }
 untrained() {
   score imported
@@ -96,17 +100,18 @@ stage 0 prepare
 stage 1 ctc
 stage 2 ctc_with_lm
 stage 3 lfmmi
-stage 4 mwer
-stage 5 untrained
+stage 4 ctc_speeds
+stage 5 mwer
+stage 6 untrained
 
 {
   cat "$here/results_header.md"
-  "$steps/results.sh" "$work" "$data/dev" "$data/test" imported ctc ctc_lm lfmmi mwer |
+  "$steps/results.sh" "$work" "$data/dev" "$data/test" imported ctc ctc_lm lfmmi ctc_speeds mwer |
     paste -d ' ' - "$here/conditions.txt"
   printf '\nPaired tests on the test set:\n\n'
-  "$steps/comparisons.sh" "$work" "$data/test" ctc_lm ctc lfmmi mwer
+  "$steps/comparisons.sh" "$work" "$data/test" ctc_lm ctc lfmmi ctc_speeds mwer
   echo
-  "$steps/comparisons.sh" "$work" "$data/test" lfmmi mwer
+  "$steps/comparisons.sh" "$work" "$data/test" ctc_speeds mwer
 } > "$work/RESULTS.md.part"
 mv "$work/RESULTS.md.part" "$work/RESULTS.md"
 cat "$work/RESULTS.md"
