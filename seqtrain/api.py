@@ -7,12 +7,11 @@ from typing import Literal
 from seqtrain.engines.loading import ModelToRun
 from seqtrain.recognition.audio import Audio, opened
 from seqtrain.recognition.graph_decoder import GraphOptions
-from seqtrain.recognition.pipeline import Pipeline
+from seqtrain.recognition.pipeline import Pipeline, Transcript
 from seqtrain.recognition.stream import Stream
 from seqtrain.recognition.words import Transcription
 from seqtrain.scorers.precision import Precision
 from seqtrain.util.errors import InputError
-from seqtrain.util.files import read_text
 from seqtrain.util.settings import Count, convert
 
 
@@ -57,9 +56,9 @@ class Recogniser:
 
     def align(self, audio: Audio, transcript: str | PathLike[str], sample_rate: int | None = None) -> Transcription:
         """Find the times of a transcript's words. A string is the text itself, and a path names its file."""
-        text = transcript if isinstance(transcript, str) else read_text(Path(transcript))
+        typed = Transcript(transcript) if isinstance(transcript, str) else Transcript.read(Path(transcript))
         with opened(audio, sample_rate, self.sample_rate) as sound:
-            return self._pipeline.align(sound, text).transcription
+            return self._pipeline.align(sound, typed).transcription
 
     def stream(self, sample_rate: int | None = None) -> Stream:
         """Start to recognise audio that comes in pieces."""

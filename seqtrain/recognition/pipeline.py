@@ -21,9 +21,19 @@ from seqtrain.recognition.vocabulary import Vocabulary
 from seqtrain.recognition.word_aligner import Aligned, WordAligner
 from seqtrain.recognition.words import Clock, Found, Transcription, Word
 from seqtrain.util.errors import InputError, examples, flag, located
+from seqtrain.util.files import read_text
 from seqtrain.util.settings import merged
 
 log = logging.getLogger(__name__)
+
+
+class Transcript(NamedTuple):
+    text: str
+    name: str = "the transcript"  # for errors
+
+    @classmethod
+    def read(cls, path: Path) -> "Transcript":
+        return cls(read_text(path), str(path))
 
 
 class AlignedText(NamedTuple):
@@ -70,15 +80,15 @@ class Pipeline:
             found = in_spans(search, scoring.pieces(heard.stored), scoring.frame_seconds)
             return Transcription(tuple(map(clock.word, found)), heard.duration)
 
-    def align(self, sound: Sound, transcript: str) -> AlignedText:
+    def align(self, sound: Sound, transcript: Transcript) -> AlignedText:
         with located(self._to_run):
             vocabulary = Vocabulary(self._lang, self.model.units)
-        typed, text = read_typed(transcript, vocabulary.known_as)
+        typed, text = read_typed(transcript.text, vocabulary.known_as)
         unknown = [each.word for each in text if not each.is_known]
         if not text:
-            raise InputError("the transcript holds no words")
+            raise InputError(f"{transcript.name} holds no words")
         if 2 * len(unknown) > len(text):
-            raise InputError(f"the model cannot pronounce most words of the transcript, such as {examples(unknown)}")
+            raise InputError(f"the model cannot pronounce most words of {transcript.name}, such as {examples(unknown)}")
         if unknown:
             log.warning("%d words are unknown, so any speech matches them: %s", len(unknown), examples(unknown))
 

@@ -20,13 +20,13 @@ from seqtrain.kaldi.data_dir import as_key
 from seqtrain.recognition.audio import BLOCK, Sound, mono, opened
 from seqtrain.recognition.formats import FORMATS
 from seqtrain.recognition.graph_decoder import GraphOptions
-from seqtrain.recognition.pipeline import Pipeline
+from seqtrain.recognition.pipeline import Pipeline, Transcript
 from seqtrain.recognition.segments import Segment
 from seqtrain.recognition.stream import Stream
 from seqtrain.recognition.typed_text import is_spoken
 from seqtrain.recognition.words import Transcription
 from seqtrain.util.errors import InputError
-from seqtrain.util.files import read_text, write_text
+from seqtrain.util.files import write_text
 from seqtrain.util.tally import Tally
 
 log = logging.getLogger(__name__)
@@ -52,7 +52,7 @@ def transcribe(
 ) -> None:
     files = [file for path in paths for file in (_audio_in(path) if path.is_dir() else [path])]
     _check(files, options)
-    transcript = read_text(options.transcript) if options.transcript else None
+    transcript = Transcript.read(options.transcript) if options.transcript else None
     pipeline = Pipeline(to_run, graph)
     rate = pipeline.scoring.rate
     tally = Tally()
@@ -97,7 +97,7 @@ def _check(files: Sequence[Path], options: TranscribeOptions) -> None:
 
 
 def _from_sound(
-    pipeline: Pipeline, sound: Sound, transcript: str | None, file: Path, data_dir: Path | None = None
+    pipeline: Pipeline, sound: Sound, transcript: Transcript | None, file: Path, data_dir: Path | None = None
 ) -> Transcription:
     if transcript is None:
         return pipeline.transcribe(sound)
@@ -112,7 +112,7 @@ def _from_sound(
 
 
 def _from_pipe(
-    pipeline: Pipeline, rate: int, transcript: str | None, show_partial: Callable[[str], None]
+    pipeline: Pipeline, rate: int, transcript: Transcript | None, show_partial: Callable[[str], None]
 ) -> Transcription:
     check_rate(rate)
     if transcript is not None or not pipeline.model.scorer.settings.is_causal:

@@ -79,7 +79,10 @@ def test_only_the_segments_that_agree_become_training_data(run, trained):
 
 def test_a_transcript_that_cannot_serve_is_refused(fails, trained):
     soundfile.write("a.wav", spoken(["ace"], np.random.default_rng(0))[0], RATE)
-    for text, cause in (" ... \n", "no words"), ("\u4f60\u597d \u4e16\u754c", "cannot pronounce"):
+    for text, cause in (
+        (" ... \n", "a.txt holds no words"),
+        ("\u4f60\u597d \u4e16\u754c", "cannot pronounce most words of a.txt"),
+    ):
         Path("a.txt").write_text(text)
         fails("transcribe", trained / "ctc", "a.wav", "--transcript", "a.txt", saying=cause)
     fails("transcribe", trained / "ctc", "a.wav", "--transcript", "a.txt", "--out", ".", saying="overwritten")
