@@ -37,12 +37,18 @@ class Recogniser:
         threads: int = 1,
         acoustic_scale: float | None = None,
         insertion_penalty: float | None = None,
+        blank_penalty: float | None = None,
         beam: float | None = None,
     ) -> "Recogniser":
         """Open a model file or an experiment folder. The keywords are the flags of `seqtrain transcribe`."""
         is_cuda = convert(device, Literal["cpu", "cuda"]) == "cuda"
         to_run = ModelToRun(Path(model), scorer, is_cuda, convert(threads, Count), convert(precision, Precision))
-        search = {"acoustic_scale": acoustic_scale, "insertion_penalty": insertion_penalty, "beam": beam}
+        search = {
+            "acoustic_scale": acoustic_scale,
+            "insertion_penalty": insertion_penalty,
+            "blank_penalty": blank_penalty,
+            "beam": beam,
+        }
         return cls(Pipeline(to_run, GraphOptions(None if graph is None else str(graph), search=search)))
 
     @property

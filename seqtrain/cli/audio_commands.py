@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from seqtrain.cli.app import command
 from seqtrain.cli.display import show_partial
-from seqtrain.cli.options import ModelPath, Running, text
+from seqtrain.cli.options import BlankPenalty, ModelPath, Running, text
 
 Format = StrEnum("Format", "text json ctm srt vtt textgrid")
 
@@ -30,13 +30,19 @@ def transcribe(
     sample_rate: Annotated[int | None, Option(min=1000, max=384_000, help="Of stdin. [default: the model's]")] = None,
     acoustic_scale: Annotated[float | None, Option(help="[default: the model's]")] = None,
     insertion_penalty: Annotated[float | None, Option(help="A cost for each word. [default: 0]")] = None,
+    blank_penalty: BlankPenalty = None,
     beam: Annotated[float | None, Option(help="[default: 16]")] = None,
 ) -> None:
     """Turn recordings of any length into words with times, or align a transcript to one."""
     from seqtrain.recognition.graph_decoder import GraphOptions
     from seqtrain.tasks.transcribe import TranscribeOptions, transcribe
 
-    search = {"acoustic_scale": acoustic_scale, "insertion_penalty": insertion_penalty, "beam": beam}
+    search = {
+        "acoustic_scale": acoustic_scale,
+        "insertion_penalty": insertion_penalty,
+        "blank_penalty": blank_penalty,
+        "beam": beam,
+    }
     options = TranscribeOptions(output_format.value, out, transcript, data_dir, sample_rate)
     transcribe(running.model(model), audio, GraphOptions(graph, search=search), options, show_partial)
 

@@ -9,6 +9,7 @@ from seqtrain.cli.app import command
 from seqtrain.cli.display import say, show
 from seqtrain.cli.messages import keep_warnings_in
 from seqtrain.cli.options import (
+    BlankPenalty,
     DataDir,
     JobOption,
     Json,
@@ -43,6 +44,7 @@ def decode(
     beam: Annotated[float | None, Option(help="[default: 16]")] = None,
     max_active: Annotated[int | None, Option(help="[default: 7000]")] = None,
     insertion_penalty: Annotated[float | None, Option(help="A cost for each word. [default: 0]")] = None,
+    blank_penalty: BlankPenalty = None,
     lattices: Annotated[bool, Option("--lattices", help="Also write OUT_DIR/lat.gz.")] = False,
     lattice_beam: Annotated[float | None, Option(help="[default: 8]")] = None,
     lm: Annotated[str | None, text("A larger language model, to take the place of the graph's.", "ARPA")] = None,
@@ -65,6 +67,7 @@ def decode(
         "beam": beam,
         "max_active": max_active,
         "insertion_penalty": insertion_penalty,
+        "blank_penalty": blank_penalty,
         "lattice_beam": lattice_beam,
         "blank_margin": blank_margin,
     }

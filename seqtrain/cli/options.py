@@ -47,6 +47,7 @@ DataDir = Annotated[Path, Argument(help="A Kaldi data directory: with feats.scp,
 ModelPath = Annotated[Path, Argument(help="A model file, or an experiment folder for its final model.")]
 Scores = Annotated[str, Argument(help="A table of [frames, outputs] scores.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
+BlankPenalty = Annotated[float | None, Option(help="A cost for each frame of CTC's blank. [default: 0]")]
 Threads = Annotated[int, Option(min=1, max=1024, default_factory=default_threads, show_default="the cores, up to 8")]
 Subsampling = Annotated[
     int | None,

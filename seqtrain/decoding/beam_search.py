@@ -28,6 +28,7 @@ class SearchSettings(Settings, frozen=True):
     insertion_penalty: Penalty = 0.0
     lattice_beam: Positive = 8.0
     blank_margin: Positive = 10.0  # by which CTC's blank must lead every other output for a frame to be surely blank
+    blank_penalty: Penalty = 0.0  # taken from the score of CTC's blank in every frame
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,9 @@ class BeamSearch:
         settings = self.settings
         if scores.shape[1] < graph.num_columns:
             raise InputError(f"the graph needs {graph.num_columns} columns of scores, but there are {scores.shape[1]}")
+        if settings.blank_penalty:
+            scores = scores.copy()
+            scores[:, 0] -= settings.blank_penalty
         min_active = 200 if lattice else 20  # as in Kaldi's two decoders
         beam = float(settings.lattice_beam) if lattice else 0.0
         trellis = Trellis(graph, Pruning(float(settings.beam), min_active, settings.max_active, beam))

@@ -97,7 +97,7 @@ class GraphDecoder:
     def decode(self, key: str, scores: Floats) -> Decoded | Skip:
         settings = self._settings
         if self._skips_blanks:
-            scores = without_sure_blanks(scores, settings.blank_margin)
+            scores = without_sure_blanks(scores, settings.blank_margin + settings.blank_penalty)
         found = self.search.decode(scores, lattice=self._writes_lattices or self._swap is not None)
         if isinstance(found, Skip):
             return found
@@ -136,6 +136,8 @@ def _search_settings(model: Model[ScorerWeights], options: GraphOptions) -> Sear
         raise InputError("--lattice-beam needs --lattices or --lm")
     if "blank_margin" in given and (options.lattices or not model.has_blank):
         raise InputError("--blank-margin needs a CTC model, and no --lattices")
+    if given.get("blank_penalty") and not model.has_blank:
+        raise InputError("--blank-penalty needs a CTC model")
     return convert({"acoustic_scale": model.acoustic_scale, **given}, SearchSettings)
 
 
