@@ -1,27 +1,16 @@
 """The shell steps that the recipes are built from."""
 
 import gzip
-import os
 import re
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 from seqtrain.util.files import read_keyed_lines
 from tests.helpers.audio import encoded, noise
 from tests.helpers.paths import ROOT
+from tests.helpers.recipes import STEPS, shell
 from tests.helpers.synthetic import SUPERVISION, write_lines
 from tests.helpers.tones import write_data
-
-STEPS = ROOT / "recipes"
-
-
-def shell(*command):
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    return subprocess.run(
-        ["bash", *map(str, command)], env={**os.environ, "PATH": path}, capture_output=True, text=True
-    )
 
 
 def test_a_finished_stage_is_not_redone_unless_asked_or_outdated(here):
@@ -89,6 +78,7 @@ def test_the_mini_librispeech_recipe_runs_on_the_layout_of_openslr(run, here):
     for name in "ctc", "ce":
         (recipe / f"conf/{name}.toml").write_text(tiny)
     script = re.sub(r'"[0-9. ]+" ("[-0-9 ]+"|1)', "1 0", (recipe / "run.sh").read_text())
+    script = re.sub(r'BLANK_PENALTIES="[0-9 ]+"', "BLANK_PENALTIES=0", script)
     (recipe / "run.sh").write_text(
         script.replace("lfmmi --criterion", 'lfmmi --config "$here/conf/ctc.toml" --criterion')
     )

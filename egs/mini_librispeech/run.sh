@@ -43,6 +43,8 @@ train_on() {
 control=(--learning-rate 3e-4) # the default of the criteria that it is compared with
 alignments=(--alignments "ark:$work/ali/*/ali.gz" --transition-model "$work/lang/trans.mdl")
 decode() { "$steps/tune_and_decode.sh" "$work/$1" "$data/dev" "$data/test" "$3" "$4" --graph "$work/$2" "${@:5}"; }
+# MWER also corrects a bias towards blank, so it is compared with models whose bias is tuned away.
+decode_ctc() { BLANK_PENALTIES="0 1 2 3 4 5" decode "$1" graph_ctc "0.8 1 0.65 0.5" "0 1"; }
 
 features() {
   seqtrain data import --format librispeech "$train_part" "$data/train"
@@ -90,7 +92,7 @@ decoding() {
   rm -rf "$work/graph_ctc"
   seqtrain lang "$work/lexicon.txt" "$work/graph_ctc" --model "$work/ctc"
   seqtrain graph "$work/graph_ctc" "$work/graph_ctc" --lm "$trigram"
-  decode ctc graph_ctc "1.5 1" "-2 0"
+  decode_ctc ctc
 }
 cross_entropy() {
   for part in train_sp dev; do seqtrain align "$work/lfmmi" "$data/$part" "$work/lang" "$work/ali/$part"; done
@@ -111,7 +113,7 @@ the_others() {
 sequence_training() { side_by_side after_ce the_others; }
 sequence_decoding() {
   for system in ce ce_smbr ce_mmi ce_control; do decode "$system" graph "0.5 0.4 0.65 0.3" 1; done
-  for system in ctc_mwer ctc_control; do decode "$system" graph_ctc "1.5 1" "-2 0"; done
+  for system in ctc_mwer ctc_control; do decode_ctc "$system"; done
   for system in lfmmi_smbr lfmmi_control; do decode "$system" graph "1 1.2" "0 1"; done
 }
 

@@ -1,5 +1,6 @@
 """A cost for CTC's blank."""
 
+import shutil
 from pathlib import Path
 
 import kaldiio
@@ -8,6 +9,8 @@ import pytest
 import soundfile
 
 from seqtrain import Recogniser
+from seqtrain.util.files import read_keyed_lines
+from tests.helpers.recipes import STEPS, shell
 from tests.helpers.tones import RATE, sentence, spoken, write_data
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -45,3 +48,20 @@ def test_it_needs_a_ctc_model_and_a_graph(fails, trained):
     rest = trained / "data", "out", "--blank-penalty", 1
     fails("decode", trained / "lfmmi", *rest, "--graph", trained / "graph", saying="needs a CTC model")
     fails("decode", trained / "ctc", *rest, saying="--blank-penalty needs --graph")
+
+
+@pytest.mark.parametrize(
+    ("penalties", "choice", "silent"), [("-100 1", "1, 0, 1", False), ("-100", "1, 0, -100", True)]
+)
+def test_a_recipe_chooses_it_on_dev_and_applies_it_to_test(run, trained, monkeypatch, penalties, choice, silent):
+    for seed, part in enumerate(["dev", "test"], start=5):
+        write_data(part, 3, seed=seed)
+        run("features", part)
+    Path("exp").mkdir()
+    shutil.copy(trained / "ctc/final.model", "exp")
+    monkeypatch.setenv("BLANK_PENALTIES", penalties)
+
+    done = shell(STEPS / "tune_and_decode.sh", "exp", "dev", "test", 1, 0, "--graph", trained / "graph_ctc")
+    assert done.returncode == 0, done.stderr
+    assert Path("exp/weights").read_text().strip() == choice
+    assert [not words for words in read_keyed_lines("exp/decode_test/text").values()] == [silent] * 3
