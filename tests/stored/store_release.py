@@ -2,7 +2,8 @@
 
     python tests/stored/store_release.py tests/stored/release-COMMIT
 
-The folder must hold `plug_in.py` and `runs.json`, which gives the arguments of each run. Only the command line is used.
+The folder must hold `tiny.toml`, `runs.json` with the arguments of each run, and `before.txt` with the commands that
+make what those runs start from. Only the command line is used.
 """
 
 import contextlib
@@ -17,15 +18,12 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
 
-import typer
-
 from seqtrain.cli import main
-from seqtrain.cli.app import app
 from tests.helpers.synthetic import write_corpus
 
 
 class StopAfterFirstEpoch(io.StringIO):
-    """Stands in for stderr. The signal makes the run stop after one step of its second epoch."""
+    """Stands in for stderr. The signal makes the run stop at the start of its second epoch."""
 
     def write(self, text):
         if text.startswith("epoch 1/"):
@@ -56,8 +54,9 @@ def store_run(name, arguments):
     stopped = Path("stopped", name)
     with contextlib.redirect_stderr(StopAfterFirstEpoch()):
         run("train", "data", stopped, *arguments, status=128 + signal.SIGTERM)
-    min(stopped.glob("checkpoints/*")).unlink()
-    for spare in ".lock", "epoch-1.model", "example.arrays":
+    for older in sorted(stopped.glob("checkpoints/*"))[:-1]:
+        older.unlink()
+    for spare in ".lock", "epoch-1.model", "example.arrays", "train.log":
         (stopped / spare).unlink()
     with tempfile.TemporaryDirectory() as folder:
         shutil.copytree(stopped, folder, dirs_exist_ok=True)
@@ -82,23 +81,20 @@ def store_graph():
     run("forward", "finished/chain.model", "data", "ark:finished/chain.scores")
 
 
-def flags_by_command(command, name="seqtrain"):
-    found = {name: sorted(flag for each in command.params for flag in (*each.opts, *each.secondary_opts))}
-    for child_name, child in getattr(command, "commands", {}).items():
-        found |= flags_by_command(child, f"{name} {child_name}")
-    return found
-
-
 def store_release(folder):
     os.chdir(folder)
     sys.dont_write_bytecode = True
     Path("finished").mkdir()
     store_corpus()
+    store_graph()
+    for line in Path("before.txt").read_text().splitlines():
+        run(*line.split())
+        if line.startswith("train"):
+            experiment = Path(line.split()[2])
+            (experiment / "final.model").rename(f"finished/{experiment.name}.model")
+            shutil.rmtree(experiment)
     for name, arguments in json.loads(Path("runs.json").read_text()).items():
         store_run(name, arguments.split())
-    store_graph()
-    commands = flags_by_command(typer.main.get_command(app))
-    Path("commands.txt").write_text("".join(f"{name}: {' '.join(flags)}\n" for name, flags in commands.items()))
 
 
 if __name__ == "__main__":
