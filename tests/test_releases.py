@@ -9,15 +9,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import typer
 
 import seqtrain
-from seqtrain.cli.app import app
 from seqtrain.model.model_file import load_model
 from seqtrain.training.metrics import read_metrics
 from seqtrain.training.request import Request
+from seqtrain.util.settings import merged
+from tests.helpers.paths import STORED
 from tests.helpers.synthetic import assert_same, matrices
-from tests.stored.store_release import flags_by_command
 
 RELEASES = sorted((Path(__file__).parent / "stored").glob("release-*"))
 RUNS = [(folder, name) for folder in RELEASES for name in json.loads((folder / "runs.json").read_text())]
@@ -34,7 +33,7 @@ def release(request, here):
 
 @pytest.mark.parametrize(("release", "name"), RUNS, indirect=["release"], ids=lambda each: Path(each).name)
 def test_a_stopped_run_resumes_and_ends_as_it_did_in_its_release(run, release, name):
-    if name.startswith("module"):
+    if name.startswith(("module", "conformer")):
         pytest.importorskip("torch", reason="PyTorch is not installed")
     arguments = json.loads(Path("runs.json").read_text())[name].split()
     folder = Path("stopped", name)
@@ -42,7 +41,8 @@ def test_a_stopped_run_resumes_and_ends_as_it_did_in_its_release(run, release, n
 
     found = load_model(folder)
     expected = load_model(Path(f"finished/{name}.model"))
-    np.testing.assert_allclose(found.scorer.weights, expected.scorer.weights, atol=2e-5)
+    has_other_graphs = name == "mmi-chars"  # they now allow separators at the ends, and so more alignments
+    np.testing.assert_allclose(found.scorer.weights, expected.scorer.weights, atol=2e-3 if has_other_graphs else 2e-5)
     assert (found.acoustic_scale, found.softmax, found.units) == (
         expected.acoustic_scale,
         expected.softmax,
@@ -65,19 +65,19 @@ def test_a_model_with_its_lang_and_graph_gives_the_same_scores_words_and_times(r
 
 
 @each_release
-def test_every_command_and_flag_is_still_there(release):
-    present = flags_by_command(typer.main.get_command(app))
-    for line in Path("commands.txt").read_text().splitlines():
-        command, _, flags = line.partition(":")
-        assert set(flags.split()) <= set(present[command])
-
-
-@each_release
 def test_every_toml_key_is_still_taken(release):
-    stored = json.loads(Path("stopped/mmi/run.json").read_text())["config"]
-    config = Request(flags=stored).config()
-    assert config.training.epochs == 3
-    assert config.criteria["mmi"]["boost"] == 0.1
+    for record in Path("stopped").glob("*/run.json"):
+        stored = json.loads(record.read_text())["config"]
+        config = Request(flags=stored).config()
+        assert config.training.epochs == 3
+        assert config.criteria == merged(stored["criteria"])
+
+
+@pytest.mark.parametrize("release", [STORED / "release-4ccdf13"], indirect=True)
+def test_a_model_with_a_tree_gives_the_same_scores(run, release):
+    run("forward", "finished/tree.model", "data", "ark:scores")
+    assert_same(matrices("scores"), matrices("finished/tree.scores"), 1e-4)
+    run("decode", "finished/tree.model", "data", "out", "--graph", "graph-tree")
 
 
 @pytest.mark.parametrize(

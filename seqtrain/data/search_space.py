@@ -13,6 +13,7 @@ from seqtrain.fsa.graph import Graph
 from seqtrain.graphs.compiler import training_graph, weak_graph
 from seqtrain.graphs.lang import DECODING_GRAPH, GRAPH_LM, RECORD, Lang, load_lang
 from seqtrain.graphs.missing_words import with_spelled_words
+from seqtrain.graphs.separators import with_free_separators
 from seqtrain.kaldi.fsts import read_graph
 from seqtrain.kaldi.transcripts import END
 from seqtrain.lm.kneser_ney import estimate
@@ -66,7 +67,7 @@ class SearchSpace:
         graph = read_graph(path)
         if graph.max_label >= len(self.is_pause) or graph.word.max(initial=0) >= len(self._names):
             raise InputError(f"{path} has labels or words that {self.folder / RECORD} lacks")
-        return graph
+        return with_free_separators(graph, self.lang)
 
     @cached_property
     def lm(self) -> NgramModel:

@@ -94,19 +94,18 @@ def _with_pauses(arcs: list[np.ndarray], states: int, grammar: Graph, lang: Lang
     roots = np.arange(grammar.num_states)
     after_words = roots + grammar.num_states
     final = np.full(states + 1, -math.inf)
-    if lang.silence == SPACE:  # characters have one between every two words, and none at the ends
+    none = np.zeros_like(roots)
+    parts: list[Sequence[ArrayLike]] = [arcs, ([states], [after_words[grammar.start]], [0], [0], [0.0])]
+    if lang.silence == SPACE:  # at least one between two words, and any number at the ends
         pause = 1.0
         final[after_words] = _best_endings(grammar)
-        final[states] = final[after_words[grammar.start]]
-        entrance = grammar.start
+        parts.append(([states], [grammar.start], [0], [0], [0.0]))
+        parts.append((after_words, after_words, none + lang.phone_ids[SPACE], none, none))
     else:
         pause = lang.silence_probability if lang.silence else 0.0
         final[roots] = grammar.final
         final[after_words] = grammar.final + math.log(1 - pause)
-        entrance = after_words[grammar.start]
 
-    none = np.zeros_like(roots)
-    parts: list[Sequence[ArrayLike]] = [arcs, ([states], [entrance], [0], [0], [0.0])]
     if pause > 0:
         parts.append((after_words, roots, none + lang.phone_ids[str(lang.silence)], none, none + math.log(pause)))
     if pause < 1:

@@ -20,19 +20,20 @@ def sentence_graph(lang: Lang, words: Sequence[str]) -> Graph:
         states += 1
         return states - 1
 
-    def around_pause(state: int, chance: float) -> list[_Way]:
-        ways = [(state, math.log(1 - chance))] if chance < 1 else []
-        if chance > 0:
-            ways.append((new_state(), 0.0))
-            arcs.append((state, ways[-1][0], lang.phone_ids[str(lang.silence)], 0, math.log(chance)))
-        return ways
+    def around_pause(state: int, is_between_words: bool) -> list[_Way]:
+        is_separator = lang.silence == SPACE
+        chance = lang.silence_probability if lang.silence else 0.0
+        if chance == 0 and not is_separator:
+            return [(state, 0.0)]
+        after = new_state()
+        pause = lang.phone_ids[str(lang.silence)]
+        if is_separator:  # at least one between two words, and any number at the ends
+            arcs.extend((source, after, pause, 0, 0.0) for source in (state, after))
+            return [(after, 0.0)] if is_between_words else [(state, 0.0), (after, 0.0)]
+        arcs.append((state, after, pause, 0, math.log(chance)))
+        return [(state, math.log(1 - chance)), (after, 0.0)]
 
-    between = at_the_ends = lang.silence_probability if lang.silence else 0.0
-    if lang.silence == SPACE:  # characters have one between every two words, and none at the ends
-        between = 1.0
-        at_the_ends = 0.0
-
-    ways_in = around_pause(0, at_the_ends)
+    ways_in = around_pause(0, is_between_words=False)
     for place, word in enumerate(words, 1):
         end = new_state()
         for phones in lang.lexicon[word]:
@@ -40,7 +41,7 @@ def sentence_graph(lang: Lang, words: Sequence[str]) -> Graph:
             first, *others = (lang.phone_ids[phone] for phone in phones)
             arcs += [(source, targets[0], first, lang.word_ids[word], score) for source, score in ways_in]
             arcs += [(targets[i], targets[i + 1], phone, 0, 0.0) for i, phone in enumerate(others)]
-        ways_in = around_pause(end, between if place < len(words) else at_the_ends)
+        ways_in = around_pause(end, is_between_words=place < len(words))
 
     final = [-math.inf] * states
     for state, score in ways_in:

@@ -16,6 +16,7 @@ from seqtrain.decoding.lm_swap import LmSwap
 from seqtrain.engines.loading import ModelToRun
 from seqtrain.fsa.lattice import Lattice
 from seqtrain.graphs.lang import DECODING_GRAPH, GRAPH_LM, RECORD, WORDS, load_lang
+from seqtrain.graphs.separators import with_free_separators
 from seqtrain.kaldi.filenames import FileName
 from seqtrain.kaldi.fsts import read_graph
 from seqtrain.kaldi.symbols import names_of
@@ -71,11 +72,14 @@ class GraphDecoder:
         words = options.words or (folder / WORDS if (folder / WORDS).is_file() else None)
         old_lm = _old_lm(options, folder, words)
         has_lang = options.transition_model is None and (folder / RECORD).is_file()
-        columns = model.columns_for(load_lang(folder), folder) if has_lang else None
+        lang = load_lang(folder) if has_lang else None
+        columns = model.columns_for(lang, folder) if lang else None
 
         graph = read_graph(place)
         if graph.final.max() == -np.inf:
             raise InputError(f"{name}: it has no final state; it may be cut short")
+        if lang:
+            graph = with_free_separators(graph, lang)
         if columns is None:
             columns = _columns_of_labels(model, to_run, options.transition_model, name, graph.max_label)
         with located(name):

@@ -12,6 +12,7 @@ from seqtrain.data.readers import open_inputs
 from seqtrain.data.supervision import OtherOutputs
 from seqtrain.engines.loading import Runnable, placed, unnamed_code
 from seqtrain.engines.settings import ParameterGroup
+from seqtrain.graphs.phone_set import SPACE
 from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.model.model import Model
 from seqtrain.model.model_file import load_model
@@ -109,6 +110,8 @@ class Preparation:
         with self._advising_new_output():
             corpus = self._survey(reader, subsampling)
         self.record.data |= {name: checksum_text(total) for name, total in self._sources.file_checksums().items()}
+        if self._config.supervision.graph:
+            self.record.has_free_separators = self._sources.search_space.lang.silence == SPACE
         valid = None
         if not self._options.valid_dir and self._config.training.valid_share:
             corpus, valid = self._hold_out(corpus)

@@ -23,6 +23,7 @@ RECORD = "run.json"
 _FREE = {f"supervision.{option}" for option in PATH_OPTIONS}
 _FREE |= {"training.activation_megabytes", "training.checkpoint_minutes", "training.keep_models"}
 _LAYOUT = "training.streams", "training.chunk_frames"
+_OF_BUILT_GRAPHS = "graph", "transcripts", "validation transcripts"
 
 
 class Record(msgspec.Struct, kw_only=True):
@@ -30,6 +31,7 @@ class Record(msgspec.Struct, kw_only=True):
     config: dict[str, object]  # every setting, defaults and the seed included
     criterion_defaults: dict[str, object] = {}  # by criterion, for the options that an older run does not have
     normalises_text: bool = False
+    has_free_separators: bool = False  # in graphs of characters, which are built for each run
     paths: dict[str, str]
     data: dict[str, str] = {}  # a size or a checksum of each part, as training sees it
     versions: dict[str, str]
@@ -82,6 +84,8 @@ class Record(msgspec.Struct, kw_only=True):
         if now.data:
             before |= self.data
             after |= now.data
+        if now.has_free_separators and not self.has_free_separators:
+            before |= {name: after.get(name) for name in _OF_BUILT_GRAPHS}
         return {
             name: f"{name} was {before.get(name, 'not given')}, and is now {after.get(name, 'not given')}"
             for name in before | after

@@ -35,9 +35,10 @@ def random_lang(seed, silence, chance):
 def spoken_forms(lang, words):
     """Yield the phones and the score of each way to say the words."""
     chances = [lang.silence_probability] * (len(words) + 1)
-    if lang.silence == "<space>":
-        chances = [0, *[1] * (len(words) - 1), 0][: len(words) + 1]
     pauses = [[(phones, p) for phones, p in (((), 1 - each), ((lang.silence,), each)) if p] for each in chances]
+    if lang.silence == "<space>":
+        fewest = [0, *[1] * (len(words) - 1), 0][: len(words) + 1]
+        pauses = [[(("<space>",) * count, 1) for count in range(least, PHONES + 1)] for least in fewest]
     slots = [pauses[0]]
     for word, pause in zip(words, pauses[1:], strict=True):
         slots += [[(phones, 1) for phones in lang.lexicon[word]], pause]
