@@ -65,12 +65,16 @@ speechocean762: $(VENV)/.hf
 	egs/speechocean762/run.sh $(SHARED)/speechocean762 $(WORK)/speechocean762
 	cp $(WORK)/speechocean762/RESULTS.md egs/speechocean762/RESULTS.md
 
-# What many tests compare against: PyTorch, transformers, lhotse and Kaldi; and numba-cuda, for its simulator and compiler.
-# Without them those tests skip.
-oracles: $(VENV)/.cuda $(VENV)/.hf $(VENV)/.lhotse .kaldi/.installed
+# What many tests compare against: PyTorch, transformers, lhotse, Kaldi and the programs of wav.scp; and numba-cuda,
+# for its simulator and compiler. Without them those tests skip.
+oracles: $(VENV)/.cuda $(VENV)/.hf $(VENV)/.lhotse .kaldi/.installed .converters/.installed
 
 .kaldi/.installed:
 	micromamba create --yes --quiet --prefix $(CURDIR)/.kaldi --channel conda-forge 'kaldi=5.5.1172=cpu*'
+	touch $@
+
+.converters/.installed:
+	micromamba create --yes --quiet --prefix $(CURDIR)/.converters --channel conda-forge sox libflac 'ffmpeg=*=lgpl*'
 	touch $@
 
 $(VENV)/bin/pip:

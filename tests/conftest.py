@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from seqtrain.cli import main
-from seqtrain.kaldi.filenames import allow_pipes
+from seqtrain.kaldi.commands import allow_commands
 from tests.helpers.paths import ROOT, SHARED
 from tests.helpers.synthetic import write_corpus
 
@@ -31,7 +31,7 @@ def invoke(*arguments):
     err = io.StringIO()
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err), pytest.raises(SystemExit) as stop:
         main([str(argument) for argument in arguments])
-    allow_pipes(True)
+    allow_commands(None)
     return Result(stop.value.code, out.buffer.getvalue().decode(), err.getvalue())
 
 

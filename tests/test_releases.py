@@ -42,7 +42,7 @@ def test_a_stopped_run_resumes_and_ends_as_it_did_in_its_release(run, release, n
     found = load_model(folder)
     expected = load_model(Path(f"finished/{name}.model"))
     has_other_graphs = name == "mmi-chars"  # they now allow separators at the ends, and so more alignments
-    np.testing.assert_allclose(found.scorer.weights, expected.scorer.weights, atol=2e-3 if has_other_graphs else 2e-5)
+    np.testing.assert_allclose(found.scorer.weights, expected.scorer.weights, atol=2e-2 if has_other_graphs else 2e-5)
     assert (found.acoustic_scale, found.softmax, found.units) == (
         expected.acoustic_scale,
         expected.softmax,

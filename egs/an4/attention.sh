@@ -10,7 +10,7 @@ work=${1:?usage: attention.sh WORK_DIR [options of seqtrain train]}
 export PYTHONPATH=$here${PYTHONPATH:+:$PYTHONPATH}
 
 "$steps/train.sh" "$work/data/train_sp" "$work/attention" --valid "$work/data/dev" --config "$here/conf/attention.toml" \
-  --criterion ctc --lexicon "$work/lexicon.txt" "${@:2}"
+  --scorer attention:build --criterion ctc --lexicon "$work/lexicon.txt" "${@:2}"
 "$steps/tune_and_decode.sh" "$work/attention" "$work/data/dev" "$work/data/test" 1 "-4 -3 -2" \
   --graph "$work/graph_ctc" --beam 30 --scorer attention:build
 "$steps/results.sh" "$work" "$work/data/dev" "$work/data/test" attention

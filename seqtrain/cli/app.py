@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer.core import TyperGroup
 
+from seqtrain.kaldi.commands import Allowed, allow_commands
 from seqtrain.runtime.allocator import collect_rarely, keep_freed_memory
 
 if TYPE_CHECKING:
@@ -50,10 +51,17 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 
+AllowCommands = Annotated[
+    bool,
+    typer.Option(
+        "--allow-commands", envvar="SEQTRAIN_ALLOW_COMMANDS", help="Run the shell commands in scp and TOML files too."
+    ),
+]
 NoPipes = Annotated[
-    bool, typer.Option("--no-pipes", envvar="SEQTRAIN_NO_PIPES", help="Refuse commands in specifiers and scp files.")
+    bool, typer.Option("--no-pipes", envvar="SEQTRAIN_NO_PIPES", help="Refuse every shell command, even a typed one.")
 ]
 Traceback = Annotated[bool, typer.Option("--traceback", help="Show where an error came from, as in a plug-in.")]
+_SWITCHES = {"allow_commands": AllowCommands, "no_pipes": NoPipes, "traceback": Traceback}  # of every command
 
 
 @dataclasses.dataclass
@@ -74,6 +82,7 @@ def _show_version(wanted: bool) -> None:
 @app.callback()
 def _before_any_command(
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+    allow_commands: AllowCommands = False,
     no_pipes: NoPipes = False,
     traceback: Traceback = False,
 ) -> None:
@@ -94,10 +103,11 @@ def command(function: Command, parent: typer.Typer = app) -> Command:
     members = {name: inspect.signature(group).parameters for name, group in groups.items()}
 
     @functools.wraps(function)
-    def run(invocation: typer.Context, no_pipes: bool, traceback: bool, **options: object) -> None:
+    def run(invocation: typer.Context, **options: object) -> None:
         before_command = invocation.find_root().params
-        invocation.ensure_object(Invocation).shows_traceback = traceback or before_command["traceback"]
-        _set_up_process(allows_pipes=not (no_pipes or before_command["no_pipes"]))
+        switches = {name: bool(options.pop(name) or before_command[name]) for name in _SWITCHES}
+        invocation.ensure_object(Invocation).shows_traceback = switches["traceback"]
+        _set_up_process(switches["allow_commands"], switches["no_pipes"])
         for name, group in groups.items():
             options[name] = group(**{member: options.pop(member) for member in members[name]})
         function(**options)
@@ -106,8 +116,7 @@ def command(function: Command, parent: typer.Typer = app) -> Command:
         Parameter("invocation", Parameter.KEYWORD_ONLY, annotation=typer.Context),
         *(each for name, each in own.items() if name not in groups),
         *(each for group in members.values() for each in group.values()),
-        Parameter("no_pipes", Parameter.KEYWORD_ONLY, default=False, annotation=NoPipes),
-        Parameter("traceback", Parameter.KEYWORD_ONLY, default=False, annotation=Traceback),
+        *(Parameter(name, Parameter.KEYWORD_ONLY, default=False, annotation=kind) for name, kind in _SWITCHES.items()),
     ]
     signature = inspect.Signature([each.replace(kind=Parameter.KEYWORD_ONLY) for each in parameters])
     run.__dict__["__signature__"] = signature
@@ -119,9 +128,7 @@ def _is_group(parameter: Parameter) -> bool:
     return dataclasses.is_dataclass(parameter.annotation)
 
 
-def _set_up_process(allows_pipes: bool) -> None:
+def _set_up_process(runs_listed_commands: bool, refuses_pipes: bool) -> None:
     keep_freed_memory()
     collect_rarely()
-    from seqtrain.kaldi.filenames import allow_pipes
-
-    allow_pipes(allows_pipes)
+    allow_commands(Allowed.NONE if refuses_pipes else Allowed.ALL if runs_listed_commands else Allowed.TYPED)

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from seqtrain.cli.app import command
 from seqtrain.cli.display import show_partial
-from seqtrain.cli.options import BlankPenalty, ModelPath, Running, text
+from seqtrain.cli.options import BlankPenalty, ModelPath, Running, named
 
 Format = StrEnum("Format", "text json ctm srt vtt textgrid")
 
@@ -20,12 +20,12 @@ def transcribe(
         list[Path], Argument(metavar="AUDIO...", help="Files or folders, or - for raw 16-bit mono samples on stdin.")
     ],
     running: Running,
-    graph: Annotated[str | None, text("A graph folder. Without one, CTC is decoded greedily.", "DIR")] = None,
+    graph: Annotated[str | None, named("A graph folder. Without one, CTC is decoded greedily.", "DIR")] = None,
     output_format: Annotated[Format, Option("--format")] = Format.text,
-    out: Annotated[Path | None, text("Write a file for each recording here. [default: stdout]", "DIR")] = None,
-    transcript: Annotated[Path | None, text("Align this text, and do not recognise.", "FILE")] = None,
+    out: Annotated[Path | None, named("Write a file for each recording here. [default: stdout]", "DIR")] = None,
+    transcript: Annotated[Path | None, named("Align this text, and do not recognise.", "FILE")] = None,
     data_dir: Annotated[
-        Path | None, text("With --transcript: list the well-aligned segments here, to train on.", "DIR")
+        Path | None, named("With --transcript: list the well-aligned segments here, to train on.", "DIR")
     ] = None,
     sample_rate: Annotated[int | None, Option(min=1000, max=384_000, help="Of stdin. [default: the model's]")] = None,
     acoustic_scale: Annotated[float | None, Option(help="[default: the model's]")] = None,
@@ -52,7 +52,7 @@ def export(
     model: ModelPath,
     out: Annotated[Path, Argument(metavar="OUT.onnx", help="The tokens go beside it, to OUT.tokens.txt.")],
     scorer: Annotated[
-        str | None, text("The code of a PyTorch model, which is never imported unasked.", "module:factory")
+        str | None, named("The code of a PyTorch model, which is never imported unasked.", "module:factory")
     ] = None,
 ) -> None:
     """Write a model as ONNX, for onnxruntime and sherpa-onnx."""

@@ -6,7 +6,7 @@ from typer import Argument, Option
 
 from seqtrain.cli.app import command
 from seqtrain.cli.display import say
-from seqtrain.cli.options import Counts, JobOption, Scores, Supervision, text
+from seqtrain.cli.options import Counts, JobOption, Scores, Supervision, named
 from seqtrain.runtime.job import Job
 from seqtrain.util.errors import InputError
 
@@ -16,9 +16,9 @@ def derivs(
     scores_rspec: Scores,
     derivs_wspec: Annotated[str, Argument(help="Where the gradients of the loss go.")],
     supervision: Supervision,
-    losses: Annotated[str | None, text("Also write each utterance's loss.", "WSPEC")] = None,
-    write_alignments: Annotated[str | None, text("With --graph: also write the alignments.", "WSPEC")] = None,
-    write_lattices: Annotated[str | None, text("With --graph: also write the lattices.", "WSPEC")] = None,
+    losses: Annotated[str | None, named("Also write each utterance's loss.", "WSPEC")] = None,
+    write_alignments: Annotated[str | None, named("With --graph: also write the alignments.", "WSPEC")] = None,
+    write_lattices: Annotated[str | None, named("With --graph: also write the lattices.", "WSPEC")] = None,
     class_frame_counts: Counts = None,
     job: JobOption = None,
 ) -> None:

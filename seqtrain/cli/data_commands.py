@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, BadParameter, Option
 
 from seqtrain.cli.app import command_group
-from seqtrain.cli.options import plain, text
+from seqtrain.cli.options import named, plain
 
 data_command = command_group("data", "Import a corpus as a data directory, or split, subset and combine some.")
 
@@ -62,11 +62,11 @@ def split(
 def subset(
     source: Source,
     target: Target,
-    keep: Annotated[Path | None, text("Only the utterances that start its lines.", "FILE")] = None,
-    drop: Annotated[Path | None, text("Not the utterances that start its lines.", "FILE")] = None,
-    speakers: Annotated[Path | None, text("Only the speakers that start its lines.", "FILE")] = None,
+    keep: Annotated[Path | None, named("Only the utterances that start its lines.", "FILE")] = None,
+    drop: Annotated[Path | None, named("Not the utterances that start its lines.", "FILE")] = None,
+    speakers: Annotated[Path | None, named("Only the speakers that start its lines.", "FILE")] = None,
     first: Annotated[int | None, Option(min=1, help="At most so many utterances.")] = None,
-    root: Annotated[Path | None, text("Where relative paths in the scp files start from.", "DIR")] = None,
+    root: Annotated[Path | None, named("Where relative paths in the scp files start from.", "DIR")] = None,
 ) -> None:
     """Copy some or all of a data directory's lists."""
     from seqtrain.tasks.data import Choice, subset_data

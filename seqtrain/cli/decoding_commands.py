@@ -16,7 +16,7 @@ from seqtrain.cli.options import (
     ModelPath,
     Running,
     TransitionModel,
-    text,
+    named,
 )
 from seqtrain.runtime.job import Job
 from seqtrain.util.errors import InputError
@@ -31,13 +31,13 @@ def decode(
     out_dir: OutDir,
     running: Running,
     graph: Annotated[
-        str | None, text("A graph, or its folder. Without one, CTC is decoded greedily.", "HCLG.fst")
+        str | None, named("A graph, or its folder. Without one, CTC is decoded greedily.", "HCLG.fst")
     ] = None,
     beam_size: Annotated[
         int | None, Option(min=1, max=1000, help="With no graph: use a prefix beam search that keeps so many prefixes.")
     ] = None,
     words: Annotated[
-        Path | None, text("Names for the output numbers. [default: beside the graph]", "words.txt")
+        Path | None, named("Names for the output numbers. [default: beside the graph]", "words.txt")
     ] = None,
     transition_model: TransitionModel = None,
     acoustic_scale: Annotated[float | None, Option(help="[default: the model's]")] = None,
@@ -47,15 +47,15 @@ def decode(
     blank_penalty: BlankPenalty = None,
     lattices: Annotated[bool, Option("--lattices", help="Also write OUT_DIR/lat.gz.")] = False,
     lattice_beam: Annotated[float | None, Option(help="[default: 8]")] = None,
-    lm: Annotated[str | None, text("A larger language model, to take the place of the graph's.", "ARPA")] = None,
-    old_lm: Annotated[str | None, text("With --lm: the graph's. [default: kept beside the graph]", "ARPA")] = None,
+    lm: Annotated[str | None, named("A larger language model, to take the place of the graph's.", "ARPA")] = None,
+    old_lm: Annotated[str | None, named("With --lm: the graph's. [default: kept beside the graph]", "ARPA")] = None,
     blank_margin: Annotated[
         float | None, Option(help="Pass over frames whose blank leads by this log ratio. [default: 10]")
     ] = None,
     adapt: Annotated[
         bool, Option("--adapt", help="Train an LF-MMI model on each speaker's own hypotheses, and decode again.")
     ] = False,
-    scores: Annotated[str | None, text("Take what `forward` wrote, and do not run the model again.", "RSPEC")] = None,
+    scores: Annotated[str | None, named("Take what `forward` wrote, and do not run the model again.", "RSPEC")] = None,
     job: JobOption = None,
 ) -> None:
     """Write each utterance's best words to OUT_DIR/text, or to text.J with --job."""
@@ -99,19 +99,19 @@ def align(
 def rescore(
     lattices: Annotated[str, Argument(metavar="LATTICES_RSPEC")],
     out_dir: OutDir,
-    words: Annotated[Path, text("Names for the word numbers.", "words.txt")],
+    words: Annotated[Path, named("Names for the word numbers.", "words.txt")],
     acoustic_scale: Annotated[float, Option(help="0.1 suits a CE model, and 1 a CTC or LF-MMI one.")],
     lm_scale: Annotated[float, Option(help="Of the graph costs.")] = 1.0,
     insertion_penalty: Annotated[float, Option(help="A further cost for each word.")] = 0.0,
-    old_lm: Annotated[str | None, text("The model that the lattices were made with.", "ARPA")] = None,
-    lm: Annotated[str | None, text("Put this one in its place, and also write OUT_DIR/lat.gz.", "ARPA")] = None,
+    old_lm: Annotated[str | None, named("The model that the lattices were made with.", "ARPA")] = None,
+    lm: Annotated[str | None, named("Put this one in its place, and also write OUT_DIR/lat.gz.", "ARPA")] = None,
     nbest: Annotated[int | None, Option(min=1, help="Also write so many word sequences to OUT_DIR/nbest.")] = None,
-    oracle: Annotated[str | None, text("Print the fewest errors that any paths have against this.", "TEXT")] = None,
+    oracle: Annotated[str | None, named("Print the fewest errors that any paths have against this.", "TEXT")] = None,
     topics: Annotated[
-        Path | None, text("Adapt to each recording's topics, and also write OUT_DIR/lat.gz.", "MODEL")
+        Path | None, named("Adapt to each recording's topics, and also write OUT_DIR/lat.gz.", "MODEL")
     ] = None,
     segments: Annotated[
-        Path | None, text("With --topics: each key's recording, or speaker. [default: each is its own]", "FILE")
+        Path | None, named("With --topics: each key's recording, or speaker. [default: each is its own]", "FILE")
     ] = None,
     topic_weight: Annotated[float | None, Option(min=0, max=10, help="With --topics. [default: 0.5]")] = None,
 ) -> None:
@@ -140,11 +140,11 @@ def score(
     hypothesis: Annotated[str, Argument(help="The same.")],
     cer: Annotated[bool, Option("--cer", help="Count characters, and not words.")] = False,
     fold_case: Annotated[bool, Option("--fold-case", help="Take upper and lower case for the same.")] = False,
-    ignore: Annotated[list[str] | None, text("Drop this word from both sides. May be repeated.", "WORD")] = None,
-    lexicon: Annotated[Path | None, text("Spell the reference as phones, for a phone error rate.", "FILE")] = None,
+    ignore: Annotated[list[str] | None, named("Drop this word from both sides. May be repeated.", "WORD")] = None,
+    lexicon: Annotated[Path | None, named("Spell the reference as phones, for a phone error rate.", "FILE")] = None,
     details: Annotated[bool, Option("--details", help="Add the interval, the speakers and the confusions.")] = False,
-    utt2spk: Annotated[Path | None, text("For the speakers. [default: beside the reference]", "FILE")] = None,
-    against: Annotated[str | None, text("Add a paired test against another system's hypotheses.", "TEXT")] = None,
+    utt2spk: Annotated[Path | None, named("For the speakers. [default: beside the reference]", "FILE")] = None,
+    against: Annotated[str | None, named("Add a paired test against another system's hypotheses.", "TEXT")] = None,
     as_json: Json = False,
 ) -> None:
     """Print the word error rate, in Kaldi's form."""

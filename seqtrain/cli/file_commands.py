@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from seqtrain.cli.app import command
 from seqtrain.cli.display import say, show
-from seqtrain.cli.options import DataDir, Json, Subsampling, Supervision, text
+from seqtrain.cli.options import DataDir, Json, Subsampling, Supervision, named
 from seqtrain.util.errors import InputError
 
 
@@ -51,7 +51,7 @@ def info(
 def validate(
     data_dir: DataDir,
     supervision: Supervision,
-    model: Annotated[Path | None, text("Check against this model too.", "FILE")] = None,
+    model: Annotated[Path | None, named("Check against this model too.", "FILE")] = None,
     subsampling: Subsampling = None,
     as_json: Json = False,
 ) -> None:

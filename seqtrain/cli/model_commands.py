@@ -26,9 +26,9 @@ from seqtrain.cli.options import (
     Threads,
     TransitionModel,
     join_ranks,
+    named,
     parse_speeds,
     plain,
-    text,
 )
 from seqtrain.runtime.job import Job
 
@@ -66,7 +66,7 @@ def train(
     supervision: Supervision,
     threads: Threads,
     preset: Annotated[Preset | None, Option(help="Other defaults, for hours of speech and many words.")] = None,
-    init: Annotated[Path | None, text("Start from this model.", "MODEL")] = None,
+    init: Annotated[Path | None, named("Start from this model.", "MODEL")] = None,
     new_output: Annotated[
         bool | None, Option("--new-output", help="With --init: replace the output layer, for other units or pdfs.")
     ] = None,
@@ -74,21 +74,21 @@ def train(
         float | None, Option(help="The output layer's own peak. [default: for a new one, at least 1e-3]")
     ] = None,
     freeze: Annotated[
-        list[str] | None, text("A layer that never learns; * stands for any text. May be repeated.", "LAYER")
+        list[str] | None, named("A layer that never learns; * stands for any text. May be repeated.", "LAYER")
     ] = None,
     freeze_steps: Annotated[
         int | None, Option(help="Only the output layer learns in the first so many updates.")
     ] = None,
     init_output: Annotated[
-        str | None, text("ctc on words: start the output layer from these word vectors.", "VECTORS")
+        str | None, named("ctc on words: start the output layer from these word vectors.", "VECTORS")
     ] = None,
-    valid: Annotated[Path | None, text("Validation data. [default: 5% of DATA_DIR]", "DATA_DIR")] = None,
+    valid: Annotated[Path | None, named("Validation data. [default: 5% of DATA_DIR]", "DATA_DIR")] = None,
     scorer: Annotated[
-        str | None, text("dnn, tdnn, lstm, blstm, conformer, or module:factory. [default: tdnn]", "NAME")
+        str | None, named("dnn, tdnn, lstm, blstm, conformer, or module:factory. [default: tdnn]", "NAME")
     ] = None,
     subsampling: Subsampling = None,
     sample_rate: Annotated[int | None, Option(help="Give a module:factory the waveform, at this rate.")] = None,
-    speeds: Annotated[str | None, text("For waveforms: train on a copy at each speed.", "0.9,1,1.1")] = None,
+    speeds: Annotated[str | None, named("For waveforms: train on a copy at each speed.", "0.9,1,1.1")] = None,
     epochs: Annotated[
         int | None, Option(help="[default: 20; 40 for ctc and lfmmi; 4 on lattices and for mwer]")
     ] = None,
@@ -105,7 +105,7 @@ def train(
         int | None, Option(help="Stop after so many epochs with no better validation loss, and keep the best.")
     ] = None,
     bmuf: Annotated[
-        int | None, text("Under MPI, merge by block momentum after so many windows on each rank.", "WINDOWS")
+        int | None, named("Under MPI, merge by block momentum after so many windows on each rank.", "WINDOWS")
     ] = None,
     device: Annotated[Device, Option(help="Where the scorer, the criterion and the optimiser run.")] = Device.cpu,
     precision: Annotated[
@@ -168,7 +168,8 @@ def report(
         Option("--output", "-o", metavar="FILE", help="Or - for stdout. [default: report.html in the first]"),
     ] = None,
     reference: Annotated[
-        list[str] | None, text("Transcripts for hypotheses whose data directory is not known. May be repeated.", "TEXT")
+        list[str] | None,
+        named("Transcripts for hypotheses whose data directory is not known. May be repeated.", "TEXT"),
     ] = None,
 ) -> None:
     """Compare training runs in one self-contained HTML page."""
@@ -224,7 +225,7 @@ def _as_posterior(key: str, frames: list[list[tuple[str, float]]]) -> str:
 def import_nnet1(
     nnet: Annotated[str, Argument(help="Kaldi's final.nnet.")],
     model_out: Annotated[Path, Argument(help="The model file to write.")],
-    feature_transform: Annotated[str | None, text("Kaldi's final.feature_transform.", "FILE")] = None,
+    feature_transform: Annotated[str | None, named("Kaldi's final.feature_transform.", "FILE")] = None,
     class_frame_counts: Counts = None,
     transition_model: TransitionModel = None,
     cmvn: Annotated[Cmvn, Option(help="By speaker, as in Kaldi's cmvn_opts.")] = Cmvn.none,

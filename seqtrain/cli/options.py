@@ -39,7 +39,8 @@ def parse_speeds(listed: str) -> list[float]:
         raise BadParameter("expected numbers such as 0.9,1,1.1", param_hint="--speeds") from None
 
 
-def text(help: str, metavar: str) -> OptionInfo:
+def named(help: str, metavar: str) -> OptionInfo:
+    """Declare an option whose value has a name in the help."""
     return Option(help=help, metavar=metavar)
 
 
@@ -58,8 +59,8 @@ Subsampling = Annotated[
     ),
 ]
 JobOption = Annotated[str | None, Option("--job", metavar="J/N", help="Do only the Jth of N shares, counting from 1.")]
-Counts = Annotated[str | None, text("Kaldi's frame counts, for the priors.", "FILE")]
-TransitionModel = Annotated[str | None, text("Maps transition-ids to pdfs and phones.", "FILE")]
+Counts = Annotated[str | None, named("Kaldi's frame counts, for the priors.", "FILE")]
+TransitionModel = Annotated[str | None, named("Maps transition-ids to pdfs and phones.", "FILE")]
 
 UnitKind = StrEnum("UnitKind", "word char phone bpe")
 
@@ -80,7 +81,7 @@ class Precision(StrEnum):
 class Running:
     threads: Threads
     scorer: Annotated[
-        str | None, text("The code of a PyTorch model, which is never imported unasked.", "module:factory")
+        str | None, named("The code of a PyTorch model, which is never imported unasked.", "module:factory")
     ] = None
     device: Annotated[Device, Option(help="Where the scorer runs.")] = Device.cpu
     precision: Annotated[
@@ -97,19 +98,20 @@ class Running:
 class Supervision:
     criterion: Annotated[
         list[str] | None,
-        text("ce, ctc, mmi, smbr, mpfe, lfmmi, mwer or module:attr. For a weighted sum: mmi,ce=0.1", "NAME"),
+        named("ce, ctc, mmi, smbr, mpfe, lfmmi, mwer or module:attr. For a weighted sum: mmi,ce=0.1", "NAME"),
     ] = None
-    config: Annotated[Path | None, text("Settings in TOML. Flags override them.", "FILE")] = None
-    labels: Annotated[str | None, text("ctc: label sequences; 0 is blank.", "RSPEC")] = None
+    config: Annotated[Path | None, named("Settings in TOML. Flags override them.", "FILE")] = None
+    labels: Annotated[str | None, named("ctc: label sequences; 0 is blank.", "RSPEC")] = None
+    text: Annotated[str | None, named("Transcripts. [default: the directory's]", "FILE")] = None
     units: Annotated[UnitKind | None, Option(help="ctc: labels from the text. [default: char]")] = None
-    lexicon: Annotated[str | None, text("ctc: for phone units.", "FILE")] = None
+    lexicon: Annotated[str | None, named("ctc: for phone units.", "FILE")] = None
     num_pieces: Annotated[int | None, Option(help="ctc: how many bpe units to learn. [default: 500]")] = None
-    bpe_model: Annotated[str | None, text("ctc: take the bpe units of this sentencepiece model.", "FILE")] = None
-    alignments: Annotated[str | None, text("pdf-ids, or transition-ids with --transition-model.", "RSPEC")] = None
+    bpe_model: Annotated[str | None, named("ctc: take the bpe units of this sentencepiece model.", "FILE")] = None
+    alignments: Annotated[str | None, named("pdf-ids, or transition-ids with --transition-model.", "RSPEC")] = None
     transition_model: TransitionModel = None
-    lattices: Annotated[str | None, text("mmi, smbr, mpfe: denominator lattices.", "RSPEC")] = None
+    lattices: Annotated[str | None, named("mmi, smbr, mpfe: denominator lattices.", "RSPEC")] = None
     graph: Annotated[
-        str | None, text("A lang or graph folder, to align and search on the fly with no other files.", "GRAPH_DIR")
+        str | None, named("A lang or graph folder, to align and search on the fly with no other files.", "GRAPH_DIR")
     ] = None
     graph_lm: Annotated[
         bool | None, Option("--graph-lm", help="Search the folder's HCLG.fst, and not a unigram of the transcripts.")
@@ -121,28 +123,26 @@ class Supervision:
     word_separator: Annotated[int | None, Option(help="mwer on --labels: the label between two words.")] = None
     acoustic_scale: Annotated[float | None, Option(help="On lattices. [default: to suit the model, or 0.1]")] = None
     lm_scale: Annotated[float | None, Option(help="Of the lattices' graph costs. [default: 1]")] = None
-    silence_phones: Annotated[str | None, text("Phone numbers. [default: none]", "1:2")] = None
+    silence_phones: Annotated[str | None, named("Phone numbers. [default: none]", "1:2")] = None
     boost: Annotated[float | None, Option(help="mmi: added to a path for each phone error. [default: 0]")] = None
     max_silence: Annotated[float | None, Option(help="mmi: the error of a wrong silence frame. [default: 0]")] = None
     drop_frames: Annotated[
         bool | None, Option(help="mmi: skip frames where the lattice lacks the reference. [default: on]")
     ] = None
-    drop_by: Annotated[str | None, text("mmi: what the lattice must lack. [default: pdf]", "pdf|transition-id")] = None
+    drop_by: Annotated[str | None, named("mmi: what the lattice must lack. [default: pdf]", "pdf|transition-id")] = None
     one_silence_class: Annotated[
         bool | None, Option(help="smbr, mpfe: any silence matches any other. [default: on]")
     ] = None
-    den_graph: Annotated[str | None, text("lfmmi: the denominator graph.", "FILE")] = None
+    den_graph: Annotated[str | None, named("lfmmi: the denominator graph.", "FILE")] = None
     num_graphs: Annotated[
-        str | None, text("lfmmi: on pdf + 1, or transition-ids with --transition-model.", "RSPEC")
+        str | None, named("lfmmi: on pdf + 1, or transition-ids with --transition-model.", "RSPEC")
     ] = None
-    normalization_graph: Annotated[str | None, text("lfmmi: weights the numerators.", "FILE")] = None
+    normalization_graph: Annotated[str | None, named("lfmmi: weights the numerators.", "FILE")] = None
     leaky_hmm: Annotated[float | None, Option(help="lfmmi. [default: 0.1]")] = None
     output_l2: Annotated[float | None, Option(help="lfmmi. [default: 5e-5; 0 in derivs and gradcheck]")] = None
     num_outputs: Annotated[int | None, Option(help="Where the supervision does not show it.")] = None
     max_skipped: Annotated[float | None, Option(help="Stop past this share of utterances. [default: 0.5]")] = None
     max_dropped: Annotated[float | None, Option(help="Stop past this share of frames. [default: 0.5]")] = None
-    # Last, since from here on this name hides the function.
-    text: Annotated[str | None, Option(help="Transcripts. [default: the directory's]", metavar="FILE")] = None
 
     def request(self, **sections: dict[str, object]) -> "Request":
         """Gather what the user asked for.
@@ -156,7 +156,7 @@ class Supervision:
         given = {name: value for name, value in values.items() if value is not None and name != "config"}
         supervision = {name: value for name, value in given.items() if name in SupervisionSettings.__struct_fields__}
         criterion_flags = {name: value for name, value in given.items() if name not in supervision}
-        return Request(self.config, {**sections, "supervision": supervision}, criterion_flags)
+        return Request.read(self.config, {**sections, "supervision": supervision}, criterion_flags)
 
 
 def plain(choice: StrEnum | None) -> str | None:

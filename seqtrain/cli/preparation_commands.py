@@ -9,7 +9,7 @@ from typer import Argument, BadParameter, Option
 from seqtrain.cli.app import command
 from seqtrain.cli.display import progress
 from seqtrain.cli.messages import keep_warnings_in
-from seqtrain.cli.options import DataDir, ModelPath, Running, Threads, parse_speeds, plain, text
+from seqtrain.cli.options import DataDir, ModelPath, Running, Threads, named, parse_speeds, plain
 
 FeatureKind = StrEnum("FeatureKind", "fbank mfcc")
 Topology = StrEnum("Topology", "chain hmm ctc")
@@ -26,8 +26,8 @@ def features(
     use_energy: Annotated[bool, Option("--use-energy", help="Log energy first; for mfcc, in place of C0.")] = False,
     sample_rate: Annotated[int | None, Option(help="Resample all recordings to this.")] = None,
     channel: Annotated[int | None, Option(min=0, help="Of recordings with several; 0 is the first.")] = None,
-    speeds: Annotated[str, text("A copy of each utterance at each speed. Needs --out.", "0.9,1,1.1")] = "1",
-    out: Annotated[Path | None, text("Write a new data directory.", "DIR")] = None,
+    speeds: Annotated[str, named("A copy of each utterance at each speed. Needs --out.", "0.9,1,1.1")] = "1",
+    out: Annotated[Path | None, named("Write a new data directory.", "DIR")] = None,
     compress: Annotated[bool, Option("--compress", help="A quarter of the size, and less exact.")] = False,
     keep_digital_silence: Annotated[
         bool, Option("--keep-digital-silence", help="Do not dither stretches of equal samples.")
@@ -55,13 +55,13 @@ def lang(
     lang_dir: Annotated[Path, Argument(help="The folder to write.")],
     topology: Annotated[Topology | None, Option(help="[default: chain]")] = None,
     context: Annotated[Context | None, Option(help="[default: monophone]")] = None,
-    model: Annotated[Path | None, text("Use the phones or units of this model, and its topology.", "FILE")] = None,
+    model: Annotated[Path | None, named("Use the phones or units of this model, and its topology.", "FILE")] = None,
     silence_phone: Annotated[
-        str | None, text("The optional silence. [default: SIL, or the lexicon's sil]", "PHONE")
+        str | None, named("The optional silence. [default: SIL, or the lexicon's sil]", "PHONE")
     ] = None,
     silence_probability: Annotated[float, Option(help="Of silence between two words, and at each end.")] = 0.5,
     unknown: Annotated[
-        str | None, text("Stands for words that the lexicon lacks. [default: skip them]", "WORD")
+        str | None, named("Stands for words that the lexicon lacks. [default: skip them]", "WORD")
     ] = None,
 ) -> None:
     """Number a lexicon's words and phones, and give the phones a topology."""
@@ -107,15 +107,15 @@ def lm(
     arpa: Annotated[Path | None, Argument(help="The model to write. --perplexity needs none.")] = None,
     order: Annotated[int | None, Option(min=1, max=9, help="[default: 3]")] = None,
     keys: Annotated[bool | None, Option(help="Whether each line starts with a key. [default: as they look]")] = None,
-    lexicon: Annotated[Path | None, text("Give its words a probability even if the text lacks them.", "FILE")] = None,
+    lexicon: Annotated[Path | None, named("Give its words a probability even if the text lacks them.", "FILE")] = None,
     max_words: Annotated[int | None, Option(min=1, help="Of the text's words, keep only the commonest.")] = None,
-    unknown: Annotated[str | None, text("Stands for the others. [default: <unk>, or <UNK> if in use]", "WORD")] = None,
+    unknown: Annotated[str | None, named("Stands for the others. [default: <unk>, or <UNK> if in use]", "WORD")] = None,
     min_count: Annotated[int, Option(min=1, help="Drop the n-grams that occur less often, but no unigram.")] = 1,
     prune: Annotated[
         float, Option(min=0, max=1, help="Drop the n-grams that lower the perplexity by a smaller share, as 1e-7.")
     ] = 0.0,
     max_ngrams: Annotated[int | None, Option(min=1, help="Keep only so many, which lower it most.")] = None,
-    perplexity: Annotated[Path | None, text("Print the model's perplexity on this text.", "TEXT")] = None,
+    perplexity: Annotated[Path | None, named("Print the model's perplexity on this text.", "TEXT")] = None,
 ) -> None:
     """Estimate a modified Kneser-Ney n-gram language model, or prune or test one."""
     from seqtrain.lm.pruning import Limits
@@ -133,10 +133,12 @@ def lm(
 def graph(
     lang_dir: Annotated[Path, Argument(help="From `seqtrain lang`.")],
     graph_dir: Annotated[Path, Argument(help="The folder to write.")],
-    lm: Annotated[str | None, text("Write HCLG.fst, for decoding with this model.", "ARPA")] = None,
+    lm: Annotated[str | None, named("Write HCLG.fst, for decoding with this model.", "ARPA")] = None,
     data: Annotated[
         list[Path] | None,
-        text("Write num.fsts and den.fst, for LF-MMI. Repeat it for validation data, which den.fst leaves out.", "DIR"),
+        named(
+            "Write num.fsts and den.fst, for LF-MMI. Repeat it for validation data, which den.fst leaves out.", "DIR"
+        ),
     ] = None,
     phone_lm_order: Annotated[int, Option(min=1, max=5, help="Of the denominator.")] = 2,
 ) -> None:

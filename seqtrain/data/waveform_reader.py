@@ -16,7 +16,7 @@ from seqtrain.features.speeds import speed_prefix
 from seqtrain.features.waveform import as_waveform, normalised_waveform
 from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.util.arrays import Floats
-from seqtrain.util.errors import InputError, Skip
+from seqtrain.util.errors import InputError, Skip, located
 
 log = logging.getLogger(__name__)
 
@@ -85,6 +85,8 @@ class WaveformReader(Inputs):
     def _copies(self) -> dict[str, _Copy]:
         copies = {}
         for recording in recordings(self.data):
+            with located(self.data.path / "wav.scp"):
+                recording.check_allowed()
             for segment in recording.segments:
                 for speed in self._speeds:
                     key = speed_prefix(speed) + segment.key

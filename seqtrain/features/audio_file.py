@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from seqtrain.features.containers import TRIFLE_BYTES, ByteRange, Container, inspect, is_stand_in
-from seqtrain.kaldi.filenames import FileName, PipeRefused, is_plain_file, open_input, split_offset
+from seqtrain.kaldi.commands import CommandRefused
+from seqtrain.kaldi.filenames import FileName, is_plain_file, open_input, split_offset
 from seqtrain.kaldi.source import MAX_OBJECT_BYTES
 from seqtrain.util.arrays import Floats
 from seqtrain.util.errors import InputError, Skip
@@ -48,7 +49,7 @@ def open_audio(place: FileName, key: str | None = None) -> Iterator["AudioFile"]
             file, in_archive = _bytes_of(place, stack)
             container = inspect(file, in_archive)
             decoder = stack.enter_context(_decoder(container.data))
-        except (PipeRefused, ScratchFailure):
+        except (CommandRefused, ScratchFailure):
             raise
         except InputError as error:
             raise UnusableAudio("unreadable audio", f"{place}: {error}") from None

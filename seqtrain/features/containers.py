@@ -123,7 +123,7 @@ def _only_tags_follow(file: ByteRange, position: int, length: struct.Struct) -> 
 
 def _sphere(file: ByteRange, head: bytes, in_archive: bool) -> Container:
     if b"shorten" in head[:1024]:
-        raise InputError("it has shorten compression; unpack it with a pipe: sph2pipe -f wav FILE |")
+        raise InputError("it has shorten compression, which wav.scp must unpack: sph2pipe -f wav FILE |")
     fields = {name: int(value) for name, value in re.findall(rb"(\w+) -(?:i|s1) ([0-9]{1,18})\b", head[:1024])}
     samples = fields.get(b"sample_count")
     header_bytes = re.match(rb"NIST_1A\s+([0-9]{1,9})", head)

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from seqtrain.features.audio_file import AudioFile, UnusableAudio, open_audio
+from seqtrain.features.audio_file import AudioFile, UnusableAudio
+from seqtrain.features.converting import conversion_in, open_listed_audio
 from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.util.arrays import Floats
 from seqtrain.util.errors import InputError, located
@@ -43,10 +44,17 @@ class Recording:
     place: str | None  # an extended file name; None if wav.scp lacks it
     segments: list[Segment]  # by time
 
-    def open(self) -> AbstractContextManager[AudioFile]:
+    @contextmanager
+    def open(self) -> Iterator[AudioFile]:
         if not self.place:
             raise UnusableAudio("no audio", f"wav.scp has no file for {self.key}")
-        return open_audio(self.place, self.key)
+        with open_listed_audio(self.place, self.key) as audio:
+            yield audio
+
+    def check_allowed(self) -> None:
+        """Refuse a command that would not be run."""
+        with located(self.key):
+            conversion_in(self.place or "")
 
 
 def recordings(data: DataDir) -> list[Recording]:

@@ -16,6 +16,15 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, TypeAlias, cast
 
+from seqtrain.kaldi.commands import (
+    Allowed,
+    allowed_commands,
+    check_pipes_allowed,
+    file_behind,
+    finish,
+    refusal_of,
+    start,
+)
 from seqtrain.kaldi.source import Source
 from seqtrain.util.errors import InputError
 from seqtrain.util.files import whole_file
@@ -24,30 +33,24 @@ FileName: TypeAlias = str | Path
 
 _WITH_OFFSET = re.compile(r"(.+):([0-9]{1,18})")
 
-_pipes_allowed = True
+
+def command_in(name: FileName) -> str | None:
+    """Give the command of `command |`."""
+    return name.strip()[:-1].strip() if isinstance(name, str) and name.rstrip().endswith("|") else None
 
 
-class PipeRefused(InputError):
-    """Not even a permissive table passes over this."""
+def listed_input(name: FileName) -> FileName:
+    """Make a name that was found in a file safe to open."""
+    command = command_in(name)
+    return name if command is None or allowed_commands() is Allowed.ALL else Path(file_behind(command))
 
 
-def allow_pipes(allowed: bool) -> None:
-    global _pipes_allowed
-    _pipes_allowed = allowed
-
-
-def _start(command: str, stdin: int | None = None, stdout: int | None = None) -> subprocess.Popen[bytes]:
-    if not _pipes_allowed:
-        raise PipeRefused(f"--no-pipes refuses to run `{command}`")
-    if "\0" in command:
-        raise InputError("a command cannot hold a NUL byte")
-    return subprocess.Popen(command, shell=True, stdin=stdin, stdout=stdout)
-
-
-def _finish(process: subprocess.Popen[bytes]) -> None:
-    if status := process.wait():
-        how = f"exited with status {status}" if status > 0 else f"was killed by signal {-status}"
-        raise InputError(f"the command `{process.args!s}` {how}")
+def listed_output(name: str) -> str:
+    """Do the same for a name to write to."""
+    if name.lstrip().startswith("|") and allowed_commands() is not Allowed.ALL:
+        check_pipes_allowed(name)
+        raise refusal_of(name)
+    return name
 
 
 def is_plain_file(name: FileName) -> bool:
@@ -71,8 +74,8 @@ def open_input(name: FileName) -> Iterator[Source]:
     name = name.strip()
     if name == "-":
         yield Source(cast(io.BufferedReader, sys.stdin.buffer).read1)
-    elif name.endswith("|"):
-        yield from _read_pipe(name[:-1].strip())
+    elif (command := command_in(name)) is not None:
+        yield from _read_pipe(command)
     elif match := _WITH_OFFSET.fullmatch(name):
         yield from _read_file(match[1], int(match[2]))
     else:
@@ -85,17 +88,17 @@ def first_bytes(path: Path, count: int) -> bytes:
 
 
 def _read_pipe(command: str) -> Iterator[Source]:
-    with _start(command, stdout=subprocess.PIPE) as process:
+    with start(command, stdout=subprocess.PIPE) as process:
         source = Source(cast(io.BufferedReader, process.stdout).read1)
         try:
             yield source
             source.drain()
         except BaseException as error:
             if source.exhausted and isinstance(error, InputError):
-                _finish(process)  # a failed command explains data that is cut short
+                finish(process)  # a failed command explains data that is cut short
             process.kill()
             raise
-        _finish(process)
+        finish(process)
 
 
 def _read_file(path: str, offset: int) -> Iterator[Source]:
@@ -156,16 +159,16 @@ def _write_file(path: Path) -> Iterator[BinaryIO]:
 
 
 def _write_pipe(command: str) -> Iterator[BinaryIO]:
-    process = _start(command, stdin=subprocess.PIPE)
+    process = start(command, stdin=subprocess.PIPE)
     stream = cast(BinaryIO, process.stdin)
     try:
         yield stream
         stream.close()
     except BrokenPipeError:
-        _finish(process)
+        finish(process)
         raise InputError(f"the command `{command}` stopped reading") from None
     finally:
         with suppress(BrokenPipeError):
             stream.close()
         process.wait()
-    _finish(process)
+    finish(process)

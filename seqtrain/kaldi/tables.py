@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import IO, Generic, TypeVar
 
 from seqtrain.kaldi.codec import Codec, shown
-from seqtrain.kaldi.filenames import FileName, PipeRefused, is_plain_file, open_input, split_offset
+from seqtrain.kaldi.commands import CommandRefused
+from seqtrain.kaldi.filenames import FileName, is_plain_file, listed_input, open_input, split_offset
 from seqtrain.kaldi.source import BINARY, Source
 from seqtrain.kaldi.specifiers import ReadSpecifier, parse_read
 from seqtrain.runtime.job import WHOLE, Job
@@ -33,23 +34,40 @@ HeaderCheck = Callable[[Source], None]  # peeks at a value, and may refuse it be
 _OPEN_ARCHIVES = 2
 _KEYLESS = (BINARY, b"\xd6\xfd\xb2")  # a Kaldi object, an FST
 _IN_ARCHIVE = re.compile(r"(.+):[0-9]+(?:\[[^][]*\])?")
+_RANGED = re.compile(r"(.+)\[([^][]*)\]")
 _PLAIN_KEY = re.compile(rb"([!-Z^-~][!-~]{0,999}) ")
 
 
 def read_object(name: FileName, codec: Codec[T], check: HeaderCheck | None = None) -> T:
-    """Read one value with no key: a file of its own, or what a script line points to."""
+    """Read one value with no key, by a name that the user gave."""
     with located(name):
-        ranged = re.fullmatch(r"(.+)\[([^][]*)\]", name) if isinstance(name, str) else None
-        with open_input(ranged[1] if ranged else name) as source:
-            if check and not ranged:
-                check(source)
-            is_bare = split_offset(name)[1] is None
-            value = codec.read_bare(source) if is_bare and codec.read_bare else codec.read(source)
-        if not ranged:
-            return value
-        if codec.cut is None:
-            raise InputError("only a matrix can have a range")
-        return codec.cut(value, ranged[2])
+        return _read_value(*split_range(name), codec, check)
+
+
+def _read_listed(place: str, codec: Codec[T], check: HeaderCheck | None = None) -> T:
+    """Read what a script line points to."""
+    name, cut = split_range(place)
+    with located(place):
+        return _read_value(listed_input(name), cut, codec, check)
+
+
+def split_range(name: FileName) -> tuple[FileName, str | None]:
+    """Split `name[range]`."""
+    ranged = _RANGED.fullmatch(name) if isinstance(name, str) and name.endswith("]") else None
+    return (ranged[1], ranged[2]) if ranged else (name, None)
+
+
+def _read_value(name: FileName, cut: str | None, codec: Codec[T], check: HeaderCheck | None) -> T:
+    with open_input(name) as source:
+        if check and cut is None:
+            check(source)
+        is_bare = split_offset(name)[1] is None
+        value = codec.read_bare(source) if is_bare and codec.read_bare else codec.read(source)
+    if cut is None:
+        return value
+    if codec.cut is None:
+        raise InputError("only a matrix can have a range")
+    return codec.cut(value, cut)
 
 
 def read_key(source: Source) -> str:
@@ -103,7 +121,7 @@ def _forgiving(permissive: bool) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        if not permissive or isinstance(error, PipeRefused | ScratchFailure):
+        if not permissive or isinstance(error, CommandRefused | ScratchFailure):
             raise
         log.warning("%s; going on without it, as the `p` option asks", error)
 
@@ -116,7 +134,7 @@ def archive_entries(source: Source, codec: Codec[T], permissive: bool = False) -
 def script_entries(places: Mapping[str, str], codec: Codec[T], permissive: bool) -> Iterator[tuple[str, T]]:
     for key, place in places.items():
         with _forgiving(permissive), located(key):
-            yield key, read_object(place, codec)
+            yield key, _read_listed(place, codec)
 
 
 def unique(entries: Iterable[tuple[str, T]], seen: set[str] | None = None) -> Iterator[tuple[str, T]]:
@@ -200,7 +218,7 @@ class Table(Generic[T]):
         if (place := self._places.get(key)) is not None:
             with _forgiving(self._permissive), located(self.name, key):
                 if isinstance(place, str):
-                    return read_object(place, self._codec, check)
+                    return _read_listed(place, self._codec, check)
                 archive, offset = place
                 source = (self._archive(archive) if archive else self._spool).at(offset)
                 if check:

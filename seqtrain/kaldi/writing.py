@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from seqtrain.kaldi.codec import Codec
-from seqtrain.kaldi.filenames import FileName, open_output
+from seqtrain.kaldi.filenames import FileName, listed_output, open_output
 from seqtrain.kaldi.specifiers import WriteSpecifier, parse_write
 from seqtrain.util.errors import InputError, located
 from seqtrain.util.files import read_keyed_lines
@@ -62,7 +62,8 @@ def _scattering_writer(specifier: WriteSpecifier, codec: Codec[T]) -> Callable[[
 
     def write(key: str, value: T) -> int:
         if key in places:
-            write_object(places[key], codec, value, specifier.binary)
+            with located(specifier.script, key):
+                write_object(listed_output(places[key]), codec, value, specifier.binary)
         elif not specifier.permissive:
             raise InputError(f"{specifier.script}: no line says where to write {key}")
         return 0

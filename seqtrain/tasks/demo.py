@@ -53,7 +53,7 @@ def demo(folder: Path, threads: int, watch: Watcher) -> ErrorRate:
 
     def train_and_test(exp: Path, init: Path | None, decoding: GraphOptions, **supervision: str) -> ErrorRate:
         write_text(exp / "config.toml", read_text(_CORPUS / f"{exp.name}.toml"))
-        request = Request(exp / "config.toml", {"supervision": supervision})
+        request = Request.read(exp / "config.toml", {"supervision": supervision})
         train(data / "train", exp, request, RunOptions(init, threads=threads, restart=True), Ranks(), watch)
         decode(ModelToRun(exp, threads=threads), data / "test", exp / "decode_test", decoding)
         return Scoring(data / "test").rate(exp / "decode_test")

@@ -93,6 +93,9 @@ def compute_features(data_dir: Path, options: FeatureOptions, watch: Watcher = l
     _check_options(options, out, in_place)
     data.needed("wav.scp")
     todo = recordings(data)
+    with located(data.path / "wav.scp"):
+        for recording in todo:
+            recording.check_allowed()
     contents = _Contents(_speakers(data, todo))
     text = data.text if data.has("text") and not in_place else {}
     extractor = _extractor(data, todo, options)

@@ -13,15 +13,16 @@ import numpy as np
 from seqtrain.features.recordings import recordings
 from seqtrain.kaldi.arc_list import FINAL, ArcList
 from seqtrain.kaldi.codec import Codec
+from seqtrain.kaldi.commands import CommandRefused
 from seqtrain.kaldi.data_dir import DataDir
-from seqtrain.kaldi.filenames import FileName, open_input
+from seqtrain.kaldi.filenames import FileName, listed_input, open_input
 from seqtrain.kaldi.lattices import to_lattice
 from seqtrain.kaldi.nnet1 import parse_nnet1
 from seqtrain.kaldi.sequences import FLOAT
 from seqtrain.kaldi.sniff import SAMPLE_BYTES, sniff, sniff_value
 from seqtrain.kaldi.source import Source
 from seqtrain.kaldi.specifiers import ReadSpecifier, is_specifier, parse_read
-from seqtrain.kaldi.tables import archive_entries, read_key, read_table, script_entries, unique
+from seqtrain.kaldi.tables import archive_entries, read_key, read_table, script_entries, split_range, unique
 from seqtrain.kaldi.transitions import parse_transition_model
 from seqtrain.lm.arpa import parse_arpa
 from seqtrain.model.model_file import FINAL_MODEL, format_version, load_model
@@ -76,10 +77,10 @@ def _reader(kind: str) -> Codec[Any]:
 def _kind_in_script(places: dict[str, str], permissive: bool) -> str:
     for key, place in places.items():
         try:
-            with located(key, place), open_input(place.rpartition("[")[0] if place.endswith("]") else place) as source:
+            with located(key, place), open_input(listed_input(split_range(place)[0])) as source:
                 return sniff_value(source.peek(SAMPLE_BYTES))
-        except InputError:
-            if not permissive:
+        except InputError as error:
+            if not permissive or isinstance(error, CommandRefused):
                 raise
     raise InputError("it holds no entry that can be read")
 

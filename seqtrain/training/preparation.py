@@ -74,6 +74,7 @@ class Preparation:
     def __init__(self, data_dir: Path, request: Request, options: RunOptions, ranks: Ranks) -> None:
         if options.init and options.init_output:
             raise InputError("--init-output starts a new model, so it does not go with --init")
+        request.check_scorer_named()
         self._options = options
         self._ranks = ranks
         self._gpu = claim_gpu() if options.cuda else None

@@ -1,6 +1,5 @@
 """What the user asked for. Flags override the TOML file, that the initial model, and that the preset."""
 
-import tomllib
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,9 +12,9 @@ from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.model.model import Model
 from seqtrain.scorers.protocol import ScorerWeights
 from seqtrain.training.config import Config
+from seqtrain.training.settings_file import read_settings, unnamed_in_flags
 from seqtrain.training.training_config import training_config
-from seqtrain.util.errors import InputError, located
-from seqtrain.util.files import read_text
+from seqtrain.util.errors import located
 from seqtrain.util.settings import Table, convert, merged
 
 _CRITERION_IMPLIED_BY = {
@@ -43,13 +42,26 @@ def criterion_defaults(model: Model[ScorerWeights] | None, settings: Supervision
 
 @dataclass(frozen=True)
 class Request:
-    """`flags` is shaped like the TOML file; `criterion_flags` go to the criteria."""
+    """`from_file` and `flags` are shaped like the TOML file; `criterion_flags` go to the criteria."""
 
-    file: Path | None = None
     flags: Table = field(default_factory=dict)
     criterion_flags: Options = field(default_factory=dict)
+    file: Path | None = None
+    from_file: Table = field(default_factory=dict)
     verbatim_text: bool = False  # for resuming a run that did not normalise its text
     preset: str | None = None
+
+    @classmethod
+    def read(cls, file: Path | None, flags: Table, criterion_flags: Options | None = None) -> "Request":
+        """Read the file, which happens only here, since it may be a pipe."""
+        return cls(flags, criterion_flags or {}, file, read_settings(file, flags) if file else {})
+
+    def check_scorer_named(self) -> None:
+        """Refuse a scorer's code that only the file names. It is for a command that would import that code."""
+        scorer = self.config().scorer
+        if scorer.is_users_code and "name" not in merged(self.flags).get("scorer", {}):
+            with located(self.file):
+                raise unnamed_in_flags("scorer.name", "--scorer", scorer.name)
 
     def config(self) -> Config:
         """Fill in the plain defaults."""
@@ -79,13 +91,4 @@ class Request:
         return sources, build_terms(sources, config.criteria, self.criterion_flags, defaults or {})
 
     def _given(self) -> Table:
-        if self.file is None:
-            return merged(self.flags)
-        text = read_text(self.file)
-        with located(self.file):
-            try:
-                table = tomllib.loads(text)
-            except tomllib.TOMLDecodeError as error:
-                raise InputError(str(error)) from None
-            convert(table, Config)  # so that an error in it names the file
-        return merged(table, self.flags)
+        return merged(self.from_file, self.flags)

@@ -21,8 +21,8 @@ pytestmark = pytest.mark.usefixtures("corpus")
 def test_the_manual_shows_the_true_defaults():
     toml = re.search(r"```toml\n(.*?)```", (ROOT / "docs/training.md").read_text(), re.DOTALL)[1]
     Path("shown.toml").write_text(toml)
-    shown = Request(Path("shown.toml")).config()
-    usual = Request(None, {"supervision": {"criterion": "ce"}}).config()
+    shown = Request.read(Path("shown.toml"), {}).config()
+    usual = Request({"supervision": {"criterion": "ce"}}).config()
     assert shown.scorer.hidden_layers() == usual.scorer.hidden_layers()
     assert replace(shown, scorer=replace(shown.scorer, dilation=None)) == usual
 
@@ -31,9 +31,9 @@ def test_the_manual_shows_the_true_preset():
     toml = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/training.md").read_text(), re.DOTALL)[1]
     Path("shown.toml").write_text(toml)
     flags = {"supervision": {"criterion": "lfmmi"}}
-    preset = Request(None, flags, preset="large-vocabulary").training_config(None)
-    assert preset == Request(Path("shown.toml"), flags).training_config(None)
-    assert preset != Request(None, flags).training_config(None)
+    preset = Request(flags, preset="large-vocabulary").training_config(None)
+    assert preset == Request.read(Path("shown.toml"), flags).training_config(None)
+    assert preset != Request(flags).training_config(None)
 
 
 def test_the_file_the_flags_and_an_initial_model_override_a_preset(run):
@@ -45,7 +45,7 @@ def test_the_file_the_flags_and_an_initial_model_override_a_preset(run):
 
     flags = {"supervision": {"criterion": "ce"}}
     initial = load_model(STORED / "v1-tdnn.model")
-    config = Request(None, flags, preset="large-vocabulary").training_config(initial)
+    config = Request(flags, preset="large-vocabulary").training_config(initial)
     assert (config.scorer, config.features) == (initial.scorer.settings, initial.front_end.settings)
     assert config.masking.bands == 2
 
