@@ -12,6 +12,7 @@ from typer.core import TyperGroup
 
 from seqtrain.kaldi.commands import Allowed, allow_commands
 from seqtrain.runtime.allocator import collect_rarely, keep_freed_memory
+from seqtrain.util.guard import guarding
 
 if TYPE_CHECKING:
     from typer._click import Context, HelpFormatter
@@ -110,7 +111,8 @@ def command(function: Command, parent: typer.Typer = app) -> Command:
         _set_up_process(switches["allow_commands"], switches["no_pipes"])
         for name, group in groups.items():
             options[name] = group(**{member: options.pop(member) for member in members[name]})
-        function(**options)
+        with guarding(invocation.command_path):
+            function(**options)
 
     parameters = [
         Parameter("invocation", Parameter.KEYWORD_ONLY, annotation=typer.Context),

@@ -7,7 +7,8 @@ from typing import Annotated
 from typer import Argument, BadParameter, Option
 
 from seqtrain.cli.app import command_group
-from seqtrain.cli.options import named, plain
+from seqtrain.cli.options import MaxSkipped, named, plain
+from seqtrain.util.tally import MAX_SKIPPED
 
 data_command = command_group("data", "Import a corpus as a data directory, or split, subset and combine some.")
 
@@ -35,11 +36,12 @@ def import_(
     strip_punctuation: Annotated[
         bool, Option("--strip-punctuation", help="Remove all but the apostrophes inside words.")
     ] = False,
+    max_skipped: MaxSkipped = MAX_SKIPPED,
 ) -> None:
     """List a corpus from lhotse, NeMo, Common Voice, LibriSpeech or Hugging Face, or audio with transcripts."""
     from seqtrain.tasks.data import import_data
 
-    import_data(sources, target, plain(kind), plain(case), strip_punctuation)
+    import_data(sources, target, plain(kind), plain(case), strip_punctuation, max_skipped)
 
 
 @data_command

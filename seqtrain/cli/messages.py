@@ -1,6 +1,7 @@
 """Messages on stderr. A repeated warning shows its first few cases and a count, and the whole list goes to a file."""
 
 import logging
+import os
 import sys
 import tempfile
 from collections import Counter
@@ -10,10 +11,13 @@ from pathlib import Path
 from seqtrain.runtime.job import WHOLE, Job
 from seqtrain.util.errors import InputError, Skip
 from seqtrain.util.files import write_text
+from seqtrain.util.guard import Kind
 from seqtrain.util.logs import EachWarningOnce, line_of
+from seqtrain.util.stamps import has_stamp
 from seqtrain.util.text import printable
 
 _SHOWN_OF_A_KIND = 5
+_LIST = "list of warnings"
 
 
 class Messages(logging.Handler):
@@ -43,7 +47,7 @@ class Messages(logging.Handler):
         """Count the warnings that were not shown, and write the whole list."""
         hidden = {kind: count - _SHOWN_OF_A_KIND for kind, count in self._counts.items() if count > _SHOWN_OF_A_KIND}
         if not hidden:
-            if self.list_file:
+            if self.list_file and has_stamp(self.list_file, _LIST):
                 with suppress(OSError):
                     self.list_file.unlink()  # it is of an earlier run
             return
@@ -56,12 +60,13 @@ class Messages(logging.Handler):
 
     def _write_list(self) -> Path:
         """Write to the command's own folder. Where there is none, a temporary file is left for the user."""
-        path = self.list_file
-        if path is None or not path.parent.is_dir():
-            with tempfile.NamedTemporaryFile(prefix="seqtrain-", suffix=".warnings", delete=False) as file:
-                path = Path(file.name)
-        write_text(path, "".join(f"{line}\n" for line in self._warnings))
-        return path
+        text = "".join(f"{line}\n" for line in self._warnings)
+        if self.list_file and self.list_file.parent.is_dir():
+            write_text(self.list_file, text, Kind(_LIST))
+            return self.list_file
+        with tempfile.NamedTemporaryFile(prefix="seqtrain-", suffix=".warnings", delete=False) as file:
+            file.write(text.encode())
+        return Path(file.name)
 
 
 def keep_warnings_in(folder: Path, command: str, job: Job = WHOLE) -> None:
@@ -85,4 +90,9 @@ def _kind_of(record: logging.LogRecord) -> tuple[object, ...]:
 
 
 def _show(line: str) -> None:
-    print(line, file=sys.stderr, flush=True)  # looked up for each line, since a progress bar replaces it
+    """Work goes on when nobody reads any more, as after `2>&1 | head`."""
+    try:
+        print(line, file=sys.stderr, flush=True)  # looked up for each line, since a progress bar replaces it
+    except OSError:
+        with Path(os.devnull).open("w") as nowhere:
+            os.dup2(nowhere.fileno(), sys.stderr.fileno())

@@ -171,11 +171,12 @@ def report(
         list[str] | None,
         named("Transcripts for hypotheses whose data directory is not known. May be repeated.", "TEXT"),
     ] = None,
+    transcripts: Annotated[bool, Option("--transcripts", help="Quote what was said, and what was heard.")] = False,
 ) -> None:
     """Compare training runs in one self-contained HTML page."""
     from seqtrain.tasks.report import write_report
 
-    write_report(exp_dirs, output, reference or [])
+    write_report(exp_dirs, output, reference or [], transcripts)
 
 
 @command
@@ -228,8 +229,8 @@ def import_nnet1(
     feature_transform: Annotated[str | None, named("Kaldi's final.feature_transform.", "FILE")] = None,
     class_frame_counts: Counts = None,
     transition_model: TransitionModel = None,
-    cmvn: Annotated[Cmvn, Option(help="By speaker, as in Kaldi's cmvn_opts.")] = Cmvn.none,
-    deltas: Annotated[int, Option(help="The order, as in Kaldi's delta_opts.")] = 0,
+    cmvn: Annotated[Cmvn | None, Option(help="By speaker. [default: as cmvn_opts beside NNET says]")] = None,
+    deltas: Annotated[int | None, Option(help="The order. [default: as delta_opts beside NNET says]")] = None,
 ) -> None:
     """Turn a Kaldi nnet1 feed-forward network into a model."""
     from seqtrain.tasks.import_nnet1 import import_nnet1
@@ -240,7 +241,7 @@ def import_nnet1(
         transform=feature_transform,
         counts=class_frame_counts,
         transition_model=transition_model,
-        cmvn=cmvn.value,
+        cmvn=plain(cmvn),
         deltas=deltas,
     )
 

@@ -58,6 +58,7 @@ Subsampling = Annotated[
         help="Score every Nth frame. [default: 3 for ctc and lfmmi, else 1]",
     ),
 ]
+MaxSkipped = Annotated[float, Option(min=0, max=1, help="Stop past this share of the utterances, or of the speech.")]
 JobOption = Annotated[str | None, Option("--job", metavar="J/N", help="Do only the Jth of N shares, counting from 1.")]
 Counts = Annotated[str | None, named("Kaldi's frame counts, for the priors.", "FILE")]
 TransitionModel = Annotated[str | None, named("Maps transition-ids to pdfs and phones.", "FILE")]
@@ -141,7 +142,9 @@ class Supervision:
     leaky_hmm: Annotated[float | None, Option(help="lfmmi. [default: 0.1]")] = None
     output_l2: Annotated[float | None, Option(help="lfmmi. [default: 5e-5; 0 in derivs and gradcheck]")] = None
     num_outputs: Annotated[int | None, Option(help="Where the supervision does not show it.")] = None
-    max_skipped: Annotated[float | None, Option(help="Stop past this share of utterances. [default: 0.5]")] = None
+    max_skipped: Annotated[
+        float | None, Option(help="Stop past this share of utterances or speech. [default: 0.5]")
+    ] = None
     max_dropped: Annotated[float | None, Option(help="Stop past this share of frames. [default: 0.5]")] = None
 
     def request(self, **sections: dict[str, object]) -> "Request":

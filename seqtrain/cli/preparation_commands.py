@@ -9,7 +9,8 @@ from typer import Argument, BadParameter, Option
 from seqtrain.cli.app import command
 from seqtrain.cli.display import progress
 from seqtrain.cli.messages import keep_warnings_in
-from seqtrain.cli.options import DataDir, ModelPath, Running, Threads, named, parse_speeds, plain
+from seqtrain.cli.options import DataDir, MaxSkipped, ModelPath, Running, Threads, named, parse_speeds, plain
+from seqtrain.util.tally import MAX_SKIPPED
 
 FeatureKind = StrEnum("FeatureKind", "fbank mfcc")
 Topology = StrEnum("Topology", "chain hmm ctc")
@@ -32,6 +33,7 @@ def features(
     keep_digital_silence: Annotated[
         bool, Option("--keep-digital-silence", help="Do not dither stretches of equal samples.")
     ] = False,
+    max_skipped: MaxSkipped = MAX_SKIPPED,
 ) -> None:
     """Compute features and CMVN statistics from audio."""
     from seqtrain.tasks.features import FeatureOptions, compute_features
@@ -43,7 +45,9 @@ def features(
         "use_energy": use_energy,
         "sample_rate": sample_rate,
     }
-    options = FeatureOptions(extraction, out, parse_speeds(speeds), channel, compress, keep_digital_silence, threads)
+    options = FeatureOptions(
+        extraction, out, parse_speeds(speeds), channel, compress, keep_digital_silence, threads, max_skipped
+    )
     keep_warnings_in(out or data_dir, "features")
     with progress() as watch:
         compute_features(data_dir, options, watch)

@@ -79,7 +79,7 @@ def lhotse(paths: Sequence[Path]) -> Iterator[Entry]:
 def _of_cut(cut: _Cut, path: Path) -> Iterator[Entry]:
     """A supervision's times count from the start of its cut."""
     if cut.recording is None:
-        yield Entry(cut.id, Skip("cut with no recording of its own", cut.type), text="")
+        yield Entry(cut.id, Skip("cut with no recording of its own", cut.type))
         return
     whole = _Supervision(cut.id, cut.recording.id, 0.0, cut.duration, cut.channel)
     for each in cut.supervisions or [whole]:

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from seqtrain.corpora.lists import Lists
+from seqtrain.features.losses import Kept, check_losses, seconds_in
 from seqtrain.kaldi.data_dir import as_key
 from seqtrain.util.errors import InputError, Skip
-from seqtrain.util.tally import Tally
+from seqtrain.util.tally import MAX_SKIPPED, Tally
 from seqtrain.util.text import words_of
 
 log = logging.getLogger(__name__)
@@ -30,17 +31,25 @@ class Entry:
     end: float = -1.0
     channel: int | None = None
 
+    def seconds(self) -> float | None:
+        if self.end >= 0:
+            return self.end - self.start
+        whole = seconds_in(self.audio) if isinstance(self.audio, Path) else None
+        return None if whole is None else max(0.0, whole - self.start)
 
-def write_entries(entries: Iterable[Entry], folder: Path, source: object = None) -> None:
-    """Where some utterances have a transcript, the others are skipped."""
+
+def write_entries(
+    entries: Iterable[Entry], folder: Path, source: object = None, max_skipped: float = MAX_SKIPPED
+) -> None:
+    """Where some utterances have a transcript, the others are skipped. An empty one is none."""
     listed = list(entries)
-    has_text = any(entry.text is not None for entry in listed)
+    has_text = any(words_of(entry.text or "") for entry in listed)
     has_segments = any(entry.recording for entry in listed)
     keyed: dict[str, dict[str, str]] = {name: {} for name in ("wav.scp", "utt2spk", "text", "segments")}
-    tally = Tally()
+    tally = Tally(max_skipped)
     for entry in listed:
         key = as_key(entry.key)
-        place = Skip("no transcript") if has_text and entry.text is None else _place(entry.audio)
+        place = (has_text and _lacking_text(entry)) or _place(entry.audio)
         if key in tally.done or key in tally.skipped:
             raise InputError(f"{source or folder}: two utterances are called {key}")
         if isinstance(place, Skip):
@@ -54,14 +63,22 @@ def write_entries(entries: Iterable[Entry], folder: Path, source: object = None)
         keyed["text"][key] = " ".join(words_of(entry.text or ""))
         channel = "" if entry.channel is None else f" {entry.channel}"
         keyed["segments"][key] = f"{recording} {entry.start:.10g} {entry.end:.10g}{channel}"
-    tally.check(source or folder)
+    by_key = {as_key(entry.key): entry for entry in listed}
+    kept = check_losses(tally, source or folder, lambda key: by_key[key].seconds(), Kept())
     if not has_text:
+        log.warning("%s: none of its %d utterances has a transcript, so there is no text", source, len(listed))
         del keyed["text"]
     if not has_segments:
         del keyed["segments"]
-    Lists(keyed).write(folder)
+    Lists(keyed, kept=kept).write(folder)
     if tally.skipped:
         log.info("%s", tally)
+
+
+def _lacking_text(entry: Entry) -> Skip | None:
+    if isinstance(entry.audio, Skip) or words_of(entry.text or ""):
+        return None
+    return Skip("no transcript" if entry.text is None else "empty transcript")
 
 
 def _place(audio: Path | str | Skip) -> str | Skip:

@@ -5,10 +5,11 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from seqtrain.features.losses import KEPT, Kept
 from seqtrain.kaldi.data_dir import DataDir, utterances_by_speaker
 from seqtrain.util.errors import InputError
 from seqtrain.util.files import fields, keyed_text, read_keyed_lines, read_text, write_text
-from seqtrain.util.folders import set_aside
+from seqtrain.util.outputs import hold, retire, together
 from seqtrain.util.text import normalised
 
 log = logging.getLogger(__name__)
@@ -22,6 +23,7 @@ _LISTING = "feats.scp", "segments", "wav.scp"  # the first of these says which u
 class Lists:
     keyed: dict[str, dict[str, str]]  # by file name, and then by key
     whole: dict[str, str] = field(default_factory=dict)  # the text of the files that describe all utterances
+    kept: Kept = field(default_factory=Kept)
 
     @classmethod
     def read(cls, folder: Path, root: Path | None = None) -> "Lists":
@@ -33,7 +35,7 @@ class Lists:
         for name, values in keyed.items():
             if root and name.endswith(".scp"):
                 keyed[name] = {key: _from_root(place, root) for key, place in values.items()}
-        return cls(keyed, {name: read_text(folder / name) for name in _WHOLE if data.has(name)})
+        return cls(keyed, {name: read_text(folder / name) for name in _WHOLE if data.has(name)}, Kept.read(folder))
 
     @property
     def keys(self) -> list[str]:
@@ -58,20 +60,24 @@ class Lists:
             name: {key: value for key, value in values.items() if normalised(key) in wanted[_kind_of_key(name)]}
             for name, values in self.keyed.items()
         }
-        return Lists(keyed, self.whole)
+        return Lists(keyed, self.whole, self.kept)
 
+    @together()
     def write(self, folder: Path) -> None:
         """Other lists that the folder holds are set aside. The ones that name its utterances are written last."""
+        hold(folder)
         keyed = dict(self.keyed)
         if "utt2spk" in keyed:
             keyed["spk2utt"] = {name: " ".join(keys) for name, keys in utterances_by_speaker(keyed["utt2spk"]).items()}
         texts = self.whole | {name: keyed_text(values) for name, values in keyed.items()}
-        present = [*_keyed_files(folder), *(folder / name for name in _WHOLE if (folder / name).exists())]
+        if self.kept != Kept():
+            texts[KEPT] = self.kept.text()
+        present = [*_keyed_files(folder), *(folder / name for name in (*_WHOLE, KEPT) if (folder / name).exists())]
         if any(
             path.name not in texts or path.read_bytes() != texts[path.name].encode(errors="surrogateescape")
             for path in present
         ):
-            set_aside(folder, present)
+            retire(present)
         for name in sorted(texts, key=lambda name: name in ("wav.scp", "feats.scp")):
             write_text(folder / name, texts[name])
         log.info(
@@ -90,7 +96,7 @@ def combined(parts: Sequence[Lists], names: Sequence[object]) -> Lists:
     if not keyed.keys() & {"feats.scp", "wav.scp"}:
         raise InputError("some directories have only features, and others only audio; run `seqtrain features` on those")
     whole = {file: text for file, text in parts[0].whole.items() if all(file in part.whole for part in parts)}
-    return Lists(keyed, whole)
+    return Lists(keyed, whole, Kept.of_parts((part.kept, len(part.keys)) for part in parts))
 
 
 def _fill_in_implied_lists(parts: Sequence[Lists]) -> None:

@@ -10,6 +10,7 @@ from seqtrain.features.cmvn import normalise, statistics
 from seqtrain.features.extraction import recorded_extraction
 from seqtrain.features.filterbank import Filterbank
 from seqtrain.features.front_end import FeatureSettings
+from seqtrain.features.origins import Freshness
 from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.kaldi.matrices import rows_ahead
 from seqtrain.util.arrays import Floats
@@ -27,6 +28,7 @@ class FeatureReader(Inputs):
         super().__init__(data, settings, dim)
         self._dim_origin = "the model takes"
         self._given_stats = global_stats
+        self._freshness = Freshness(data)
         self._stored_stats = lru_cache(_CACHED_SPEAKERS)(lambda speaker: data.cmvn.get(speaker) if data.cmvn else None)
 
     @property
@@ -39,6 +41,7 @@ class FeatureReader(Inputs):
 
     def stored(self, key: str) -> Floats | Skip:
         """Read an utterance's [frames, dim] features as they are on disk."""
+        self._freshness.check(key)
         features = self.data.features.get(key, lambda source: self._check_length(rows_ahead(source)))
         assert features is not None
         with located(self.data.features.name, key):

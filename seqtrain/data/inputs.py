@@ -1,7 +1,9 @@
 """What a scorer is fed from: a data directory's stored features, or its waveforms."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from functools import cached_property
 
 import numpy as np
 
@@ -9,7 +11,9 @@ from seqtrain.features.front_end import FeatureSettings
 from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.streams.subsampling import Subsampling
 from seqtrain.util.arrays import Floats
-from seqtrain.util.errors import Skip
+from seqtrain.util.errors import Skip, examples
+
+log = logging.getLogger(__name__)
 
 _LARGEST = 1e15  # its square still fits a float32
 
@@ -41,6 +45,15 @@ class Inputs(ABC):
     @abstractmethod
     def name(self) -> object:
         """The file that lists the keys, for messages."""
+
+    @cached_property
+    def missing(self) -> list[str]:
+        """The utterances that the directory lists, but has no inputs for."""
+        return self.data.listed_besides(map(self.original, self.keys))
+
+    def warn_of_missing(self) -> None:
+        if missing := self.missing:
+            log.warning("%d utterances of %s are not in %s: %s", len(missing), self.data, self.name, examples(missing))
 
     @property
     def speakers(self) -> Mapping[str, str]:

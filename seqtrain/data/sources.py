@@ -4,7 +4,7 @@ What makes one utterance unusable is a Skip. What shows that the set-up is wrong
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +17,7 @@ from seqtrain.data.options import TABLE_OPTIONS
 from seqtrain.data.search_space import SearchSpace, Transcript
 from seqtrain.data.supervision import OtherOutputs, Outputs, SupervisionSettings
 from seqtrain.data.tables import KeyedTable, MemoryTable, as_arcs, as_ids
-from seqtrain.data.transcripts import Transcripts
+from seqtrain.data.transcripts import Transcripts, check_not_empty
 from seqtrain.fsa.graph import Graph
 from seqtrain.fsa.graph_sum import check_trellis, has_path
 from seqtrain.graphs.lang import DENOMINATOR_GRAPH, TRANSITION_MODEL, phone_set_beside
@@ -165,6 +165,11 @@ class Sources:
     @property
     def units(self) -> Units | None:
         return self._transcripts.units
+
+    def check_transcripts(self, keys: Collection[str], source: object) -> None:
+        """Look for empty ones, if the criteria have read any."""
+        if "words" in vars(self._transcripts):
+            check_not_empty(self._transcripts.words, keys, source, self.settings.max_skipped)
 
     def _open_table(self, option: str, codec: Codec[T], convert_value: Callable[[object], T]) -> KeyedTable[T]:
         name = self.require(option)

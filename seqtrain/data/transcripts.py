@@ -1,5 +1,6 @@
 """The words of each utterance, from `--text` or from data directories, and the units that CTC spells them in."""
 
+import logging
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 
@@ -14,6 +15,8 @@ from seqtrain.kaldi.specifiers import parse_read
 from seqtrain.kaldi.transcripts import read_transcripts, text_file, without_marks
 from seqtrain.util.errors import InputError, Skip, examples, located
 from seqtrain.util.text import words_of
+
+log = logging.getLogger(__name__)
 
 
 class Transcripts:
@@ -120,3 +123,13 @@ def _units_of(outputs: Outputs, kind: UnitKind | None) -> Units | None:
     if kind and outputs.units and outputs.units.kind != kind:
         raise OtherOutputs(f"--units is {kind}, but {outputs.origin} has {outputs.units.kind} units")
     return outputs.units
+
+
+def check_not_empty(words: Mapping[str, list[str]], keys: Collection[str], source: object, limit: float) -> None:
+    """Name the utterances whose transcript is empty. A few may be noise, and many are a fault."""
+    empty = sorted(key for key in keys if words.get(key) == [])
+    found = f"{source}: {len(empty)} of {len(keys)} transcripts are empty"
+    if len(empty) > limit * len(keys):
+        raise InputError(f"{found}, such as those of {examples(empty)}. The limit is {limit:.0%}")
+    if empty:
+        log.warning("%s, and are learnt as silence: %s", found, examples(empty))

@@ -169,6 +169,8 @@ class ModelToRun:
     ) -> Generator[tuple[str, Floats], None, None]:
         """Score a job's utterances."""
         reader = model.reader(data)
+        if job.number <= 1:
+            reader.warn_of_missing()
         return scorer_outputs(model, reader, job.keys(reader.keys), tally, self.windows_at_once(model))
 
     def windows_at_once(self, model: Model[Runnable]) -> int:

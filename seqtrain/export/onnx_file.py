@@ -1,6 +1,7 @@
 """The whole graph, from stored features or a waveform to log-likelihoods, and its two files."""
 
 import logging
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,7 +11,9 @@ from seqtrain.model.model import Model
 from seqtrain.scorers.network import Network
 from seqtrain.util.errors import InputError
 from seqtrain.util.extras import from_extra
-from seqtrain.util.files import whole_file, write_text
+from seqtrain.util.files import write_text
+from seqtrain.util.guard import Kind
+from seqtrain.util.outputs import reserve, together, whole_file
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -19,10 +22,13 @@ log = logging.getLogger(__name__)
 
 _MAX_PARAMETERS = 500_000_000  # an ONNX file holds 2 GB
 _IR_VERSION = 8
+_ONNX = Kind("ONNX model", re.compile(rb"\x08[\x01-\x20]").match)  # its first field is the IR version
 
 
+@together()
 def export_onnx(model: Model[Runnable], path: Path) -> None:
     from_extra("onnx", "onnx")
+    reserve(path, _ONNX)
     if model.scorer.weights.size > _MAX_PARAMETERS:
         raise InputError(f"an ONNX file holds at most {_MAX_PARAMETERS:,} parameters")
     obstacles = sherpa.obstacles(model)
@@ -36,7 +42,7 @@ def export_onnx(model: Model[Runnable], path: Path) -> None:
         proto.metadata_props.add(key=key, value=str(value))
 
     tokens = path.with_name(f"{path.stem}.tokens.txt")
-    with whole_file(path) as file:
+    with whole_file(path, _ONNX) as file:
         file.write(proto.SerializeToString())
         write_text(tokens, "".join(f"{token} {number}\n" for number, token in enumerate(sherpa.tokens(model))))
     log.info("wrote %s and %s", path, tokens)

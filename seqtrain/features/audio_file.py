@@ -18,6 +18,7 @@ from seqtrain.kaldi.source import MAX_OBJECT_BYTES
 from seqtrain.util.arrays import Floats
 from seqtrain.util.errors import InputError, Skip
 from seqtrain.util.extras import from_extra
+from seqtrain.util.guard import Overwrite, note_input
 from seqtrain.util.scratch import ScratchFailure, writing_scratch
 
 if TYPE_CHECKING:
@@ -49,7 +50,7 @@ def open_audio(place: FileName, key: str | None = None) -> Iterator["AudioFile"]
             file, in_archive = _bytes_of(place, stack)
             container = inspect(file, in_archive)
             decoder = stack.enter_context(_decoder(container.data))
-        except (CommandRefused, ScratchFailure):
+        except (CommandRefused, Overwrite, ScratchFailure):
             raise
         except InputError as error:
             raise UnusableAudio("unreadable audio", f"{place}: {error}") from None
@@ -70,6 +71,7 @@ def _bytes_of(place: FileName, stack: ExitStack) -> tuple[ByteRange, bool]:
             file = stack.enter_context(Path(name).open("rb", buffering=0))  # noqa: SIM115
         except OSError as error:
             raise InputError(f"cannot open it: {error.strerror}") from None
+        note_input(file.fileno())
         start = offset or 0
         size = max(0, os.fstat(file.fileno()).st_size - start)
         if size > MAX_OBJECT_BYTES and offset is None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from seqtrain.features.effects import Effect, Gain, Mix, Rate, Speed, Trim
-from seqtrain.kaldi.commands import check_pipes_allowed, file_poured_by, refusal_of, stages_of
+from seqtrain.kaldi.commands import file_poured_by, refusal_of, stages_of
 
 _PIPE = "-"
 _FFMPEG_PIPES = _PIPE, "pipe:", "pipe:0", "pipe:1", "/dev/stdout"
@@ -34,7 +34,6 @@ class _Stage(NamedTuple):
 
 def conversion_of(command: str) -> Conversion:
     """Understand a command wholly, or refuse it."""
-    check_pipes_allowed(command)
     stages = stages_of(command)
     try:
         first, *later = map(_stage_of, stages)

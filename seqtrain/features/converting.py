@@ -14,7 +14,7 @@ from seqtrain.features.audio_file import AudioFile, UnusableAudio, open_audio
 from seqtrain.features.conversions import Conversion, conversion_of
 from seqtrain.features.effects import Signal
 from seqtrain.features.resampling import check_rate
-from seqtrain.kaldi.commands import Allowed, allowed_commands
+from seqtrain.kaldi.commands import Allowed, allowed_commands, check_pipes_allowed
 from seqtrain.kaldi.filenames import command_in
 from seqtrain.kaldi.source import MAX_OBJECT_BYTES
 from seqtrain.util.errors import InputError
@@ -30,7 +30,10 @@ _DECODERS = {
 def conversion_in(place: str) -> Conversion | None:
     """Say what is done in place of a line's command. A file needs nothing, nor does a command that may run."""
     command = command_in(place)
-    return None if command is None or allowed_commands() is Allowed.ALL else conversion_of(command)
+    if command is None or allowed_commands() is Allowed.ALL:
+        return None
+    check_pipes_allowed(command)
+    return conversion_of(command)
 
 
 @contextmanager

@@ -7,12 +7,13 @@ import msgspec
 from msgspec import Meta
 
 from seqtrain.kaldi.data_dir import DataDir
+from seqtrain.kaldi.own_archives import FEATURES_ARCHIVES, FEATURES_RECORD
 from seqtrain.util.errors import InputError, located
 from seqtrain.util.files import read_text
 from seqtrain.util.settings import Settings, from_json
 
-RECORD = "features.json"
-ARCHIVE = "feats.ark"
+RECORD = FEATURES_RECORD
+ARCHIVE, CMVN_ARCHIVE = FEATURES_ARCHIVES
 
 
 class ExtractionSettings(Settings, frozen=True):

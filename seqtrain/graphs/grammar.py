@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from seqtrain.kernels.ngrams import EMPTY, Ngrams, first_after, useful_history
 from seqtrain.lm.ngram import NgramModel
 from seqtrain.lm.vocabulary import check_same_vocabulary
 from seqtrain.util.arrays import Floats, Ints
-from seqtrain.util.errors import examples
+from seqtrain.util.errors import InputError, examples
 
 log = logging.getLogger(__name__)
 
@@ -26,11 +27,26 @@ def compare_vocabularies(model: NgramModel, lang: Lang) -> None:
     words = model.words
     check_same_vocabulary("the LM", words, "the lexicon", lang.spellings)
     if missing := [word for word in words if word not in lang.spellings]:
+        _check_case(model, lang, missing)
         log.warning("%d words of the LM are not in the lexicon, and are left out: %s", len(missing), examples(missing))
     if unused := [word for word in lang.spellings if word not in model.word_ids]:
         log.warning(
             "%d words of the lexicon are not in the LM, and cannot be decoded: %s", len(unused), examples(unused)
         )
+
+
+def _check_case(model: NgramModel, lang: Lang, missing: list[str]) -> None:
+    """Refuse an LM that has the lexicon's words, but gives most of its probability to the same in another case."""
+
+    def probability_of(words: Iterable[str]) -> float:
+        unigrams = [1 + model.word_ids[word] for word in words if word in model.word_ids]
+        return float(np.sum(10.0 ** model.ngrams.probability[unigrams]))
+
+    folded = {word.casefold() for word in lang.spellings}
+    in_other_case = [word for word in missing if word.casefold() in folded]
+    if probability_of(in_other_case) > probability_of(lang.spellings):
+        samples = f"the LM favours {examples(in_other_case)}; the lexicon has {examples(lang.spellings)}"
+        raise InputError(f"the words differ in letter case: {samples}")
 
 
 def grammar(model: NgramModel, lang: Lang) -> Graph:

@@ -17,7 +17,9 @@ from seqtrain.graphs.topology import Context, Topology, TopologyName, Tree
 from seqtrain.kaldi.transcripts import END, START
 from seqtrain.kaldi.transitions import TransitionModel
 from seqtrain.util.errors import InputError, Skip, examples, located
-from seqtrain.util.files import read_text, write_text
+from seqtrain.util.files import decode, read_text, write_text
+from seqtrain.util.guard import Kind, note_input
+from seqtrain.util.outputs import together
 from seqtrain.util.settings import BelowOne, Settings, from_json
 from seqtrain.util.text import normalised
 
@@ -25,6 +27,7 @@ log = logging.getLogger(__name__)
 
 RECORD = "lang.json"
 TRANSITION_MODEL = "trans.mdl"
+LEXICON = "lexicon.txt"
 WORDS = "words.txt"
 DECODING_GRAPH = "HCLG.fst"
 DENOMINATOR_GRAPH = "den.fst"
@@ -32,6 +35,8 @@ GRAPH_LM = "lm.ngrams"  # the model that the decoding graph was built from
 EPSILON = "<eps>"
 BACKOFF = "#0"
 RESERVED = EPSILON, START, END, BACKOFF
+
+_OF_A_LANG = Kind("lang directory")
 
 
 class Lang(Settings, frozen=True, dict=True, omit_defaults=True):
@@ -112,25 +117,34 @@ class Lang(Settings, frozen=True, dict=True, omit_defaults=True):
     def word_table(self) -> str:
         return _numbered([EPSILON, *self.lexicon, BACKOFF, START, END])
 
-    def check_target(self, folder: Path) -> None:
+    def check_target(self, folder: Path, keeps_lexicon: bool = False) -> None:
         """Refuse a folder in which `save` would overwrite someone's files, or leave graphs of another lexicon."""
 
         def holds(*names: str) -> bool:
             return any((folder / name).exists() for name in names)
 
-        if not holds(RECORD) and holds("lexicon.txt", WORDS, DECODING_GRAPH):
+        if not holds(RECORD) and holds(*([] if keeps_lexicon else [LEXICON]), WORDS, DECODING_GRAPH):
             raise InputError(f"{folder} holds files that seqtrain did not make, and would overwrite; choose another")
-        if holds(RECORD) and holds(DECODING_GRAPH, DENOMINATOR_GRAPH) and load_lang(folder) != self:
+        if holds(RECORD) and holds(DECODING_GRAPH, DENOMINATOR_GRAPH) and _parsed(folder / RECORD) != self:
             raise InputError(f"{folder} holds graphs of another lang directory; remove it, or choose another folder")
 
-    def save(self, folder: Path) -> None:
-        lines = (f"{word} {' '.join(variant)}\n" for word, variants in self.lexicon.items() for variant in variants)
-        write_text(folder / TRANSITION_MODEL, self.topology.transition_model())
-        write_text(folder / "lexicon.txt", "".join(lines))
-        write_text(folder / WORDS, self.word_table())
+    @together()
+    def save(self, folder: Path, keeps_lexicon: bool = False) -> None:
+        """With `keeps_lexicon`, the folder's lexicon.txt is what this was made from, and stays as it was typed."""
         blank = ["<blank>"] if self.topology.blank else []
-        write_text(folder / "phones.txt", _numbered([EPSILON, *self.phones, *blank]))
-        write_text(folder / RECORD, msgspec.json.encode(self).decode() + "\n")
+        write_text(folder / TRANSITION_MODEL, self.topology.transition_model(), _OF_A_LANG)
+        if not keeps_lexicon:
+            write_text(folder / LEXICON, self._lexicon_text(), _OF_A_LANG)
+        write_text(folder / WORDS, self.word_table(), _OF_A_LANG)
+        write_text(folder / "phones.txt", _numbered([EPSILON, *self.phones, *blank]), _OF_A_LANG)
+        write_text(folder / RECORD, msgspec.json.encode(self).decode() + "\n", _OF_A_LANG)
+
+    def is_listed_in(self, path: Path) -> bool:
+        """Say whether a lexicon file has the same words and pronunciations."""
+        return read_text(path) == self._lexicon_text() or read_words(path) == self.lexicon
+
+    def _lexicon_text(self) -> str:
+        return "".join(f"{word} {' '.join(each)}\n" for word, variants in self.lexicon.items() for each in variants)
 
 
 def _numbered(symbols: list[str]) -> str:
@@ -144,9 +158,13 @@ def read_words(path: Path, needs_phones: bool = True) -> Lexicon:
 def load_lang(folder: Path) -> Lang:
     if not (folder / RECORD).exists():
         raise InputError(f"{folder} has no {RECORD}; `seqtrain lang` makes such a directory")
-    text = read_text(folder / RECORD)
-    with located(folder / RECORD):
-        return from_json(text, Lang)
+    note_input(folder / RECORD)
+    return _parsed(folder / RECORD)
+
+
+def _parsed(record: Path) -> Lang:
+    with located(record):
+        return from_json(decode(record.read_bytes()), Lang)
 
 
 def phone_set_beside(name: str, transitions: TransitionModel) -> PhoneSet | None:

@@ -4,6 +4,7 @@ import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
+from typing import NamedTuple
 
 from seqtrain.graphs.lexicon import Lexicon
 
@@ -36,6 +37,12 @@ _CONVENTIONS = (
 )
 
 
+class _Step(NamedTuple):
+    pieces: int
+    start: int  # of the last one
+    last: str
+
+
 class Speller:
     """It compares decomposed text, so a model may have an accent as part of a letter, or as a unit of its own."""
 
@@ -55,13 +62,20 @@ class Speller:
     def spell(self, word: str) -> tuple[str, ...] | None:
         """Find the fewest pieces that make up the word."""
         text = _decomposed(self._marks.before_word + word)
-        best: dict[int, tuple[str, ...]] = {0: ()}  # by the length of the prefix that they spell
+        best = {0: _Step(0, 0, "")}  # by the length of the prefix that they spell
         for end in range(1, len(text) + 1):
             for start in range(max(0, end - self._longest), end):
                 piece = self._pieces.get(self._marks.marked(text[start:end], start == 0, end == len(text)))
-                if piece and start in best and (end not in best or len(best[start]) + 1 < len(best[end])):
-                    best[end] = (*best[start], piece)
-        return best.get(len(text))
+                if piece and start in best and (end not in best or best[start].pieces + 1 < best[end].pieces):
+                    best[end] = _Step(best[start].pieces + 1, start, piece)
+        if len(text) not in best:
+            return None
+        pieces = []
+        step = best[len(text)]
+        while step.pieces:
+            pieces.append(step.last)
+            step = best[step.start]
+        return tuple(reversed(pieces))
 
 
 def _decomposed(text: str) -> str:

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from seqtrain.kaldi.source import Source
 from seqtrain.util.errors import InputError
+from seqtrain.util.guard import Kind
 
 T = TypeVar("T")
 
@@ -23,6 +24,10 @@ class Codec(Generic[T]):
     is_fst: bool = False  # in a text archive it starts on a new line, and a blank line ends it
     pass_over: Callable[[Source], object] | None = None  # finds a value's end sooner than `read`
     read_bare: Callable[[Source], T] | None = None  # where a file of one value differs from an archive's entry
+
+    @property
+    def table_kind(self) -> Kind:
+        return Kind(f"table of {self.name}")
 
 
 def shown(found: str | bytes) -> str:

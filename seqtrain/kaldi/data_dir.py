@@ -1,6 +1,7 @@
 """Kaldi's data directories. The files may be in any order, since they are joined by key."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
@@ -17,8 +18,9 @@ T = TypeVar("T")
 
 
 def as_key(name: str) -> str:
-    """Make a name fit to be a key, which ends at the first space."""
-    return "_".join(name.split()) or "_"
+    """Make a name fit to be a key, which ends at the first space, and in a CTM file must not start a comment."""
+    key = "_".join(name.split()) or "_"
+    return f"_{key}" if key.startswith(";;") else key
 
 
 def utterances_by_speaker(speakers: Mapping[str, object]) -> dict[str, list[str]]:
@@ -29,15 +31,23 @@ def utterances_by_speaker(speakers: Mapping[str, object]) -> dict[str, list[str]
     return dict(sorted(keys.items()))
 
 
-class DataDir:
-    """Each file is read when it is first needed."""
+def _keys_in(path: Path) -> Collection[str]:
+    """A list that cannot be read has none here, and stops the command that needs it."""
+    with suppress(InputError):
+        return read_transcripts(path) if path.name == "text" else read_keyed_lines(path)
+    return ()
 
-    def __init__(self, path: Path) -> None:
+
+class DataDir:
+    """Each file is read when it is first needed. `by_audio` leaves feats.scp unread, for who makes it anew."""
+
+    def __init__(self, path: Path, by_audio: bool = False) -> None:
         if path.is_file():
             raise InputError(f"{path} is a file, not a data directory; `seqtrain transcribe` takes audio files")
         if not path.is_dir():
             raise InputError(f"{path}: no such data directory")
         self.path = path
+        self._listings = ("segments", "wav.scp") if by_audio else ("feats.scp", "segments", "wav.scp")
 
     def __str__(self) -> str:
         return str(self.path)
@@ -57,6 +67,13 @@ class DataDir:
     @cached_property
     def keys(self) -> list[str]:
         return sorted(self.features.keys())
+
+    def listed_besides(self, keys: Iterable[str]) -> list[str]:
+        """Find the other utterances that any list has."""
+        names = "text", "utt2spk", "segments" if self.has("segments") else "wav.scp"
+        listed = {key for name in names if self.has(name) for key in _keys_in(self.path / name)}
+        present = set(map(normalised, keys))
+        return sorted({normalised(key): key for key in sorted(listed) if normalised(key) not in present}.values())
 
     @cached_property
     def text(self) -> Transcripts:
@@ -79,7 +96,7 @@ class DataDir:
 
     def _by_listed_keys(self, values: dict[str, T]) -> dict[str, T]:
         """Spell the keys as the list of utterances does. Keys that come from file names may be decomposed."""
-        name = next((name for name in ("feats.scp", "segments", "wav.scp") if self.has(name)), None)
+        name = next((name for name in self._listings if self.has(name)), None)
         if name is None or all(map(str.isascii, values)):
             return values
         listed = read_keyed_lines(self.path / name)

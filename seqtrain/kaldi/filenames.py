@@ -3,6 +3,7 @@
 Only a `str`, as the user typed it, is parsed. A `Path` is always a file, whatever characters its name has.
 """
 
+import glob
 import gzip
 import io
 import os
@@ -24,10 +25,13 @@ from seqtrain.kaldi.commands import (
     finish,
     refusal_of,
     start,
+    words_in,
 )
 from seqtrain.kaldi.source import Source
 from seqtrain.util.errors import InputError
-from seqtrain.util.files import whole_file
+from seqtrain.util.guard import OF_THE_COMMAND, Kind, note_input
+from seqtrain.util.outputs import reserve, whole_file
+from seqtrain.util.terminal import standard_output
 
 FileName: TypeAlias = str | Path
 
@@ -73,6 +77,8 @@ def open_input(name: FileName) -> Iterator[Source]:
         return
     name = name.strip()
     if name == "-":
+        with suppress(io.UnsupportedOperation):
+            note_input(sys.stdin.fileno())
         yield Source(cast(io.BufferedReader, sys.stdin.buffer).read1)
     elif (command := command_in(name)) is not None:
         yield from _read_pipe(command)
@@ -87,7 +93,14 @@ def first_bytes(path: Path, count: int) -> bytes:
     return next(source.peek(count) for source in _read_file(str(path), 0))
 
 
+def _note_files_named_in(command: str) -> None:
+    for word in words_in(command):
+        for name in (word, *glob.glob(word)):  # noqa: PTH207
+            note_input(name)
+
+
 def _read_pipe(command: str) -> Iterator[Source]:
+    _note_files_named_in(command)
     with start(command, stdout=subprocess.PIPE) as process:
         source = Source(cast(io.BufferedReader, process.stdout).read1)
         try:
@@ -108,6 +121,7 @@ def _read_file(path: str, offset: int) -> Iterator[Source]:
         hint = "" if path.startswith("/") else f" (relative to {Path.cwd()})"
         raise InputError(f"cannot open {path}{hint}: {getattr(error, 'strerror', error)}") from None
     with file:
+        note_input(file.fileno())
         status = os.fstat(file.fileno())
         zipped = path.endswith(".gz")
         size = status.st_size if stat.S_ISREG(status.st_mode) and not zipped else None
@@ -132,25 +146,36 @@ def _read_file(path: str, offset: int) -> Iterator[Source]:
             source.drain()  # the checksum comes last
 
 
-@contextmanager
-def open_output(name: FileName) -> Iterator[BinaryIO]:
+def output_file(name: FileName) -> Path | None:
+    """Give the file that a name to write to stands for. Stdout and a command have none."""
     if isinstance(name, Path):
-        yield from _write_file(name)
-        return
+        return name
     name = name.strip()
-    if name in ("-", "/dev/stdout"):
-        yield sys.stdout.buffer
-        sys.stdout.buffer.flush()
-    elif name.startswith("|"):
-        yield from _write_pipe(name[1:].strip())
-    elif not name or name.endswith("|"):
+    if name in ("-", "/dev/stdout") or name.startswith("|"):
+        return None
+    if not name or name.endswith("|"):
         raise InputError(f"cannot write to `{name}`: give a file, `-` or `| command`")
+    return Path(name)
+
+
+def reserve_output(name: FileName, kind: Kind = OF_THE_COMMAND) -> None:
+    if path := output_file(name):
+        reserve(path, kind)
+
+
+@contextmanager
+def open_output(name: FileName, kind: Kind = OF_THE_COMMAND) -> Iterator[BinaryIO]:
+    if path := output_file(name):
+        yield from _write_file(path, kind)
+    elif (typed := str(name).strip()).startswith("|"):
+        yield from _write_pipe(typed[1:].strip())
     else:
-        yield from _write_file(Path(name))
+        with standard_output() as stream:
+            yield stream
 
 
-def _write_file(path: Path) -> Iterator[BinaryIO]:
-    with whole_file(path) as file:
+def _write_file(path: Path, kind: Kind) -> Iterator[BinaryIO]:
+    with whole_file(path, kind) as file:
         if path.name.endswith(".gz"):
             with gzip.GzipFile("", "wb", 6, file, mtime=0) as zipped:
                 yield cast(BinaryIO, zipped)

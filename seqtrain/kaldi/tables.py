@@ -16,11 +16,13 @@ from typing import IO, Generic, TypeVar
 from seqtrain.kaldi.codec import Codec, shown
 from seqtrain.kaldi.commands import CommandRefused
 from seqtrain.kaldi.filenames import FileName, is_plain_file, listed_input, open_input, split_offset
+from seqtrain.kaldi.own_archives import KeyCheck
 from seqtrain.kaldi.source import BINARY, Source
 from seqtrain.kaldi.specifiers import ReadSpecifier, parse_read
 from seqtrain.runtime.job import WHOLE, Job
 from seqtrain.util.errors import InputError, located
 from seqtrain.util.files import decode, keyed_lines
+from seqtrain.util.guard import Overwrite, note_input
 from seqtrain.util.scratch import ScratchFailure, writing_scratch
 
 log = logging.getLogger(__name__)
@@ -44,11 +46,24 @@ def read_object(name: FileName, codec: Codec[T], check: HeaderCheck | None = Non
         return _read_value(*split_range(name), codec, check)
 
 
-def _read_listed(place: str, codec: Codec[T], check: HeaderCheck | None = None) -> T:
-    """Read what a script line points to."""
-    name, cut = split_range(place)
-    with located(place):
-        return _read_value(listed_input(name), cut, codec, check)
+class _ScriptReader(Generic[T]):
+    """Reads what a script's lines point to."""
+
+    def __init__(self, codec: Codec[T]) -> None:
+        self._codec = codec
+        self._check_key = KeyCheck(self._keys_by_offset, str(codec.table_kind.noun))
+
+    def __call__(self, key: str, place: str, check: HeaderCheck | None = None) -> T:
+        name, cut = split_range(place)
+        archive, offset = split_offset(name)
+        if offset is not None:
+            self._check_key(key, Path(archive), offset)
+        with located(place):
+            return _read_value(listed_input(name), cut, self._codec, check)
+
+    def _keys_by_offset(self, archive: Path) -> dict[int, str]:
+        with located(archive), open_input(archive) as source:
+            return {offset: key for key, offset, _ in _entries(source, self._codec.pass_over or self._codec.read)}
 
 
 def split_range(name: FileName) -> tuple[FileName, str | None]:
@@ -121,7 +136,7 @@ def _forgiving(permissive: bool) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        if not permissive or isinstance(error, CommandRefused | ScratchFailure):
+        if not permissive or isinstance(error, CommandRefused | Overwrite | ScratchFailure):
             raise
         log.warning("%s; going on without it, as the `p` option asks", error)
 
@@ -132,9 +147,10 @@ def archive_entries(source: Source, codec: Codec[T], permissive: bool = False) -
 
 
 def script_entries(places: Mapping[str, str], codec: Codec[T], permissive: bool) -> Iterator[tuple[str, T]]:
+    read = _ScriptReader(codec)
     for key, place in places.items():
         with _forgiving(permissive), located(key):
-            yield key, _read_listed(place, codec)
+            yield key, read(key, place)
 
 
 def unique(entries: Iterable[tuple[str, T]], seen: set[str] | None = None) -> Iterator[tuple[str, T]]:
@@ -195,6 +211,7 @@ class Table(Generic[T]):
         self.name = str(specifier.name)
         self._permissive = specifier.permissive
         self._codec = codec
+        self._read_listed = _ScriptReader(codec)
         self._places: dict[str, _Place] = {}
         self._archive = lru_cache(_OPEN_ARCHIVES)(lambda name: _OpenFile(io.FileIO(name)))
         seen = set[str]()
@@ -208,6 +225,11 @@ class Table(Generic[T]):
     def items(self) -> Iterator[tuple[str, T]]:
         return ((key, value) for key in self._places if (value := self.get(key)) is not None)
 
+    def line(self, key: str) -> str:
+        """Give a script's line for a key, which in an archive has none."""
+        place = self._places.get(key)
+        return place if isinstance(place, str) else ""
+
     def archives(self) -> list[Path]:
         """List the archives that a script's lines point into."""
         lines = (place for place in self._places.values() if isinstance(place, str))
@@ -218,7 +240,7 @@ class Table(Generic[T]):
         if (place := self._places.get(key)) is not None:
             with _forgiving(self._permissive), located(self.name, key):
                 if isinstance(place, str):
-                    return _read_listed(place, self._codec, check)
+                    return self._read_listed(key, place, check)
                 archive, offset = place
                 source = (self._archive(archive) if archive else self._spool).at(offset)
                 if check:
@@ -229,6 +251,7 @@ class Table(Generic[T]):
     def _index(self, name: FileName) -> Iterator[tuple[str, _Place]]:
         with _forgiving(self._permissive):
             path = name if is_plain_file(name) else None
+            note_input(name)
             source = self._archive(path).at(0) if path else self._spooled(name)
             for key, position, _ in _entries(source, self._codec.pass_over or self._codec.read):
                 yield key, (path, position)

@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import TypeVar
 
 from seqtrain.kaldi.codec import Codec
-from seqtrain.kaldi.filenames import FileName, listed_output, open_output
+from seqtrain.kaldi.filenames import FileName, listed_output, open_output, reserve_output
 from seqtrain.kaldi.specifiers import WriteSpecifier, parse_write
 from seqtrain.util.errors import InputError, located
 from seqtrain.util.files import read_keyed_lines
+from seqtrain.util.guard import Kind
+from seqtrain.util.outputs import apart
 
 T = TypeVar("T")
 
@@ -17,6 +19,13 @@ T = TypeVar("T")
 def write_object(name: FileName, codec: Codec[T], value: T, binary: bool = True) -> None:
     with open_output(name) as stream:
         stream.write(codec.to_binary(value) if binary else codec.to_text(value).encode())
+
+
+def reserve_table(wspecifier: str | Path, codec: Codec[T]) -> None:
+    """Check and lock a table's archive before the work for it starts."""
+    archive = wspecifier if isinstance(wspecifier, Path) else parse_write(wspecifier).archive
+    if archive:
+        reserve_output(archive, codec.table_kind)
 
 
 @contextmanager
@@ -33,8 +42,12 @@ def write_table(wspecifier: FileName | WriteSpecifier, codec: Codec[T]) -> Itera
         return
     with ExitStack() as stack:
         # Closed in reverse, so a script never points into an archive that is not there yet.
-        script = stack.enter_context(open_output(specifier.script)) if specifier.script else None
-        archive = stack.enter_context(open_output(specifier.archive))
+        script = (
+            stack.enter_context(open_output(specifier.script, Kind(f"script of {codec.name}")))
+            if specifier.script
+            else None
+        )
+        archive = stack.enter_context(open_output(specifier.archive, codec.table_kind))
         position = 0
         is_stream = isinstance(specifier.archive, str) and specifier.archive.startswith(("-", "|"))
 
@@ -62,7 +75,7 @@ def _scattering_writer(specifier: WriteSpecifier, codec: Codec[T]) -> Callable[[
 
     def write(key: str, value: T) -> int:
         if key in places:
-            with located(specifier.script, key):
+            with located(specifier.script, key), apart():
                 write_object(listed_output(places[key]), codec, value, specifier.binary)
         elif not specifier.permissive:
             raise InputError(f"{specifier.script}: no line says where to write {key}")

@@ -16,6 +16,7 @@ from seqtrain.lm.ngram import NgramModel
 from seqtrain.util.array_file import ArrayFile
 from seqtrain.util.cache import cache_home, taking_turns
 from seqtrain.util.errors import InputError
+from seqtrain.util.guard import OF_THE_COMMAND, WORKING, Kind, note_input
 from seqtrain.util.settings import Count, Settings
 
 log = logging.getLogger(__name__)
@@ -34,10 +35,10 @@ class _Header(Settings, frozen=True):
     origin: str  # tells whether the ARPA file has changed since
 
 
-def save_ngrams(model: NgramModel, path: Path, origin: str = "") -> None:
+def save_ngrams(model: NgramModel, path: Path, origin: str = "", kind: Kind = OF_THE_COMMAND) -> None:
     arrays = model.ngrams._asdict()
     del arrays["num_words"]
-    _FILE.write(path, _Header(1, list(model.vocabulary), model.sizes, origin), arrays)
+    _FILE.write(path, kind, _Header(1, list(model.vocabulary), model.sizes, origin), arrays)
 
 
 def load_ngrams(path: Path, origin: str | None = None) -> NgramModel:
@@ -77,6 +78,7 @@ def open_lm(name: FileName) -> NgramModel:
     if not os.path.isfile(name) or Path(name).stat().st_size < _WORTH_KEEPING:  # noqa: PTH113
         return read_arpa(name)
 
+    note_input(name)
     path = Path(name).resolve()
     status = path.stat()
     origin = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
@@ -89,7 +91,7 @@ def open_lm(name: FileName) -> NgramModel:
         log.info("reading %s; later runs find it parsed in %s", name, parsed)
         model = read_arpa(name)
         try:
-            save_ngrams(model, parsed, origin)
+            save_ngrams(model, parsed, origin, WORKING)
         except (InputError, OSError) as error:
             log.warning("the parsed model cannot be kept: %s", error)
             return model

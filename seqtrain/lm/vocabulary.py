@@ -15,15 +15,20 @@ def check_same_vocabulary(name: str, words: Collection[str], other_name: str, ot
     theirs = _ordinary(other_words)
     shared = len(ours.keys() & theirs.keys())
     samples = f"{name} has {examples(ours)}; {other_name} has {examples(theirs)}"
-    if differ_in_case(ours, theirs):
-        raise InputError(f"the words differ in letter case: {samples}")
+    check_same_case(name, ours, other_name, theirs)
     if shared == 0:
         raise InputError(f"no word matches: {samples}")
     if shared < _LEAST_SHARED * min(len(ours), len(theirs)):
         raise InputError(f"only {shared} words match: {samples}")
 
 
-def differ_in_case(words: Collection[str], other_words: Collection[str]) -> bool:
+def check_same_case(name: str, words: Collection[str], other_name: str, other_words: Collection[str]) -> None:
+    if _differ_in_case(words, other_words):
+        samples = f"{name} has {examples(_ordinary(words))}; {other_name} has {examples(_ordinary(other_words))}"
+        raise InputError(f"the words differ in letter case: {samples}")
+
+
+def _differ_in_case(words: Collection[str], other_words: Collection[str]) -> bool:
     """Say whether most of the words that two lists share match only when case is ignored."""
     shared = len(set(words).intersection(other_words))
     shared_in_any_case = len({word.casefold() for word in words} & {word.casefold() for word in other_words})

@@ -19,12 +19,14 @@ from seqtrain.scorers.settings import ScorerSettings
 from seqtrain.streams.subsampling import NO_SUBSAMPLING, Subsampling
 from seqtrain.util.array_file import ArrayFile, Contents
 from seqtrain.util.errors import InputError
+from seqtrain.util.guard import Kind
 from seqtrain.util.settings import Count, Positive, Settings
 
 FORMAT_VERSION = 5
 FINAL_MODEL = "final.model"
 
 _FILE = ArrayFile("model", FORMAT_VERSION)
+MODEL = _FILE.trained_kind
 _SAMPLE_BYTES = 1 << 22  # a Kaldi model's network comes after its transition model
 
 
@@ -67,7 +69,7 @@ def model_path(path: Path) -> Path:
     return path / FINAL_MODEL if path.is_dir() else path
 
 
-def save_model(model: Model[ScorerWeights], path: Path) -> None:
+def save_model(model: Model[ScorerWeights], path: Path, kind: Kind = MODEL) -> None:
     front_end = model.front_end
     scorer = model.scorer
     units = model.units
@@ -97,7 +99,7 @@ def save_model(model: Model[ScorerWeights], path: Path) -> None:
         "pdf_of_id": model.pdf_of_id,
         "sentencepiece": np.frombuffer(units.model, np.uint8) if isinstance(units, WordPieces) else None,
     }
-    _FILE.write(path, header, arrays)
+    _FILE.write(path, kind, header, arrays)
 
 
 def load_model(path: Path) -> Model[Network | StoredModule]:

@@ -1,6 +1,7 @@
 """A transcription as the text of a file."""
 
 import json
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -18,18 +19,24 @@ class Format(NamedTuple):
     can_be_joined: bool
 
 
+def _in_utf8(name: str) -> str:
+    """Spell out the bytes of a file's name that are not UTF-8."""
+    return os.fsencode(name).decode(errors="backslashreplace")
+
+
 def _json(transcription: Transcription, audio: Path) -> str:
     words = [
         {"word": each.word, "start": each.start, "end": each.end, "confidence": each.confidence}
         for each in transcription.words
     ]
-    fields = {"file": str(audio), "duration": round(transcription.duration, 3), "text": transcription.text}
+    fields = {"file": _in_utf8(str(audio)), "duration": round(transcription.duration, 3), "text": transcription.text}
     return json.dumps({**fields, "words": words}, ensure_ascii=False) + "\n"
 
 
 def _ctm(transcription: Transcription, audio: Path) -> str:
+    name = as_key(_in_utf8(audio.stem))
     return "".join(
-        f"{as_key(audio.stem)} 1 {each.start:.3f} {each.end - each.start:.3f} {each.word} {each.confidence:.4f}\n"
+        f"{name} 1 {each.start:.3f} {each.end - each.start:.3f} {each.word} {each.confidence:.4f}\n"
         for each in transcription.words
         if each.start is not None and each.end is not None
     )

@@ -1,6 +1,7 @@
 """Decoding through a graph: its files, its language models, and the checks that they belong to the model."""
 
 import logging
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,6 +15,7 @@ from seqtrain.decoding.greedy import without_sure_blanks
 from seqtrain.decoding.lattice_paths import best_words
 from seqtrain.decoding.lm_swap import LmSwap
 from seqtrain.engines.loading import ModelToRun
+from seqtrain.fsa.graph import Graph
 from seqtrain.fsa.lattice import Lattice
 from seqtrain.graphs.lang import DECODING_GRAPH, GRAPH_LM, RECORD, WORDS, load_lang
 from seqtrain.graphs.separators import with_free_separators
@@ -27,12 +29,14 @@ from seqtrain.model.model import Model
 from seqtrain.scorers.protocol import ScorerWeights
 from seqtrain.util.arrays import Floats, Ints
 from seqtrain.util.errors import InputError, Skip, examples, located
+from seqtrain.util.files import read_text
 from seqtrain.util.settings import Table, convert, merged
 from seqtrain.util.text import normalised
 
 log = logging.getLogger(__name__)
 
 _USUAL_SHARE_OF_LABELS = 0.7
+_TELLING_LABELS = 30
 
 
 class Decoded(NamedTuple):
@@ -81,7 +85,7 @@ class GraphDecoder:
         if lang:
             graph = with_free_separators(graph, lang)
         if columns is None:
-            columns = _columns_of_labels(model, to_run, options.transition_model, name, graph.max_label)
+            columns = _columns_of_labels(model, to_run, options.transition_model, name, graph)
         with located(name):
             self.search = BeamSearch(graph, columns, self._settings)
         outputs = np.unique(graph.word[graph.word != 0])
@@ -159,7 +163,7 @@ def _old_lm(options: GraphOptions, folder: Path, words: Path | None) -> FileName
 
 
 def _columns_of_labels(
-    model: Model[ScorerWeights], to_run: ModelToRun, transition_model: str | None, graph: str, max_label: int
+    model: Model[ScorerWeights], to_run: ModelToRun, transition_model: str | None, name: str, graph: Graph
 ) -> Ints:
     """Map the labels of a graph from elsewhere: transition-ids if there is a transition model, and else pdf + 1."""
     pdf_of_id = model.pdf_of_id
@@ -170,10 +174,20 @@ def _columns_of_labels(
     columns = np.arange(-1, model.scorer.outputs) if pdf_of_id is None else pdf_of_id
     limit = len(columns) - 1
     has = f"{limit} outputs, and no --transition-model" if pdf_of_id is None else f"{limit} transition-ids"
+    max_label = graph.max_label
     if max_label > limit:
-        raise InputError(f"{graph}: its labels reach {max_label}, but the model has {has}")
+        raise InputError(f"{name}: its labels reach {max_label}, but the model has {has}")
     if max_label < _USUAL_SHARE_OF_LABELS * limit:
-        log.warning(
-            "%s: its labels reach only %d, and the model has %s. Is it this model's graph?", graph, max_label, has
-        )
+        doubt = f"{name}: its labels reach only {max_label}, and the model has {has}"
+        # A small grammar picks labels here and there. Only another model's graph uses most of the first, and no more.
+        if np.count_nonzero(np.bincount(graph.label)) > max(max_label / 2, _TELLING_LABELS):
+            raise InputError(f"{doubt}, so it is a graph of another model")
+        log.warning("%s. Is it this model's graph?", doubt)
+    _check_stated_pdfs(Path(name).parent / "num_pdfs", model.scorer.outputs)
     return columns
+
+
+def _check_stated_pdfs(path: Path, outputs: int) -> None:
+    """Kaldi's mkgraph.sh notes beside a graph how many pdfs its model has."""
+    if os.path.isfile(path) and (stated := read_text(path).strip()) != str(outputs):  # noqa: PTH113
+        raise InputError(f"{path}: the graph is of a model with {stated[:20]} pdfs, and this one has {outputs}")

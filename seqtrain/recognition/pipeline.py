@@ -96,6 +96,8 @@ class Pipeline:
         with self.running():
             heard = scoring.hear(sound)
             aligned = align_text(self._aligner(vocabulary.lang()), text, scoring.pieces(heard.stored))
+        if not aligned.words:
+            raise InputError(f"none of the {len(text)} words of {transcript.name} is found; is it this recording's?")
         clock = Clock(scoring.frame_seconds, heard.duration)
         words = tuple(_as_typed(each, aligned, clock) for each in typed)
         return AlignedText(Transcription(words, heard.duration), sound_segments(text, aligned, clock))

@@ -6,15 +6,17 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from seqtrain.recognition.typed_text import is_spoken
+from seqtrain.recognition.typed_text import is_spoken, marks_after
 from seqtrain.recognition.words import Transcription, Word
 
 _LINE = 42  # characters, and a cue has up to two lines
 _LONGEST_CUE = 7.0  # seconds
 _LONGEST_PAUSE = 0.7
 _MOST_UNFOUND = 3  # words in a row that are shown although they have no times
-_ENTITY_START = r"&(?=#?\w+;)"
-_ENDS_SENTENCE = re.compile(r"[.!?]\W*$")
+# Many players show SRT as it is, so there a lone & stays. Braces and a few backslashes are their other kind of tag.
+_SRT_MARKUP = re.compile(r"[<>{}]|&(?=#?\w+;)|\\(?=[Nnh])")
+_VTT_MARKUP = re.compile(r"[<>&]")
+_SENTENCE_ENDS = frozenset(".!?")
 
 
 class _Cue(NamedTuple):
@@ -26,14 +28,14 @@ class _Cue(NamedTuple):
 def srt(transcription: Transcription) -> str:
     shown = [cue for cue in _cues(transcription.words) if cue.start is not None]
     return "".join(
-        f"{number}\n{_times(cue, ',')}\n{_lines(cue, _ENTITY_START)}\n\n" for number, cue in enumerate(shown, 1)
+        f"{number}\n{_times(cue, ',')}\n{_lines(cue, _SRT_MARKUP)}\n\n" for number, cue in enumerate(shown, 1)
     )
 
 
 def vtt(transcription: Transcription) -> str:
     """A passage that was not found becomes a note, which no player shows."""
     blocks = (
-        f"{'NOTE not found' if cue.start is None else _times(cue, '.')}\n{_lines(cue, '&')}\n\n"
+        f"{'NOTE not found' if cue.start is None else _times(cue, '.')}\n{_lines(cue, _VTT_MARKUP)}\n\n"
         for cue in _cues(transcription.words)
     )
     return "WEBVTT\n\n" + "".join(blocks)
@@ -78,16 +80,22 @@ def _is_passage(unfound: list[str]) -> bool:
 def _has_room(cue: _Cue, word: str, start: float, end: float) -> bool:
     assert cue.start is not None
     is_in_time = start - cue.end <= _LONGEST_PAUSE and end - cue.start <= _LONGEST_CUE
-    return is_in_time and len(_wrapped([*cue.words, word])) <= 2 and not _ENDS_SENTENCE.search(cue.words[-1])
+    return (
+        is_in_time and len(_wrapped([*cue.words, word])) <= 2 and _SENTENCE_ENDS.isdisjoint(marks_after(cue.words[-1]))
+    )
 
 
 def _wrapped(words: list[str]) -> list[str]:
     return textwrap.wrap(" ".join(words), _LINE, break_long_words=False, break_on_hyphens=False)
 
 
-def _lines(cue: _Cue, ampersands: str) -> str:
-    """Escape what a player would take for a tag or a time. Many show SRT as it is, so there a lone & stays."""
-    return re.sub(f"[<>]|{ampersands}", lambda match: html.escape(match[0]), "\n".join(_wrapped(cue.words)))
+def _lines(cue: _Cue, markup: re.Pattern[str]) -> str:
+    """Escape what a player would take for a tag or a time."""
+    return markup.sub(_entity, "\n".join(_wrapped(cue.words)))
+
+
+def _entity(match: re.Match[str]) -> str:
+    return html.escape(match[0]) if match[0] in "<>&" else f"&#{ord(match[0])};"
 
 
 def _times(cue: _Cue, decimal_mark: str) -> str:

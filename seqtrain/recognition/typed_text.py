@@ -9,7 +9,8 @@ from seqtrain.recognition.word_aligner import Written
 from seqtrain.util.files import split_lines
 from seqtrain.util.text import normalised, runs_of_letters, with_plain_apostrophes
 
-_ENDS_SENTENCE = re.compile("[.!?:;\u2026\u3002\uff01\uff1f\u0964]\\W*$")
+_SENTENCE_ENDS = frozenset(".!?:;\u2026\u3002\uff01\uff1f\u0964")
+_MARKS = re.compile(r"\W*")
 _MARKUP = re.compile(r"</?[a-z]{1,8}>(?=.)|(?<=.)</[a-z]{1,8}>")
 
 
@@ -29,9 +30,20 @@ def read_typed(text: str, known_as: Callable[[str], str | None]) -> tuple[list[T
             for part, known in _spoken_parts(with_plain_apostrophes(normalised(word)), known_as):
                 spoken.append(Written(known or part, known is not None, starts_sentence))
                 starts_sentence = False
-            starts_sentence |= bool(_ENDS_SENTENCE.search(word))
+            starts_sentence |= not _SENTENCE_ENDS.isdisjoint(marks_after(word))
             typed.append(Typed(word, range(first, len(spoken))))
     return typed, spoken
+
+
+def _marks_before(word: str) -> str:
+    match = _MARKS.match(word)
+    assert match is not None
+    return match[0]
+
+
+def marks_after(word: str) -> str:
+    """Give the punctuation at a word's end. A pattern that ends in `$` would take quadratic time."""
+    return _marks_before(word[::-1])[::-1]
 
 
 def is_spoken(word: str) -> bool:
@@ -43,7 +55,11 @@ def _spoken_parts(word: str, known_as: Callable[[str], str | None]) -> Iterator[
     parts = [part for part in runs_of_letters(_MARKUP.sub("", word)) if is_spoken(part)]
     if not parts:
         return
-    bare = re.sub(r"^\W+|\W+$", "", word) if len(parts) > 1 else parts[0].strip("'")
+    bare = (
+        word.removeprefix(_marks_before(word)).removesuffix(marks_after(word))
+        if len(parts) > 1
+        else parts[0].strip("'")
+    )
     if known := _in_any_case(word, known_as) or _in_any_case(bare, known_as):
         yield word, known
         return

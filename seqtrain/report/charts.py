@@ -54,11 +54,12 @@ def curves(runs: Sequence[Run]) -> list[str]:
     return [_picture(title, "epoch", _PANEL, draw) for title, draw in panels.items()]
 
 
-def utterance(caption: Caption, pictures: Mapping[str, Floats]) -> list[str]:
+def utterance(caption: Caption, pictures: Mapping[str, Floats], names_outputs: bool) -> list[str]:
     """Draw each `[frames, outputs]` matrix as an image across the page, so that their frames line up."""
+    outputs = caption.outputs if names_outputs else [""] * len(caption.outputs)
     size = _PAGE_WIDTH, 0.8 + 0.115 * max(len(caption.outputs), 8)
     return [
-        _picture(name.capitalize(), "frame", size, partial(_draw_matrix, name, values, caption.outputs))
+        _picture(name.capitalize(), "frame", size, partial(_draw_matrix, name, values, outputs))
         for name, values in pictures.items()
     ]
 

@@ -20,12 +20,15 @@ class _Rate(NamedTuple):
     high: float
 
 
-def render(runs: Sequence[Run]) -> str:
+def render(runs: Sequence[Run], quotes: bool) -> str:
+    """Without `quotes`, the page has no word that anyone said."""
     rates = [_Rate(run, each.folder, each.rate, *each.rate.interval()) for run in runs for each in run.decodings]
     environment = from_extra("plot", "jinja2").Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     template = environment.from_string(read_text(Path(__file__).with_name("page.html")))
     differing = _differing_settings(runs)
-    return template.render(runs=runs, charts=charts, rates=rates, changes=list(changes(runs)), differing=differing)
+    return template.render(
+        quotes=quotes, runs=runs, charts=charts, rates=rates, changes=list(changes(runs)), differing=differing
+    )
 
 
 def _differing_settings(runs: Sequence[Run]) -> list[str]:

@@ -11,11 +11,12 @@ from seqtrain.decoding.alignment import Alignment, align
 from seqtrain.engines.loading import ModelToRun
 from seqtrain.features.frame_shift import USUAL_SHIFT, frame_shift_of
 from seqtrain.features.front_end import FrontEnd
+from seqtrain.features.losses import check_skips
 from seqtrain.fsa.graph import Graph
 from seqtrain.graphs.compiler import training_graph
 from seqtrain.graphs.lang import Lang, load_lang
 from seqtrain.graphs.missing_words import with_spelled_words
-from seqtrain.kaldi.data_dir import DataDir
+from seqtrain.kaldi.data_dir import DataDir, as_key
 from seqtrain.kaldi.sequences import INT_VECTOR
 from seqtrain.kaldi.transcripts import Transcripts
 from seqtrain.kaldi.writing import write_table
@@ -25,8 +26,7 @@ from seqtrain.runtime.threads import map_in_order
 from seqtrain.scorers.protocol import Scorer
 from seqtrain.util.arrays import Floats
 from seqtrain.util.errors import InputError, Skip, examples, located
-from seqtrain.util.files import whole_file
-from seqtrain.util.folders import set_aside
+from seqtrain.util.outputs import reserve, retire, together, whole_file
 from seqtrain.util.tally import Tally
 
 log = logging.getLogger(__name__)
@@ -79,7 +79,8 @@ def align_data(
 ) -> None:
     """Write `ali.gz`, of transition-ids, and `ctm`, whose times count from the start of each utterance."""
     tally = Tally()
-    with to_run.open() as model:
+    with together(), to_run.open() as model:
+        reserve(out_dir / job.file("ctm"))
         if frame_shift and model.front_end.settings.takes_waveform:
             raise InputError(f"--frame-shift is for stored features, and {to_run} takes waveforms")
         data = DataDir(data_dir)
@@ -93,10 +94,11 @@ def align_data(
         ):
             for key, found in aligner.each(scored, tally, to_run.threads):
                 write(key, found.ids)
+                name = as_key(key)
                 for word, start, end in found.words:
-                    ctm.write(f"{key} 1 {start * seconds:.3f} {(end - start) * seconds:.3f} {names[word]}\n".encode())
-            tally.check(data)
-            set_aside(out_dir, job.outdated(out_dir, ["ctm", ALIGNMENTS]))
+                    ctm.write(f"{name} 1 {start * seconds:.3f} {(end - start) * seconds:.3f} {names[word]}\n".encode())
+            check_skips(tally, data)
+            retire(job.outdated(out_dir, ["ctm", ALIGNMENTS]))
     log.info("%s; wrote %s and %s", tally, out_dir / job.file(ALIGNMENTS), job.file("ctm"))
 
 

@@ -3,20 +3,33 @@
 import logging
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatch
 from pathlib import Path
 
-from seqtrain.corpora.audio_folders import METADATA, audio_folder, files_in, librispeech, with_transcripts
+from seqtrain.corpora.audio_folders import (
+    METADATA,
+    audio_folder,
+    files_in,
+    is_listing,
+    librispeech,
+    transcript_beside,
+    warn_of_passed_over,
+    with_transcripts,
+)
 from seqtrain.corpora.lhotse import is_lhotse, lhotse
 from seqtrain.corpora.listing import Entry, write_entries
 from seqtrain.corpora.lists import Lists, combined
 from seqtrain.corpora.manifests import common_voice, nemo
 from seqtrain.corpora.records import json_rows
+from seqtrain.corpora.splits import check_one_split, split_named
+from seqtrain.features.losses import Durations
 from seqtrain.features.speeds import without_speed_prefix
+from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.util.errors import InputError, check_shared_key, examples
 from seqtrain.util.files import read_text, rows
+from seqtrain.util.outputs import together
 from seqtrain.util.text import normalised, without_punctuation
 
 log = logging.getLogger(__name__)
@@ -32,7 +45,12 @@ _JSON = "*.json", "*.jsonl", "*.json.gz", "*.jsonl.gz"
 
 
 def import_data(
-    sources: Sequence[Path], target: Path, kind: str | None, case: str | None, strips_punctuation: bool
+    sources: Sequence[Path],
+    target: Path,
+    kind: str | None,
+    case: str | None,
+    strips_punctuation: bool,
+    max_skipped: float,
 ) -> None:
     def cleaned(entry: Entry) -> Entry:
         text = entry.text
@@ -44,7 +62,8 @@ def import_data(
 
     if missing := [source for source in sources if not source.exists()]:
         raise InputError(f"{missing[0]}: no such file or folder")
-    write_entries(map(cleaned, _entries(sources, kind)), target, examples(sources))
+    check_one_split(examples(sources), [source.name for source in sources], "import each, and then `data combine`")
+    write_entries(map(cleaned, _entries(sources, kind)), target, examples(sources), max_skipped)
 
 
 def _entries(sources: Sequence[Path], given_kind: str | None) -> Iterator[Entry]:
@@ -52,10 +71,24 @@ def _entries(sources: Sequence[Path], given_kind: str | None) -> Iterator[Entry]
     for source in sources:
         kind = given_kind or _kind_of(source)
         if kind == "lhotse":
-            manifests += _lhotse_manifests(source) if source.is_dir() else [source]
+            own = _lhotse_manifests(source) if source.is_dir() else [source]
+            check_one_split(source, [path.name for path in own], "name the manifests of one")
+            manifests += own
+        elif source.is_dir():
+            yield from _of_folder(source, kind)
         else:
             yield from _READERS[kind](source)
     yield from lhotse(manifests)
+
+
+def _of_folder(folder: Path, kind: str) -> list[Entry]:
+    entries = list(_READERS[kind](folder))
+    audio = [entry.audio for entry in entries if isinstance(entry.audio, Path) and entry.audio.is_relative_to(folder)]
+    subfolders = (next(filter(split_named, file.relative_to(folder).parts[:-1]), "") for file in audio)
+    check_one_split(folder, subfolders)
+    used = {*audio, *(map(transcript_beside, audio) if kind == "files" else ())}
+    warn_of_passed_over(folder, [path for path in files_in(folder) if path not in used and not is_listing(path)])
+    return entries
 
 
 def _kind_of(source: Path) -> str:
@@ -96,8 +129,9 @@ class Choice:
 def subset_data(source: Path, target: Path, choice: Choice, root: Path | None) -> None:
     _check_apart([source], [target])
     lists = Lists.read(source, root)
-    speaker_of = lists.speakers
-    keys = lists.keys
+    missing = DataDir(source).listed_besides(lists.keys)
+    speaker_of = {key: lists.keyed.get("utt2spk", {}).get(key, key) for key in missing} | lists.speakers
+    keys = sorted(speaker_of)
     if choice.keep:
         kept = _listed(choice.keep, speaker_of.keys(), source)
         keys = [key for key in keys if normalised(key) in kept]
@@ -107,9 +141,27 @@ def subset_data(source: Path, target: Path, choice: Choice, root: Path | None) -
     if choice.speakers:
         speakers = _listed(choice.speakers, speaker_of.values(), source)
         keys = [key for key in keys if normalised(speaker_of[key]) in speakers]
+    lost = set(keys).intersection(missing)
+    keys = [key for key in keys if key not in lost]
     if not keys:
         raise InputError(f"no utterance of {source} is left")
-    lists.subset(set(keys[: choice.first])).write(target)
+    _without(lost, lists, keys, source).subset(set(keys[: choice.first])).write(target)
+
+
+def _read_usable(source: Path) -> Lists:
+    lists = Lists.read(source)
+    return _without(DataDir(source).listed_besides(lists.keys), lists, lists.keys, source)
+
+
+def _without(lost: Collection[str], lists: Lists, left: Collection[str], source: Path) -> Lists:
+    """Leave out the listed utterances that have no features, or no audio, and note that they are gone."""
+    if not lost:
+        return lists
+    lacking = "features" if "feats.scp" in lists.keyed else "audio"
+    log.warning(
+        "%d utterances of %s have no %s, and are left out: %s", len(lost), source, lacking, examples(sorted(lost))
+    )
+    return replace(lists.subset(set(left)), kept=lists.kept.after(left, lost, Durations(DataDir(source))))
 
 
 def _listed(path: Path, present: Iterable[str], source: Path) -> set[str]:
@@ -125,7 +177,7 @@ def _listed(path: Path, present: Iterable[str], source: Path) -> set[str]:
 def split_data(source: Path, rest: Path, held_out: Path, share: float, seed: int) -> None:
     """Hold out whole speakers, with their speed copies, until they have about this share of the utterances."""
     _check_apart([source], [rest, held_out])
-    lists = Lists.read(source)
+    lists = _read_usable(source)
     speaker_of = {key: without_speed_prefix(speaker) for key, speaker in lists.speakers.items()}
     sizes = Counter(speaker_of.values())
     if len(sizes) < 2:
@@ -143,13 +195,14 @@ def split_data(source: Path, rest: Path, held_out: Path, share: float, seed: int
             count += sizes[speaker]
     chosen = chosen or {min(order, key=sizes.__getitem__)}
     held = {key for key, speaker in speaker_of.items() if speaker in chosen}
-    lists.subset(speaker_of.keys() - held).write(rest)
-    lists.subset(held).write(held_out)
+    with together():
+        lists.subset(speaker_of.keys() - held).write(rest)
+        lists.subset(held).write(held_out)
 
 
 def combine_data(sources: Sequence[Path], target: Path) -> None:
     _check_apart(sources, [target])
-    combined([Lists.read(source) for source in sources], sources).write(target)
+    combined([_read_usable(source) for source in sources], sources).write(target)
 
 
 def _check_apart(sources: Sequence[Path], targets: Sequence[Path]) -> None:

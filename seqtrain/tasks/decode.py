@@ -11,6 +11,7 @@ from seqtrain.data.inputs import unusable
 from seqtrain.decoding.greedy import greedy_labels
 from seqtrain.decoding.prefix_search import best_prefixes
 from seqtrain.engines.loading import ModelToRun
+from seqtrain.features.losses import check_skips
 from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.kaldi.lattices import LATTICE, from_lattice
 from seqtrain.kaldi.matrices import MATRIX
@@ -25,8 +26,9 @@ from seqtrain.runtime.threads import map_in_order
 from seqtrain.scorers.protocol import ScorerWeights
 from seqtrain.util.arrays import Floats, Ints
 from seqtrain.util.errors import InputError, Skip, examples, flag
-from seqtrain.util.files import whole_file, write_text
-from seqtrain.util.folders import set_aside
+from seqtrain.util.files import write_text
+from seqtrain.util.guard import Kind
+from seqtrain.util.outputs import reserve, retire, together, whole_file
 from seqtrain.util.settings import merged
 from seqtrain.util.tally import Tally
 
@@ -35,6 +37,7 @@ log = logging.getLogger(__name__)
 LATTICES = "lat.gz"
 NBEST = "nbest"
 DECODED = "data_dir"  # names the directory whose transcripts the words can be scored against
+HYPOTHESES = Kind("hypotheses")
 
 Decoder = Callable[[str, Floats], Decoded | Skip]  # takes a key and its [T, V] log-likelihoods
 
@@ -56,11 +59,12 @@ def decode(
     if scores and options.adapt:
         raise InputError("--adapt runs the model, so it does not go with --scores")
     tally = Tally()
-    with ExitStack() as files:
+    check_output_folder(out_dir)
+    with together(), ExitStack() as files:
+        reserve(out_dir / job.file("text"), HYPOTHESES)
         running = None if scores else files.enter_context(to_run.open(trainable=options.adapt))
         model: Model[ScorerWeights] = running or load_model(to_run.path)
         data = DataDir(data_dir)
-        check_output_folder(out_dir)
         graph_decoder = GraphDecoder(model, to_run, options) if options.graph else None
         decoder = graph_decoder.decode if graph_decoder else _graphless_decoder(model, options)
         if running is None:
@@ -77,7 +81,7 @@ def decode(
             key, outputs = entry
             return decoder(key, outputs if scores else model.log_likelihoods(outputs))
 
-        text = files.enter_context(whole_file(out_dir / job.file("text")))
+        text = files.enter_context(whole_file(out_dir / job.file("text"), HYPOTHESES))
         if options.lattices:
             write_lattice = files.enter_context(write_table(out_dir / job.file(LATTICES), LATTICE))
         for (key, _), found in map_in_order(work, scored, to_run.threads):
@@ -88,17 +92,22 @@ def decode(
             text.write(" ".join([key, *found.words]).encode() + b"\n")
             if found.lattice:
                 write_lattice(key, from_lattice(found.lattice))
-        tally.check(data)
+        check_skips(tally, data)
         written, unwritten = (["text", LATTICES], [NBEST]) if options.lattices else (["text"], [LATTICES, NBEST])
-        set_aside(out_dir, job.outdated(out_dir, written, unwritten))
+        retire(job.outdated(out_dir, written, unwritten))
+        if job.number <= 1:
+            gives_words = options.graph or options.words or (model.units and model.units.kind != "phone")
+            _name_references(out_dir, data_dir if gives_words else None)
 
-    gives_words = options.graph or options.words or (model.units and model.units.kind != "phone")
-    if gives_words and job.number <= 1:
-        write_text(out_dir / DECODED, f"{data_dir.resolve()}\n")
-    elif job.number <= 1:
-        (out_dir / DECODED).unlink(missing_ok=True)
     also = f" and {job.file(LATTICES)}" if options.lattices else ""
     log.info("%s; wrote %s%s", tally, out_dir / job.file("text"), also)
+
+
+def _name_references(out_dir: Path, data_dir: Path | None) -> None:
+    if data_dir:
+        write_text(out_dir / DECODED, f"{data_dir.resolve()}\n")
+    else:
+        retire([out_dir / DECODED])
 
 
 def _stored_scores(

@@ -3,17 +3,20 @@
 import logging
 from collections.abc import Iterator, Sequence
 
+from seqtrain.kaldi.filenames import reserve_output
 from seqtrain.runtime.ranks import Ranks
 from seqtrain.runtime.threads import Team
 from seqtrain.text.corpus import Text
 from seqtrain.text.glove import Glove, GloveSettings
-from seqtrain.text.vectors import WordVectors
+from seqtrain.text.vectors import VECTORS, WordVectors
 from seqtrain.util.errors import InputError, located
+from seqtrain.util.outputs import together
 from seqtrain.util.watcher import Watcher
 
 log = logging.getLogger(__name__)
 
 
+@together()
 def embed(
     corpus: str,
     output: str,
@@ -23,6 +26,8 @@ def embed(
     ranks: Ranks,
     watch: Watcher,
 ) -> None:
+    if ranks.is_first:
+        reserve_output(output, VECTORS)
     text = Text.read(corpus, keys, settings.min_count)
     ranks.check_same(f"the text of {corpus}, or the settings", [text.counts, str(settings)])
     with Team(min(ranks.gather(threads, int))) as team, located(corpus):

@@ -13,6 +13,7 @@ from seqtrain.criteria.totals import Totals
 from seqtrain.data.checks import SetUp, check_set_up, tables_have_the_keys
 from seqtrain.engines.inference import derivatives
 from seqtrain.engines.loading import ModelToRun, Runnable
+from seqtrain.features.losses import check_skips
 from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.model.model import Model
 from seqtrain.training.request import Request, criterion_defaults
@@ -102,5 +103,5 @@ class Evaluation:
         return self._to_run.outputs(self._model, self._data, self._tally)
 
     def _finish(self) -> None:
-        self._tally.check(self._data)
+        check_skips(self._tally, self._data)
         log.info("%s", self._tally)

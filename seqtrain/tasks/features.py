@@ -10,9 +10,11 @@ from typing import BinaryIO
 import msgspec
 
 from seqtrain.features.audio_file import UnusableAudio
-from seqtrain.features.extraction import ARCHIVE, RECORD, ExtractionSettings
+from seqtrain.features.extraction import ARCHIVE, CMVN_ARCHIVE, RECORD, ExtractionSettings
 from seqtrain.features.extractor import Extracted, Extractor
 from seqtrain.features.filterbank import Filterbank
+from seqtrain.features.losses import KEPT, Durations, Kept, check_losses
+from seqtrain.features.origins import Audio, Origin, Origins
 from seqtrain.features.recordings import Recording, recordings
 from seqtrain.features.speeds import check_speeds, speed_prefix
 from seqtrain.kaldi.data_dir import DataDir, utterances_by_speaker
@@ -22,10 +24,10 @@ from seqtrain.kaldi.writing import write_table
 from seqtrain.runtime.threads import map_in_order
 from seqtrain.util.arrays import Floats
 from seqtrain.util.errors import InputError, Skip, examples, located
-from seqtrain.util.files import whole_file, write_keyed_lines, write_text
-from seqtrain.util.folders import held
+from seqtrain.util.files import write_keyed_lines, write_text
+from seqtrain.util.outputs import hold, retire, together, whole_file
 from seqtrain.util.settings import Table, convert, merged
-from seqtrain.util.tally import Tally
+from seqtrain.util.tally import MAX_SKIPPED, Tally
 from seqtrain.util.watcher import Watcher
 
 log = logging.getLogger(__name__)
@@ -43,6 +45,7 @@ class FeatureOptions:
     compress: bool = False
     keep_digital_silence: bool = False
     threads: int = 1
+    max_skipped: float = MAX_SKIPPED
 
 
 @dataclass
@@ -50,31 +53,32 @@ class _Contents:
     """What has gone into the archive."""
 
     speakers: Mapping[str, str]  # of the original utterances
-    tally: Tally = field(default_factory=Tally)
-    offsets: dict[str, int] = field(default_factory=dict)
+    tally: Tally
+    origins: Origins
     frames: dict[str, int] = field(default_factory=dict)
-    originals: dict[str, str] = field(default_factory=dict)
     speaker_of: dict[str, str] = field(default_factory=dict)
     sound: dict[str, Floats] = field(default_factory=dict)  # statistics, by speaker
     silence: dict[str, Floats] = field(default_factory=dict)
     with_silence: list[str] = field(default_factory=list)
 
-    def add(self, extracted: Extracted, archive: BinaryIO) -> None:
+    def add(self, recording: Recording, audio: Audio, extracted: Extracted, archive: BinaryIO) -> None:
+        segments = {segment.key: segment for segment in recording.segments}
+        number = len(self.origins.audio)
+        self.origins.audio.append(audio)
         for (original, speed), stored in extracted.results.items():
             key = speed_prefix(speed) + original
             if isinstance(stored, Skip):
                 self.tally.skip(key, stored)
                 continue
-            if key in self.offsets:
+            if key in self.frames:
                 raise InputError(f"--speeds would make a second {key}")
             self.tally.count(key)
             archive.write(f"{key} ".encode())
-            self.offsets[key] = archive.tell()
+            self.origins.utterances[key] = Origin(archive.tell(), number, segments[original])
             extracted.copy(stored, archive)
 
             speaker = speed_prefix(speed) + self.speakers[original]
             self.frames[key] = stored.frames
-            self.originals[key] = original
             self.speaker_of[key] = speaker
             self.sound[speaker] = self.sound.get(speaker, 0) + stored.sound
             self.silence[speaker] = self.silence.get(speaker, 0) + stored.silence
@@ -87,7 +91,7 @@ class _Contents:
 
 
 def compute_features(data_dir: Path, options: FeatureOptions, watch: Watcher = lambda progress, status: None) -> None:
-    data = DataDir(data_dir)
+    data = DataDir(data_dir, by_audio=True)
     out = (options.out_dir or data_dir).absolute()
     in_place = out.resolve() == data_dir.resolve()
     _check_options(options, out, in_place)
@@ -96,24 +100,26 @@ def compute_features(data_dir: Path, options: FeatureOptions, watch: Watcher = l
     with located(data.path / "wav.scp"):
         for recording in todo:
             recording.check_allowed()
-    contents = _Contents(_speakers(data, todo))
+    contents = _Contents(_speakers(data, todo), Tally(options.max_skipped), Origins(data_dir=str(data_dir.resolve())))
     text = data.text if data.has("text") and not in_place else {}
+    if unheard := data.listed_besides(segment.key for recording in todo for segment in recording.segments):
+        log.warning("%d utterances of %s have no audio: %s", len(unheard), data, examples(unheard))
     extractor = _extractor(data, todo, options)
 
-    out.mkdir(parents=True, exist_ok=True)
-    with held(out):
-        with whole_file(out / ARCHIVE) as archive:
-            with located(data.path / "wav.scp"):
-                for done, (_, extracted) in enumerate(map_in_order(extractor, todo, options.threads), 1):
-                    with extracted.spool:
-                        contents.add(extracted, archive)
-                    watch(done / len(todo), f"{done}/{len(todo)} recordings")
-                contents.tally.check("features")
-            # These come last, and must never describe another archive.
-            for name in "feats.scp", RECORD, "frame_shift":
-                (out / name).unlink(missing_ok=True)
+    def extract(recording: Recording) -> tuple[Audio, Extracted]:
+        return Audio.of(recording), extractor(recording)
+
+    with together():
+        hold(out)
+        retire([out / "frame_shift"])
+        with whole_file(out / ARCHIVE) as archive, located(data.path / "wav.scp"):
+            for done, (recording, (audio, extracted)) in enumerate(map_in_order(extract, todo, options.threads), 1):
+                with extracted.spool:
+                    contents.add(recording, audio, extracted, archive)
+                watch(done / len(todo), f"{done}/{len(todo)} recordings")
+        kept = check_losses(contents.tally, data.path / "wav.scp", Durations(data, by_audio=True), Kept.read(data_dir))
         if not in_place:
-            _write_new_lists(out, contents, text)
+            _write_new_lists(out, contents, text, kept)
         _write_feature_lists(out, contents, extractor.filterbank.settings)
 
     if contents.with_silence:
@@ -161,18 +167,27 @@ def _first_rate(todo: list[Recording]) -> tuple[str | None, int]:
     return None, _USUAL_RATE
 
 
-def _write_new_lists(out: Path, contents: _Contents, text: Mapping[str, list[str]]) -> None:
+def _write_new_lists(out: Path, contents: _Contents, text: Mapping[str, list[str]], kept: Kept) -> None:
+    if kept == Kept():
+        retire([out / KEPT])
+    else:
+        write_text(out / KEPT, kept.text())
+    originals = {key: origin.segment.key for key, origin in contents.origins.utterances.items()}
     spoken = utterances_by_speaker(contents.speaker_of)
     write_keyed_lines(out / "utt2spk", contents.speaker_of)
     write_keyed_lines(out / "spk2utt", {speaker: " ".join(keys) for speaker, keys in spoken.items()})
-    if transcripts := {key: " ".join(text[source]) for key, source in contents.originals.items() if source in text}:
+    if transcripts := {key: " ".join(text[source]) for key, source in originals.items() if source in text}:
         write_keyed_lines(out / "text", transcripts)
+    else:
+        retire([out / "text"])
 
 
 def _write_feature_lists(out: Path, contents: _Contents, settings: ExtractionSettings) -> None:
-    with write_table(WriteSpecifier(out / "cmvn.ark", out / "cmvn.scp"), MATRIX) as write:
+    with write_table(WriteSpecifier(out / CMVN_ARCHIVE, out / "cmvn.scp"), MATRIX) as write:
         for speaker in sorted(contents.sound):
             write(speaker, contents.statistics_of(speaker))
     write_text(out / RECORD, msgspec.json.encode(settings).decode() + "\n")
     write_keyed_lines(out / "utt2num_frames", contents.frames)
-    write_keyed_lines(out / "feats.scp", {key: f"{out / ARCHIVE}:{offset}" for key, offset in contents.offsets.items()})
+    contents.origins.write(out)
+    places = {key: f"{out / ARCHIVE}:{origin.offset}" for key, origin in contents.origins.utterances.items()}
+    write_keyed_lines(out / "feats.scp", places)

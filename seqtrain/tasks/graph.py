@@ -4,9 +4,10 @@ import logging
 from collections import ChainMap
 from pathlib import Path
 
+from seqtrain.data.transcripts import check_not_empty
 from seqtrain.fsa.graph import Graph
 from seqtrain.graphs.compiler import decoding_graph, denominator_graph, training_graph
-from seqtrain.graphs.lang import DECODING_GRAPH, DENOMINATOR_GRAPH, GRAPH_LM, Lang, load_lang
+from seqtrain.graphs.lang import DECODING_GRAPH, DENOMINATOR_GRAPH, GRAPH_LM, LEXICON, Lang, load_lang
 from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.kaldi.fsts import FST, from_graph
 from seqtrain.kaldi.writing import write_object, write_table
@@ -14,7 +15,8 @@ from seqtrain.lm.arpa import read_arpa
 from seqtrain.lm.stored import save_ngrams
 from seqtrain.runtime.allocator import memory_limit
 from seqtrain.util.errors import InputError, Skip, located
-from seqtrain.util.tally import Tally
+from seqtrain.util.outputs import hold, together
+from seqtrain.util.tally import MAX_SKIPPED, Tally
 
 log = logging.getLogger(__name__)
 
@@ -22,11 +24,14 @@ _BYTES_PER_NGRAM = 1000  # at the peak of the work
 _MAX_NGRAMS = 30_000_000  # whose graph would come near the size of the largest file that can be read
 
 
+@together()
 def make_graphs(lang_dir: Path, folder: Path, lm: str | None, data_dirs: list[Path], phone_lm_order: int) -> None:
     """Write the graphs. The folder gets a copy of the lang directory too, so that it is whole by itself."""
     if not (lm or data_dirs):
         raise InputError("give --lm for a decoding graph, or --data for LF-MMI's graphs")
     lang = load_lang(lang_dir)
+    _check_unedited(lang, lang_dir / LEXICON)
+    hold(folder)
     lang.check_target(folder)
     model = read_arpa(lm, _check_fits) if lm else None
     with located(lm):
@@ -34,10 +39,10 @@ def make_graphs(lang_dir: Path, folder: Path, lm: str | None, data_dirs: list[Pa
     transcripts = [_known_transcripts(DataDir(path), lang) for path in data_dirs]
     denominator = denominator_graph(lang, list(transcripts[0].values()), phone_lm_order) if transcripts else None
 
-    lang.save(folder)
+    if not folder.samefile(lang_dir):
+        lang.save(folder)
     if model and decoding:
         _write_graph(folder / DECODING_GRAPH, decoding)
-        (folder / GRAPH_LM).unlink(missing_ok=True)  # it must not outlive its graph, if the next step fails
         save_ngrams(model, folder / GRAPH_LM)
     if denominator:
         _write_graph(folder / DENOMINATOR_GRAPH, denominator)
@@ -45,6 +50,13 @@ def make_graphs(lang_dir: Path, folder: Path, lm: str | None, data_dirs: list[Pa
             for key, words in sorted(ChainMap(*transcripts).items()):
                 write(key, from_graph(training_graph(lang, words)))
         log.info("wrote %s", folder / "num.fsts")
+
+
+def _check_unedited(lang: Lang, lexicon: Path) -> None:
+    if lexicon.exists() and not lang.is_listed_in(lexicon):
+        raise InputError(
+            f"{lexicon} has been edited, and the graphs would lack those changes; first run `seqtrain lang` on it"
+        )
 
 
 def _check_fits(ngrams: int) -> None:
@@ -68,6 +80,7 @@ def _known_transcripts(data: DataDir, lang: Lang) -> dict[str, list[str]]:
     text = data.text
     with located(data.path / "text"):
         lang.check_covers(text.values())
+    check_not_empty(text, text, data.path / "text", MAX_SKIPPED)
     for key, words in text.items():
         if isinstance(found := lang.known_words(words, key), Skip):
             tally.skip(key, found)

@@ -1,25 +1,26 @@
 """`seqtrain import-hf` and `seqtrain export-hf`."""
 
 import logging
+import shutil
 import tempfile
 from pathlib import Path
 
-from seqtrain.model.model_file import load_model, save_model
+from seqtrain.model.model_file import MODEL, load_model, save_model
 from seqtrain.model.stored_module import StoredModule
 from seqtrain.scorers.settings import IMPORTED
 from seqtrain.util.errors import InputError, located
 from seqtrain.util.extras import from_extra
-from seqtrain.util.folders import set_aside
+from seqtrain.util.outputs import hold, reserve, retire, together, whole_file
 
 log = logging.getLogger(__name__)
 
 
+@together()
 def import_hf(name: str, path: Path) -> None:
+    reserve(path, MODEL)
     from_extra("hf", "torch")
     from seqtrain.model.hugging_face import imported_model
 
-    if path.is_dir():
-        raise InputError(f"{path} is a folder; name the model file to write")
     with located(name):
         model = imported_model(name)
     save_model(model, path)
@@ -28,6 +29,7 @@ def import_hf(name: str, path: Path) -> None:
     log.info("wrote %s, with %s parameters and %s", path, f"{scorer.weights.size:,}", outputs)
 
 
+@together()
 def export_hf(path: Path, folder: Path) -> None:
     model = load_model(path)
     scorer = model.scorer
@@ -40,13 +42,13 @@ def export_hf(path: Path, folder: Path) -> None:
     from_extra("hf", "torch")
     from seqtrain.model.hugging_face import export_model
 
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=f".{folder.name}.") as draft:
+    hold(folder)
+    with tempfile.TemporaryDirectory(dir=folder, prefix=".") as draft:
         with located(path):
             export_model(model.with_scorer(scorer), Path(draft))
         written = sorted(Path(draft).iterdir())
-        folder.mkdir(exist_ok=True)
-        set_aside(folder, [folder / each.name for each in written])
+        retire(folder / each.name for each in written)
         for each in written:
-            each.rename(folder / each.name)
+            with each.open("rb") as source, whole_file(folder / each.name) as target:
+                shutil.copyfileobj(source, target)
     log.info("wrote %s", folder)

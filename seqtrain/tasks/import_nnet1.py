@@ -1,26 +1,33 @@
 """`seqtrain import-nnet1`: a Kaldi feed-forward network becomes a `dnn` model."""
 
 import logging
+import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
 from seqtrain.criteria.lattice import ACOUSTIC_SCALE
 from seqtrain.features.front_end import FeatureSettings, FrontEnd
 from seqtrain.kaldi.nnet1 import Component, read_nnet1
+from seqtrain.kaldi.nnet1_options import cmvn_beside, deltas_beside
 from seqtrain.kaldi.priors import read_log_priors
 from seqtrain.kaldi.transitions import read_transition_model
 from seqtrain.model.model import Model
-from seqtrain.model.model_file import save_model
+from seqtrain.model.model_file import MODEL, save_model
 from seqtrain.scorers.network import Network
 from seqtrain.scorers.settings import ScorerSettings
 from seqtrain.util.arrays import Floats
 from seqtrain.util.errors import InputError, located
+from seqtrain.util.outputs import reserve, together
 from seqtrain.util.settings import convert
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -30,6 +37,7 @@ class _Layer:
     activation: str = "linear"
 
 
+@together()
 def import_nnet1(
     nnet: str,
     out: Path,
@@ -37,9 +45,12 @@ def import_nnet1(
     transform: str | None = None,
     counts: str | None = None,
     transition_model: str | None = None,
-    cmvn: str = "none",
-    deltas: int = 0,
+    cmvn: str | None = None,
+    deltas: int | None = None,
 ) -> None:
+    reserve(out, MODEL)
+    cmvn = _as_trained("--cmvn", cmvn, cmvn_beside, nnet, "none")
+    deltas = _as_trained("--deltas", deltas, deltas_beside, nnet, 0)
     components = [each for name in (transform, nnet) if name for each in read_nnet1(name) if each.kind != "Dropout"]
     with located(f"{transform} with {nnet}" if transform else nnet):
         _check_sizes(components)
@@ -62,6 +73,28 @@ def import_nnet1(
     )
     save_model(model, out)
     log.info("wrote %s, for features of %d columns, with %d outputs", out, front_end.dim, scorer.outputs)
+
+
+def _as_trained(flag: str, given: T | None, beside: Callable[[Path], T | None], nnet: str, usual: T) -> T:
+    """Follow what Kaldi noted beside the network, unless the flag says otherwise."""
+    folder = Path(nnet).parent
+    try:
+        noted = beside(folder) if os.path.isfile(nnet) else None  # noqa: PTH113
+    except InputError:
+        if given is None:
+            raise
+        return given
+    if given is None:
+        log.info(
+            "taking %s %s, as %s",
+            flag,
+            noted or usual,
+            "nothing beside the network tells" if noted is None else f"{folder} says",
+        )
+        return noted or usual
+    if noted not in (None, given):
+        log.warning("%s is %s, but by the files in %s the network was trained with %s", flag, given, folder, noted)
+    return given
 
 
 def _check_sizes(components: list[Component]) -> None:

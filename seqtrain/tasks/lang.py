@@ -5,18 +5,20 @@ from pathlib import Path
 
 import msgspec
 
-from seqtrain.graphs.lang import Lang, read_words
+from seqtrain.graphs.lang import LEXICON, Lang, read_words
 from seqtrain.graphs.lexicon import Lexicon
 from seqtrain.graphs.phone_set import SPACE, PhoneSet
 from seqtrain.graphs.units import Units
 from seqtrain.model.model_file import load_model
 from seqtrain.util.errors import InputError, examples, flag, located
+from seqtrain.util.outputs import hold, together
 from seqtrain.util.settings import convert
 from seqtrain.util.text import normalised
 
 log = logging.getLogger(__name__)
 
 
+@together()
 def make_lang(
     lexicon_path: Path,
     folder: Path,
@@ -28,6 +30,7 @@ def make_lang(
     silence_probability: float = 0.5,
     unknown: str | None = None,
 ) -> None:
+    hold(folder)
     silence = silence and normalised(silence)
     if model_path:
         phone_set, lexicon = _in_phones_of(model_path, lexicon_path)
@@ -46,8 +49,10 @@ def make_lang(
     with located(lexicon_path):
         lang = convert(fields, Lang)
         pdfs = lang.topology.pdf_of_id.max() + 1
-    lang.check_target(folder)
-    lang.save(folder)
+    is_in_place = (folder / LEXICON).exists() and lexicon_path.samefile(folder / LEXICON)
+    keeps_lexicon = is_in_place and not model_path
+    lang.check_target(folder, keeps_lexicon)
+    lang.save(folder, keeps_lexicon)
     sizes = f"{len(lexicon)} words, {len(lang.phones)} phones, {pdfs} pdfs"
     log.info("%s; for lattice criteria use `train --silence-phones %s`", sizes, ":".join(map(str, lang.pauses)))
 

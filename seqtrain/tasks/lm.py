@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from seqtrain.graphs.lang import BACKOFF, EPSILON, read_words
-from seqtrain.kaldi.filenames import first_bytes, open_output
+from seqtrain.kaldi.filenames import first_bytes, open_output, reserve_output
 from seqtrain.kaldi.sniff import SAMPLE_BYTES, is_arpa
 from seqtrain.kaldi.transcripts import sentences
 from seqtrain.lm.arpa_writer import write_arpa
@@ -16,11 +16,15 @@ from seqtrain.lm.numbered_text import NumberedText
 from seqtrain.lm.perplexity import Perplexity, perplexity
 from seqtrain.lm.pruning import Limits, pruned
 from seqtrain.lm.stored import open_lm
-from seqtrain.lm.vocabulary import check_same_vocabulary, differ_in_case
+from seqtrain.lm.vocabulary import check_same_case, check_same_vocabulary
 from seqtrain.util.errors import InputError, flag, located
+from seqtrain.util.guard import Kind
+from seqtrain.util.outputs import together
 from seqtrain.util.text import normalised
 
 log = logging.getLogger(__name__)
+
+_ARPA = Kind("ARPA model", is_arpa)
 
 
 @dataclass(frozen=True)
@@ -35,8 +39,11 @@ class LmOptions:
     limits: Limits = field(default_factory=Limits)
 
 
+@together()
 def make_lm(source: Path, arpa: Path | None, options: LmOptions, test_text: Path | None = None) -> Perplexity | None:
     """Estimate a model from text, or take one from an ARPA file. Prune it, write it, and test it."""
+    if arpa:
+        reserve_output(str(arpa), _ARPA)
     test = list(sentences(test_text, None)) if test_text else None
     model = _from_arpa(source, options) if _holds_arpa(source) else _from_text(source, options)
     found = None
@@ -46,7 +53,7 @@ def make_lm(source: Path, arpa: Path | None, options: LmOptions, test_text: Path
         with located(test_text):
             found = perplexity(model, test)
     if arpa:
-        with open_output(str(arpa)) as stream:
+        with open_output(str(arpa), _ARPA) as stream:
             write_arpa(model, stream)
         log.info("%d n-grams (%s); wrote %s", sum(model.sizes), ", ".join(map(str, model.sizes)), arpa)
     return found
@@ -76,8 +83,7 @@ def _from_text(path: Path, options: LmOptions) -> NgramModel:
     text = NumberedText.of(sentences(path, options.has_keys), left_out=(EPSILON, BACKOFF))
     if len(text.vocabulary) <= 2:
         raise InputError(f"{path}: it holds no words")
-    if differ_in_case(text.vocabulary, listed):
-        log.warning("%s and %s differ in letter case, so the model has most words twice", path, options.lexicon)
+    check_same_case(str(path), text.vocabulary, str(options.lexicon), listed)
 
     unknown = normalised(options.unknown or ("<UNK>" if "<UNK>" in {*listed, *text.vocabulary} else "<unk>"))
     words = text.commonest(options.max_words, unknown) if options.max_words else text.vocabulary

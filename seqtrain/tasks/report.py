@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from seqtrain.decoding.error_rate import error_rate
-from seqtrain.kaldi.filenames import open_output
+from seqtrain.kaldi.filenames import open_output, reserve_output
 from seqtrain.kaldi.transcripts import Transcripts
 from seqtrain.report.page import render
 from seqtrain.report.run import Decoding, Run
@@ -13,16 +13,22 @@ from seqtrain.tasks.decode import DECODED
 from seqtrain.tasks.score import read_text_table
 from seqtrain.util.errors import InputError, located
 from seqtrain.util.files import read_text
+from seqtrain.util.guard import Kind
+from seqtrain.util.outputs import together
 
 log = logging.getLogger(__name__)
 
+_PAGE = Kind("report", lambda head: b"<title>seqtrain report</title>" in head)
 
-def write_report(folders: Sequence[Path], output: str | None, references: Sequence[str]) -> None:
+
+@together()
+def write_report(folders: Sequence[Path], output: str | None, references: Sequence[str], quotes: bool) -> None:
+    target = output or folders[0] / "report.html"
+    reserve_output(target, _PAGE)
     given = [read_text_table(name) for name in references]
     runs = [Run.read(folder, _decodings(folder, given)) for folder in dict.fromkeys(folders)]
-    page = render(runs)
-    target = output or folders[0] / "report.html"
-    with open_output(target) as stream:
+    page = render(runs, quotes)
+    with open_output(target, _PAGE) as stream:
         stream.write(page.encode(errors="replace"))
     log.info("wrote %s", target)
 

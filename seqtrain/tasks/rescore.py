@@ -19,14 +19,14 @@ from seqtrain.kaldi.tables import Table, read_table
 from seqtrain.kaldi.writing import write_table
 from seqtrain.recognition.graph_decoder import open_swap
 from seqtrain.runtime.job import WHOLE
-from seqtrain.tasks.decode import LATTICES, NBEST, check_output_folder
+from seqtrain.tasks.decode import HYPOTHESES, LATTICES, NBEST, check_output_folder
 from seqtrain.tasks.score import read_text_table
 from seqtrain.text.adaptation import TopicAdaptation
 from seqtrain.text.topic_model import TopicModel
 from seqtrain.util.arrays import Floats
 from seqtrain.util.errors import InputError, Skip, check_shared_key, examples, located
-from seqtrain.util.files import fields, read_keyed_lines, whole_file
-from seqtrain.util.folders import set_aside
+from seqtrain.util.files import fields, read_keyed_lines
+from seqtrain.util.outputs import reserve, retire, together, whole_file
 from seqtrain.util.settings import NonNegative, Settings
 from seqtrain.util.tally import Tally
 from seqtrain.util.text import normalised
@@ -99,6 +99,7 @@ def _may_read_from(folder: Path, rspecifier: str) -> bool:
     return specifier.is_script or any(not path.is_file() or path.parent.samefile(folder) for path in files)
 
 
+@together()
 def rescore(
     rspecifier: str,
     out_dir: Path,
@@ -114,6 +115,7 @@ def rescore(
     With `oracle`, returns its errors and words.
     """
     check_output_folder(out_dir)
+    reserve(out_dir / "text", HYPOTHESES)
     names = read_symbols(words)
     tally = Tally()
     references = read_text_table(oracle) if oracle else {}
@@ -128,7 +130,7 @@ def rescore(
         )
 
     with ExitStack() as stack:
-        text = stack.enter_context(whole_file(out_dir / "text"))
+        text = stack.enter_context(whole_file(out_dir / "text", HYPOTHESES))
         lists = stack.enter_context(whole_file(out_dir / NBEST)) if nbest else None
         write = stack.enter_context(write_table(out_dir / LATTICES, LATTICE)) if lms or topics else None
         for key, lattice in _adapted(read, names, weights, topics) if topics else read():
@@ -148,7 +150,7 @@ def rescore(
     unwritten = [name for name, is_written in ((NBEST, nbest), (LATTICES, write)) if not is_written]
     if _may_read_from(out_dir, rspecifier) and not write:
         unwritten.remove(LATTICES)
-    set_aside(out_dir, WHOLE.outdated(out_dir, ["text"], unwritten))
+    retire(WHOLE.outdated(out_dir, ["text"], unwritten))
     if absent := [key for key in references if key not in tally.done]:
         log.warning("%d references have no lattice, and count as deletions: %s", len(absent), examples(absent))
     log.info("%s; wrote %s", tally, out_dir / "text")

@@ -13,8 +13,9 @@ from seqtrain.runtime.ranks import Ranks
 from seqtrain.runtime.threads import Team
 from seqtrain.text.corpus import Text, documents
 from seqtrain.text.lda import Lda, LdaSettings, SamplingSettings, infer, split_documents
-from seqtrain.text.topic_model import TopicModel
+from seqtrain.text.topic_model import TOPIC_MODEL, TopicModel
 from seqtrain.util.errors import InputError, located
+from seqtrain.util.outputs import reserve, together
 from seqtrain.util.watcher import Watcher
 
 log = logging.getLogger(__name__)
@@ -23,6 +24,7 @@ _LOGGED_SWEEPS = 10  # in a run
 _DOCUMENTS_AT_ONCE = 20_000
 
 
+@together()
 def train_topics(
     corpus: str,
     path: Path,
@@ -32,6 +34,8 @@ def train_topics(
     ranks: Ranks,
     watch: Watcher,
 ) -> None:
+    if ranks.is_first:
+        reserve(path, TOPIC_MODEL)
     text = Text.read(corpus, keys, settings.min_count, settings.drop_commonest)
     ranks.check_same(f"the text of {corpus}, or the settings", [text.counts, str(settings)])
     kept = split_documents(text, settings.min_length)

@@ -32,7 +32,7 @@ def train(data_dir: Path, exp_dir: Path, request: Request, options: RunOptions, 
         earlier = experiment.earlier_record() if experiment is not None else None
         if ranks.gather(earlier is not None and not earlier.normalises_text, bool)[0]:
             request = replace(request, verbatim_text=True)
-        preparation = Preparation(data_dir, request, options, ranks)
+        preparation = Preparation(data_dir, request, options, ranks, ranks.gather(earlier is not None, bool)[0])
         _check_one_job(preparation.record, exp_dir, ranks)
         if experiment is not None:
             experiment.check(preparation.record)  # the settings now, for a quick refusal, and the data later

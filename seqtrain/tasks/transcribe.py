@@ -11,7 +11,7 @@ from typing import cast
 
 import numpy as np
 
-from seqtrain.corpora.audio_folders import audio_files
+from seqtrain.corpora.audio_folders import AUDIO_SUFFIXES, audio_files, files_in, warn_of_passed_over
 from seqtrain.corpora.listing import Entry, write_entries
 from seqtrain.engines.loading import ModelToRun
 from seqtrain.features.audio_file import UnusableAudio
@@ -27,7 +27,9 @@ from seqtrain.recognition.typed_text import is_spoken
 from seqtrain.recognition.words import Transcription
 from seqtrain.util.errors import InputError
 from seqtrain.util.files import write_text
+from seqtrain.util.guard import OF_THE_COMMAND, Overwrite, current_guard
 from seqtrain.util.tally import Tally
+from seqtrain.util.terminal import standard_output
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +55,8 @@ def transcribe(
     files = [file for path in paths for file in (_audio_in(path) if path.is_dir() else [path])]
     _check(files, options)
     transcript = Transcript.read(options.transcript) if options.transcript else None
+    if options.out_dir:
+        _check_targets(files, options)
     pipeline = Pipeline(to_run, graph)
     rate = pipeline.scoring.rate
     tally = Tally()
@@ -77,6 +81,8 @@ def transcribe(
 def _audio_in(folder: Path) -> list[Path]:
     if not (files := audio_files(folder)):
         raise InputError(f"{folder} holds no audio files")
+    known = {*AUDIO_SUFFIXES, ".lab", *(each.suffix.lower() for each in FORMATS.values())}
+    warn_of_passed_over(folder, [path for path in files_in(folder) if path.suffix.lower() not in known])
     return files
 
 
@@ -92,8 +98,17 @@ def _check(files: Sequence[Path], options: TranscribeOptions) -> None:
     name, count = Counter(as_key(file.stem) for file in files).most_common(1)[0]
     if count > 1 and (options.out_dir or options.format == "ctm"):
         raise InputError(f"{count} recordings are called {name}, so their results could not be told apart")
-    if options.out_dir and options.transcript and _target(files[0], options).resolve() == options.transcript.resolve():
-        raise InputError(f"{options.transcript} would be overwritten; choose another --out")
+
+
+def _check_targets(files: Sequence[Path], options: TranscribeOptions) -> None:
+    """A transcript beside its audio is a part of a corpus, and setting it aside would put hypotheses in its place."""
+    guard = current_guard()
+    for file in files:
+        target = _target(file, options)
+        with guard.writing(target, OF_THE_COMMAND):
+            is_transcript = target.suffix == ".txt" and target.parent.resolve() == file.parent.resolve()
+            if is_transcript and not guard.may_replace(target, OF_THE_COMMAND):
+                raise Overwrite(f"{target} is the transcript of {file}, and would be overwritten; choose another --out")
 
 
 def _from_sound(
@@ -163,5 +178,5 @@ def _write(result: Transcription, file: Path, options: TranscribeOptions) -> Non
     if options.out_dir:
         write_text(_target(file, options), text)
     else:
-        sys.stdout.buffer.write(text.encode(errors="surrogateescape"))
-        sys.stdout.buffer.flush()
+        with standard_output() as stream:
+            stream.write(text.encode(errors="surrogateescape"))

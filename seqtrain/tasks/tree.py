@@ -4,19 +4,23 @@ import logging
 from pathlib import Path
 
 from seqtrain.engines.loading import ModelToRun
+from seqtrain.features.losses import check_skips
 from seqtrain.graphs.tree import BiphoneStatistics, TreeSize, grow_tree
 from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.tasks.align import Aligner
 from seqtrain.util.errors import InputError, Skip, located
+from seqtrain.util.outputs import hold, together
 from seqtrain.util.tally import Tally
 
 log = logging.getLogger(__name__)
 
 
+@together()
 def make_tree(to_run: ModelToRun, data_dir: Path, lang_dir: Path, new_lang_dir: Path, size: TreeSize) -> None:
     """Align the data, grow a tree, and write the lang directory again with it."""
     if new_lang_dir.resolve() == lang_dir.resolve():
         raise InputError(f"{lang_dir} is still needed by {to_run}; choose another folder for the tree")
+    hold(new_lang_dir)
     tally = Tally()
     with to_run.open() as model:
         if model.front_end.settings.takes_waveform:
@@ -32,7 +36,7 @@ def make_tree(to_run: ModelToRun, data_dir: Path, lang_dir: Path, new_lang_dir: 
             features = reader.read(key)
             if not isinstance(features, Skip):
                 statistics.add(alignment.ids, features[:: model.stride][: len(alignment.ids)])
-    tally.check(data)
+    check_skips(tally, data)
 
     tied = lang.with_tree(grow_tree(statistics, lang.phone_ids.get(lang.silence or ""), size))
     tied.check_target(new_lang_dir)

@@ -10,6 +10,7 @@ from seqtrain.criteria.term import Term
 from seqtrain.data.checks import SetUp, faults_of
 from seqtrain.data.inputs import Inputs
 from seqtrain.data.readers import open_inputs
+from seqtrain.data.transcripts import check_not_empty
 from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.model.model_file import load_model
 from seqtrain.scorers.settings import CONFORMER, CONFORMER_SUBSAMPLING
@@ -70,6 +71,9 @@ def validate(data_dir: Path, request: Request, model_path: Path | None = None) -
             raise InputError(f"{reader.name}: holds no utterances")
     listing = Path(str(reader.name)) if reader.settings.takes_waveform else data.path / "feats.scp"
     _check_lists(data, listing.name, keys, report)
+    if keys and not (data.has("text") or data.has("utt2spk")):
+        for key in reader.missing:
+            report.add(key, f"listed, but not in {listing.name}")
 
     sources = None
     terms: list[Term] = []
@@ -85,6 +89,10 @@ def validate(data_dir: Path, request: Request, model_path: Path | None = None) -
     if sources:
         for _, error in faults_of(SetUp(sources, Objective.without_model(terms), keys, listing)):
             report.add_error(error)
+
+    with report.noting():
+        if data.has("text"):
+            check_not_empty(data.text, keys, data.path / "text", config.supervision.max_skipped)
 
     report.utterances = len(keys)
     report.usable = len(set(keys) - {problem.key for problem in report.problems})

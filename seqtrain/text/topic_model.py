@@ -22,6 +22,7 @@ Topics = Annotated[int, Meta(ge=1, le=1 << 20)]
 Prior = Annotated[float, Meta(ge=1e-9, le=1e6)]
 
 _FILE = ArrayFile("topics", FORMAT_VERSION, hint="; `seqtrain topics train` makes one")
+TOPIC_MODEL = _FILE.trained_kind
 
 
 class _Header(Settings, frozen=True):
@@ -76,7 +77,7 @@ class TopicModel:
 
     def save(self, path: Path) -> None:
         arrays = {"first": self.counts.first, "topic": self.counts.topic, "tokens": self.counts.tokens}
-        _FILE.write(path, _Header(FORMAT_VERSION, self.topics, self.alpha, self.beta, self.words), arrays)
+        _FILE.write(path, TOPIC_MODEL, _Header(FORMAT_VERSION, self.topics, self.alpha, self.beta, self.words), arrays)
 
     @classmethod
     def load(cls, path: Path) -> "TopicModel":

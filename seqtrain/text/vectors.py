@@ -1,5 +1,6 @@
 """Word vectors in word2vec's text format."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +13,9 @@ from seqtrain.kaldi.transcripts import lines_of
 from seqtrain.text.corpus import find_word, numbered
 from seqtrain.util.arrays import Floats
 from seqtrain.util.errors import InputError, located
+from seqtrain.util.guard import Kind
+
+VECTORS = Kind("file of word vectors", re.compile(rb"[0-9]+ [0-9]+\r?\n").match, is_trained=True)
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,7 @@ class WordVectors:
 
     def write(self, name: str) -> None:
         layout = "%s" + " %.6g" * self.values.shape[1] + "\n"
-        with open_output(name) as stream:
+        with open_output(name, VECTORS) as stream:
             stream.write("{} {}\n".format(*self.values.shape).encode())
             for word, vector in zip(self.words, self.values, strict=True):
                 stream.write((layout % (word, *vector.tolist())).encode())

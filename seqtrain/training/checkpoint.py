@@ -10,6 +10,7 @@ from seqtrain.engines.outcome import Outcome
 from seqtrain.training.metrics import EpochMetrics, Point
 from seqtrain.util.array_file import ArrayFile
 from seqtrain.util.errors import InputError, Skip
+from seqtrain.util.guard import WORKING
 
 FORMAT_VERSION = 1
 
@@ -51,7 +52,7 @@ def checkpoint_name(progress: Progress) -> str:
 
 
 def save_checkpoint(path: Path, progress: Progress, arrays: Mapping[str, np.ndarray]) -> None:
-    _FILE.write(path, progress, arrays)
+    _FILE.write(path, WORKING, progress, arrays)
 
 
 def load_checkpoint(path: Path, arrays: Mapping[str, np.ndarray]) -> Progress:

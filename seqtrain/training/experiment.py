@@ -5,10 +5,10 @@ left is set aside, never deleted, when a new one starts.
 """
 
 import logging
+import os
 import re
-import shutil
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import numpy as np
@@ -23,9 +23,11 @@ from seqtrain.training.pictures import PICTURES
 from seqtrain.training.record import RECORD, Record
 from seqtrain.training.tensorboard import EVENTS
 from seqtrain.util.array_file import NewerFormat
+from seqtrain.util.drafts import remove_abandoned_drafts
 from seqtrain.util.errors import InputError
 from seqtrain.util.files import share_if_equal, write_text
-from seqtrain.util.folders import held, set_aside
+from seqtrain.util.folders import held
+from seqtrain.util.guard import WORKING, current_guard
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +36,7 @@ BEST_MODEL = "best.model"
 DIVERGED = "diverged"
 
 _EPOCH_MODEL = re.compile(r"epoch-([0-9]+)\.model")
+_CHECKPOINT = re.compile(r"[0-9]+-[0-9]+\.(checkpoint|damaged)")
 _KEPT_CHECKPOINTS = 2
 
 
@@ -75,8 +78,8 @@ class Experiment(ExitStack):
         """Fill `arrays` from the newest sound checkpoint of this run, or else leave them for a new start."""
         self.folder.mkdir(parents=True, exist_ok=True)
         self.check(record)
-        for draft in [*self.folder.glob(".*.part"), *self.folder.glob(f"{CHECKPOINTS}/.*.part")]:
-            draft.unlink()
+        remove_abandoned_drafts(self.folder)
+        remove_abandoned_drafts(self.folder / CHECKPOINTS)
 
         if self._checkpoints() and not self._restart and not Record.read(self.folder).differences(record):
             self._log_file.write_to(self.folder / LOG)
@@ -102,9 +105,9 @@ class Experiment(ExitStack):
         """Write an epoch's models and figures. It comes before the checkpoint, so a run that dies does it again."""
         last = progress.history[-1]
         if keep:
-            save_model(model, self.folder / f"epoch-{last.epoch}.model")
+            save_model(model, self.folder / f"epoch-{last.epoch}.model", WORKING)
         if best_epoch(progress.history) is last:
-            save_model(model, self.folder / BEST_MODEL)
+            save_model(model, self.folder / BEST_MODEL, WORKING)
         write_metrics(self.folder, progress.history)
         for path in self._models():
             if (match := _EPOCH_MODEL.fullmatch(path.name)) and int(match[1]) <= last.epoch - keep:
@@ -112,7 +115,7 @@ class Experiment(ExitStack):
 
     def mark_diverged(self) -> None:
         """Let a run with other settings have the folder. The checkpoints stay."""
-        write_text(self.folder / DIVERGED, "This run diverged. A run with other settings will set it aside.\n")
+        write_text(self.folder / DIVERGED, "This run diverged. A run with other settings will set it aside.\n", WORKING)
 
     def finish(self, model: Model[ScorerWeights], is_large: bool) -> None:
         save_model(model, self.folder / FINAL_MODEL)
@@ -122,11 +125,19 @@ class Experiment(ExitStack):
                 share_if_equal(self.folder / FINAL_MODEL, path)
 
     def drop_checkpoints(self) -> None:
-        shutil.rmtree(self.folder / CHECKPOINTS, ignore_errors=True)
+        """Remove this run's own. Whatever else has been put in their folder stays."""
+        folder = self.folder / CHECKPOINTS
+        remove_abandoned_drafts(folder)
+        with suppress(OSError):
+            for path in folder.iterdir():
+                if _CHECKPOINT.fullmatch(path.name):
+                    path.unlink()
+            folder.rmdir()
 
     def _checkpoints(self) -> list[Path]:
         """List them, oldest first."""
-        return sorted((self.folder / CHECKPOINTS).glob("[0-9]*.checkpoint"))
+        paths = (self.folder / CHECKPOINTS).glob("*.checkpoint")
+        return sorted(path for path in paths if _CHECKPOINT.fullmatch(path.name))
 
     def _models(self) -> list[Path]:
         paths = sorted(self.folder.glob("*.model"))
@@ -146,10 +157,24 @@ class Experiment(ExitStack):
     def _set_aside(self) -> None:
         """Move an earlier run into a folder of its own, where it is whole. Its record goes last."""
         results = [self.folder / name for name in (FINAL_MODEL, CHECKPOINTS, METRICS, PICTURES)] + self._models()
-        if any(path.exists() for path in results):
-            set_aside(self.folder, results + [self.folder / name for name in (EVENTS, DIVERGED, LOG, RECORD)])
+        notes = [self.folder / name for name in (EVENTS, DIVERGED, LOG, RECORD)]
+        if any(path.exists() for path in results) or self._has_foreign_notes():
+            current_guard().set_aside([path for path in dict.fromkeys(results + notes) if os.path.lexists(path)])
         else:
             (self.folder / DIVERGED).unlink(missing_ok=True)
+
+    def _has_foreign_notes(self) -> bool:
+        """Say whether the record and the log are not those of a start that came to nothing.
+
+        A log alone is added to, since the shell may be writing it.
+        """
+        if not (self.folder / RECORD).exists():
+            return (self.folder / DIVERGED).exists() or (self.folder / LOG).is_symlink()
+        try:
+            Record.read(self.folder)
+        except InputError:
+            return True
+        return False
 
     def _resume(self, arrays: Mapping[str, np.ndarray]) -> Progress:
         """Pass over damaged checkpoints. An error of the disk is no damage, and stops the run."""

@@ -50,6 +50,8 @@ def parameter_groups(model: Model[Runnable], config: Config) -> tuple[ParameterG
     waiting = _matching(settings.freeze_at_first, sizes) or sizes.keys() - output
     if not settings.freeze_steps:
         waiting = set()
+    if settings.new_output and output <= frozen:
+        raise InputError("--freeze: the new output layer would never be trained")
     if frozen | waiting == sizes.keys():
         raise InputError("--freeze: every parameter would be frozen, and nothing would learn")
     _log_frozen(sum(sizes[name] for name in frozen), "for good")

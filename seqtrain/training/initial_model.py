@@ -33,8 +33,6 @@ _SAMPLED_UTTERANCES = 500
 
 def random_scorer(config: Config, dim: int, sources: Sources, gpu: Device | None) -> Runnable:
     """Make a scorer for stored features of `dim` columns."""
-    if sources.settings.lattices:
-        log.warning("lattice training starts from random weights; it is meant to follow `ce`, with --init")
     inputs = config.features.output_dim(dim)
     names = names_of_outputs(sources.units)
     scorer = new_scorer(config.scorer, inputs, sources.num_outputs, config.training.seed, gpu, names)
@@ -104,7 +102,10 @@ def front_end_for(corpus: Corpus) -> FrontEnd:
 
 
 def _log_priors(corpus: Corpus, sources: Sources, ranks: Ranks) -> Floats:
-    """Count the aligned pdfs. Each count is raised by a half, so a pdf that never occurs still has a finite prior."""
+    """Count the aligned pdfs. Each count is raised by a half.
+
+    A pdf that never occurs gets the mean prior. Dividing its posterior by a tiny one would make it win everywhere.
+    """
     counts = np.zeros(sources.num_outputs)
     for key, length in ranks.share(list(corpus.lengths.items())):
         pdfs = sources.alignment(key, length)
@@ -115,4 +116,5 @@ def _log_priors(corpus: Corpus, sources: Sources, ranks: Ranks) -> Floats:
         hint = "; transition-ids need --transition-model" if counts[0] == 0 and sources.transitions is None else ""
         log.warning("%d of %d outputs never occur in the alignments%s", unseen, len(counts), hint)
     smoothed = counts + 0.5
-    return np.log(smoothed / smoothed.sum()).astype(np.float32)
+    priors = np.where(counts == 0, 1 / len(counts), smoothed / smoothed.sum())
+    return np.log(priors).astype(np.float32)

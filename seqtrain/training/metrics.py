@@ -8,6 +8,7 @@ import msgspec
 from seqtrain.util.array_file import check_version
 from seqtrain.util.errors import located
 from seqtrain.util.files import read_text, write_text
+from seqtrain.util.guard import WORKING
 from seqtrain.util.settings import convert, from_json
 
 FORMAT_VERSION = 1
@@ -57,7 +58,7 @@ def best_epoch(history: Sequence[EpochMetrics]) -> EpochMetrics | None:
 
 
 def write_metrics(folder: Path, history: Sequence[EpochMetrics]) -> None:
-    write_text(folder / METRICS, msgspec.json.Encoder().encode_lines(history).decode())
+    write_text(folder / METRICS, msgspec.json.Encoder().encode_lines(history).decode(), WORKING)
 
 
 def read_metrics(folder: Path) -> list[EpochMetrics]:

@@ -10,6 +10,7 @@ from seqtrain.training.windows import Epoch
 from seqtrain.util.array_file import ArrayFile
 from seqtrain.util.arrays import Floats, Ints
 from seqtrain.util.errors import Skip
+from seqtrain.util.guard import WORKING
 from seqtrain.util.settings import Count, Settings
 
 FORMAT_VERSION = 1
@@ -59,7 +60,7 @@ def save_pictures(folder: Path, run: Prepared, validation: Epoch, epoch: int) ->
         FORMAT_VERSION, key, corpus.transcript(key), epoch, frames, [names[i] for i in shown], [*pictures]
     )
     arrays = {name: picture[:frames, shown].astype(np.float32) for name, picture in pictures.items()}
-    _FILE.write(folder / PICTURES, caption, arrays)
+    _FILE.write(folder / PICTURES, WORKING, caption, arrays)
 
 
 def _telling_outputs(scores: Floats, occupancies: list[Floats], grad: Floats) -> Ints:

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from seqtrain.criteria.objective import Objective
+from seqtrain.criteria.registry import parse_mixture
 from seqtrain.data.inputs import Inputs
 from seqtrain.data.readers import open_inputs
-from seqtrain.data.supervision import OtherOutputs
+from seqtrain.data.supervision import OtherOutputs, SupervisionSettings
 from seqtrain.engines.loading import Runnable, placed, unnamed_code
 from seqtrain.engines.settings import ParameterGroup
+from seqtrain.features.losses import Durations, Kept, check_losses
 from seqtrain.graphs.phone_set import SPACE
 from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.model.model import Model
@@ -68,15 +70,18 @@ class Prepared:
 class Preparation:
     """Making one is quick, and gives a `record` of the settings.
 
-    `complete` reads the data, and adds their checksums.
+    `complete` reads the data, and adds their checksums. A run that is resumed has passed the checks of its start.
     """
 
-    def __init__(self, data_dir: Path, request: Request, options: RunOptions, ranks: Ranks) -> None:
+    def __init__(
+        self, data_dir: Path, request: Request, options: RunOptions, ranks: Ranks, is_resumed: bool = False
+    ) -> None:
         if options.init and options.init_output:
             raise InputError("--init-output starts a new model, so it does not go with --init")
         request.check_scorer_named()
         self._options = options
         self._ranks = ranks
+        self._is_resumed = is_resumed
         self._gpu = claim_gpu() if options.cuda else None
         self._given = given = load_model(options.init) if options.init else None
         if given and given.scorer.settings.is_users_code and not request.config().scorer.is_users_code:
@@ -86,10 +91,8 @@ class Preparation:
         self._continued = None if self._config.fine_tuning.new_output else given  # with its output layer
         if self._continued and self._continued.lacks_output_layer:
             raise InputError(f"{options.init} has no output layer, so it needs --new-output")
-        if self._continued is None and searches(self._config.supervision):
-            advice = "train a new output layer with ctc or lfmmi first" if given else "give --init"
-            criterion = self._config.supervision.criterion
-            raise InputError(f"--criterion {criterion} searches with the model, so it needs a trained one; {advice}")
+        if self._continued is None and not is_resumed:
+            _check_can_start(self._config.supervision, has_init=given is not None)
 
         self._is_keeping_given = request.gives("training", "keep_models")
         self._is_waiting_given = request.gives("fine_tuning", "freeze_steps")
@@ -152,6 +155,10 @@ class Preparation:
         objective = Objective.without_model(self._terms)
         corpus, description = survey(reader, subsampling, self._sources, objective, self._ranks)
         self.record.data |= {prefix + name: value for name, value in description.items()}
+        if not self._is_resumed:
+            data = reader.data
+            check_losses(corpus.tally, data, Durations(data), Kept.read(data.path))
+            self._sources.check_transcripts(set(map(reader.original, corpus.lengths)), data)
         return corpus
 
     def _hold_out(self, corpus: Corpus) -> tuple[Corpus, Corpus]:
@@ -185,6 +192,18 @@ class Preparation:
         if vectors:
             self.record.data["init-output"] = checksum_text(checksum(start_from_vectors(model, vectors)))
         return model.with_scorer(placed(model.scorer, self._gpu))
+
+
+def _check_can_start(supervision: SupervisionSettings, has_init: bool) -> None:
+    """Refuse to give random weights to a criterion that only refines."""
+    if searches(supervision):
+        why = "searches with the model"
+    elif next(iter(parse_mixture(supervision.criterion))) in ("mmi", "smbr", "mpfe"):
+        why = "refines the model that made the lattices"
+    else:
+        return
+    advice = "train a new output layer with ce, ctc or lfmmi first" if has_init else "give --init"
+    raise InputError(f"--criterion {supervision.criterion} {why}, so it needs a trained one; {advice}")
 
 
 def _check_schedule(config: Config, options: RunOptions, ranks: Ranks) -> None:

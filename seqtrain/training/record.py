@@ -14,6 +14,7 @@ from seqtrain.training.config import Config
 from seqtrain.util.array_file import check_version
 from seqtrain.util.errors import located
 from seqtrain.util.files import read_text, write_text
+from seqtrain.util.guard import WORKING
 from seqtrain.util.settings import Table, convert, from_json, merged
 
 FORMAT_VERSION = 1
@@ -58,7 +59,7 @@ class Record(msgspec.Struct, kw_only=True):
             return convert(fields, cls)
 
     def write(self, folder: Path) -> None:
-        write_text(folder / RECORD, msgspec.json.format(msgspec.json.encode(self)).decode() + "\n")
+        write_text(folder / RECORD, msgspec.json.format(msgspec.json.encode(self)).decode() + "\n", WORKING)
 
     def settings(self, criterion_defaults: Table | None = None) -> dict[str, object]:
         """List the settings by dotted name. One that is newer than this run has its default."""

@@ -40,6 +40,8 @@ def survey(reader: Inputs, subsampling: Subsampling, sources: Sources, objective
 
     found = {key: length for share in ranks.gather(own_lengths, dict[str, int | Skip]) for key, length in share.items()}
     corpus = Corpus(examples, {}, Tally(sources.settings.max_skipped))
+    for key in reader.missing:
+        corpus.tally.miss(key, Skip("no audio" if reader.settings.takes_waveform else "no features"))
     for key in reader.keys:
         if isinstance(length := found[key], Skip):
             corpus.tally.skip(key, length)

@@ -18,7 +18,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from seqtrain.util.errors import InputError, located
-from seqtrain.util.files import whole_file
+from seqtrain.util.guard import Kind, note_input
+from seqtrain.util.outputs import whole_file
 from seqtrain.util.settings import convert
 
 T = TypeVar("T")
@@ -29,6 +30,7 @@ _LARGE_MEMBER = 1 << 30  # bytes
 _BLOCK = 1 << 20
 _ALIGNMENT = 128
 _PADDING_FIELD = 0xD935
+_FIRST_NAME_AT = 30  # in a zip file
 
 
 class NewerFormat(InputError):
@@ -123,8 +125,14 @@ class ArrayFile:
     hint: str = ""  # for a file that is not of this kind
     is_mapped: bool = False
 
-    def write(self, path: Path, header: msgspec.Struct, arrays: Mapping[str, np.ndarray | None]) -> None:
-        with whole_file(path) as file, zipfile.ZipFile(file, "w") as archive:
+    @property
+    def trained_kind(self) -> Kind:
+        """The kind of such a file where the user names it, and it took training to make."""
+        first_name = f"{self.noun}.json".encode()
+        return Kind(f"{self.noun} file", lambda head: head.startswith(first_name, _FIRST_NAME_AT), is_trained=True)
+
+    def write(self, path: Path, kind: Kind, header: msgspec.Struct, arrays: Mapping[str, np.ndarray | None]) -> None:
+        with whole_file(path, kind) as file, zipfile.ZipFile(file, "w") as archive:
             # A bare ZipInfo has a fixed date, so equal contents make equal files.
             archive.writestr(zipfile.ZipInfo(f"{self.noun}.json"), msgspec.json.format(msgspec.json.encode(header)))
             for name, array in arrays.items():
@@ -139,6 +147,7 @@ class ArrayFile:
     @contextmanager
     def read(self, path: Path) -> Iterator[Contents]:
         """Open a file. Damage is an InputError; a failure of the disk, which may pass, stays an OSError."""
+        note_input(path)
         with located(path):
             if not path.exists():
                 raise InputError(f"no such {self.noun}")

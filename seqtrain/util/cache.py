@@ -13,8 +13,8 @@ def cache_home() -> Path:
 
 @contextmanager
 def taking_turns(lock_file: Path) -> Iterator[None]:
-    """Wait until no other process is inside such a block."""
-    lock_file.parent.mkdir(parents=True, exist_ok=True)
+    """Wait until no other process is inside such a block. The folder is private, as it may hold a user's words."""
+    lock_file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with lock_file.open("a") as lock:
         with suppress(OSError):  # some network file systems have no locks
             fcntl.flock(lock, fcntl.LOCK_EX)

@@ -4,12 +4,12 @@ import filecmp
 import os
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO
 
-from seqtrain.util.drafts import draft_of
 from seqtrain.util.errors import InputError, located
+from seqtrain.util.guard import OF_THE_COMMAND, Kind, note_input
+from seqtrain.util.outputs import whole_file
 
 # Kaldi's fields and file names end at ASCII white space alone. For typed words there is `text.words_of`.
 _BLANKS = " \t\r\n\f\v"
@@ -41,6 +41,7 @@ def split_lines(text: str) -> list[str]:
 
 
 def read_text(path: Path | str) -> str:
+    note_input(path)
     with located(path):
         return decode(Path(path).read_bytes())
 
@@ -73,34 +74,6 @@ def read_keyed_lines(path: Path | str) -> dict[str, str]:
         return keyed_lines(text)
 
 
-@contextmanager
-def whole_file(path: Path | str) -> Iterator[BinaryIO]:
-    """Write a file that appears only if the block ends well."""
-    path = Path(path)
-    is_special = path.exists() and not path.is_file()  # a device or a named pipe cannot be replaced
-    try:
-        with path.open("wb") if is_special else _replacing(path) as stream:
-            yield stream
-    except OSError as error:
-        error.filename = error.filename or str(path)  # a full disk does not say where
-        raise
-
-
-@contextmanager
-def _replacing(path: Path) -> Iterator[BinaryIO]:
-    target = path.resolve()
-    with ExitStack() as stack:
-        try:
-            target.parent.mkdir(parents=True, exist_ok=True)
-            draft, stream = stack.enter_context(draft_of(target))
-        except OSError as error:
-            raise InputError(f"{path}: cannot write: {error.strerror}") from None
-        yield stream
-        stream.flush()
-        os.fsync(stream.fileno())
-        draft.replace(target)
-
-
 def share_if_equal(path: Path, other: Path) -> None:
     """Make `other` a hard link to `path` if they have the same bytes, and the file system has such links."""
     if path.samefile(other) or not filecmp.cmp(path, other, shallow=False):
@@ -120,6 +93,6 @@ def write_keyed_lines(path: Path | str, values: Mapping[str, object]) -> None:
     write_text(path, keyed_text(values))
 
 
-def write_text(path: Path | str, text: str) -> None:
-    with whole_file(path) as stream:
+def write_text(path: Path | str, text: str, kind: Kind = OF_THE_COMMAND) -> None:
+    with whole_file(path, kind) as stream:
         stream.write(text.encode(errors="surrogateescape"))

@@ -1,15 +1,17 @@
-"""Output folders: one writer at a time, and no result of an earlier run among the new ones."""
+"""Output folders: one run at a time, and a place for what is set aside."""
 
 import fcntl
 import logging
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
-from seqtrain.util.errors import InputError, examples
+from seqtrain.util.errors import InputError
 
 log = logging.getLogger(__name__)
+
+SET_ASIDE = "set-aside-"
 
 
 @contextmanager
@@ -29,18 +31,10 @@ def held(folder: Path) -> Iterator[None]:
         yield
 
 
-def set_aside(folder: Path, paths: Iterable[Path]) -> None:
-    """Move what an earlier run left into a new `set-aside-N`, in the given order. Nothing is deleted."""
-    present = [path for path in dict.fromkeys(paths) if path.exists()]
-    if not present:
-        return
+def new_folder_aside(folder: Path) -> Path:
     for number in count(1):
-        target = folder / f"set-aside-{number}"
-        try:
+        target = folder / f"{SET_ASIDE}{number}"
+        with suppress(FileExistsError):
             target.mkdir()
             break
-        except FileExistsError:
-            continue
-    for path in present:
-        path.rename(target / path.name)
-    log.info("what an earlier run left here (%s) is set aside in %s", examples(path.name for path in present), target)
+    return target

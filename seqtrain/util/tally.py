@@ -18,6 +18,7 @@ class Tally:
         self.max_skipped = max_skipped
         self.done: set[str] = set()
         self.skipped: dict[str, Skip] = {}
+        self._missing: set[str] = set()
 
     def count(self, key: str) -> None:
         if key not in self.skipped:
@@ -29,6 +30,11 @@ class Tally:
             self.skipped[key] = why
             self.done.discard(key)
 
+    def miss(self, key: str, why: Skip) -> None:
+        """Name and count an utterance that an earlier step lost. `check` leaves those to `check_losses`."""
+        self.skip(key, why)
+        self._missing.add(key)
+
     def restore(self, skipped: Mapping[str, Skip]) -> None:
         """Take in skips that have been named before."""
         self.skipped |= skipped
@@ -36,10 +42,11 @@ class Tally:
 
     def check(self, source: object) -> None:
         """Stop a run that has nothing left to work on, or has skipped too much of `source`."""
-        total = len(self.done) + len(self.skipped)
+        skipped = len(self.skipped) - len(self._missing)
+        total = len(self.done) + skipped
         if total == 0:
             raise InputError(f"{source}: holds no utterances")
-        if self.done and len(self.skipped) <= self.max_skipped * total:
+        if self.done and skipped <= self.max_skipped * total:
             return
         commonest, _ = self.reasons().most_common(1)[0]
         example = next(f"{key}: {why}" for key, why in self.skipped.items() if why.reason == commonest)

@@ -43,6 +43,7 @@ def without_punctuation(text: str) -> str:
     return " ".join(run.strip("'") for run in runs_of_letters(with_plain_apostrophes(normalised(text))))
 
 
-def printable(text: str) -> str:
-    """Spell out control characters, so that a word or a key cannot act on the terminal."""
-    return "".join(char if char.isprintable() or char in _JOINERS else repr(char)[1:-1] for char in text)
+def printable(text: str, but: str = "") -> str:
+    """Spell out control characters, `but` some, so that a word or a key cannot act on the terminal."""
+    kept = _JOINERS + but
+    return "".join(char if char.isprintable() or char in kept else repr(char)[1:-1] for char in text)

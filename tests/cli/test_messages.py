@@ -5,11 +5,9 @@ import re
 from pathlib import Path
 
 import pytest
-import typer
 
-from seqtrain.cli.app import app
+from tests.helpers.commands import commands, flags_of
 from tests.helpers.paths import ROOT
-from tests.stored.store_release import flags_by_command
 
 SUPERVISED = "train", "evaluate", "validate", "derivs", "gradcheck"
 RUN_A_MODEL = "train", "evaluate", "forward", "decode", "align", "transcribe"
@@ -23,11 +21,13 @@ COMMANDS_BY_MODULE = {
     "decoding/": ["decode", "align"],
     "engines/torch_engine": ["train"],
     "engines/": RUN_A_MODEL,
+    "features/losses": ["data import", "features", "train"],
     "features/": ["features"],
     "graphs/tree": ["tree"],
     "graphs/units": SUPERVISED,
     "graphs/word_pieces": SUPERVISED,
-    "kaldi/filenames": [*SUPERVISED, *RUN_A_MODEL, "features", "copy", "info", "score"],
+    "kaldi/nnet1_options": ["import-nnet1"],
+    "kaldi/commands": [*SUPERVISED, *RUN_A_MODEL, "features", "copy", "info", "score"],
     "kaldi/transcripts": ["lm"],
     "runtime/device": RUN_A_MODEL,
     "runtime/job": ["forward", "decode", "align", "derivs"],
@@ -45,7 +45,8 @@ COMMANDS_BY_MODULE = {
     "tasks/train": ["train"],
     "text/corpus": ["embed", "topics train"],
     "text/glove": ["embed"],
-    "training/request": SUPERVISED,
+    "training/request": ["train"],
+    "training/settings_file": SUPERVISED,
     "training/": ["train"],
 }
 
@@ -104,16 +105,16 @@ def messages(path):
 
 def test_every_flag_that_a_message_names_exists_on_its_command():
     """A message may name another command's flag as `COMMAND --flag`, in backticks."""
-    flags = flags_by_command(typer.main.get_command(app))
+    flags = {name: flags_of(command) for name, command in commands().items()}
     wrong = []
     for path in sorted((ROOT / "seqtrain").rglob("*.py")):
         module = str(path.relative_to(ROOT / "seqtrain"))
-        own = next((commands for start, commands in COMMANDS_BY_MODULE.items() if module.startswith(start)), None)
+        own = next((names for start, names in COMMANDS_BY_MODULE.items() if module.startswith(start)), None)
         for message in messages(path) if not module.startswith("cli/") else ():
             for named, flag in re.findall(
                 r"(?:`(?:seqtrain )?([a-z][a-z0-9-]*) [^`]*?)?(?<![\w-])(--[a-z][a-z0-9-]*)", message
             ):
-                commands = [named] if named else own or ["a command that COMMANDS_BY_MODULE should list"]
-                wrong += [(module, flag, each) for each in commands if flag not in flags.get(f"seqtrain {each}", ())]
+                users = [named] if named else own or ["a command that COMMANDS_BY_MODULE should list"]
+                wrong += [(module, flag, each) for each in users if flag not in flags.get(each, ())]
     wrong = [each for each in wrong if each[2] != "srun"]
     assert not wrong, "\n".join(map(str, wrong))

@@ -95,7 +95,7 @@ def test_unusable_audio_is_skipped_and_named(run, here):
     Path("junk.wav").write_bytes(b"RIFF junk")
     bad = {"a": "junk.wav", "b": "absent.wav", "c": "false |", "d": "short.wav"}
     recordings(**bad, **dict.fromkeys("efgh", "good.wav"))
-    log = run("features", "data").err
+    log = run("features", "data", "--allow-commands").err
     assert re.findall(r"skipping (\w): ([a-z ]+) ", log) == [
         *((key, "unreadable audio") for key in "abc"),
         ("d", "shorter than a frame"),

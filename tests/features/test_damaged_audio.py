@@ -24,7 +24,7 @@ def extract(run):
         Path("odd").write_bytes(contents)
         Path("whole.wav").write_bytes(encoded(SPEECH, rate=rate))
         recordings(odd=place, whole="whole.wav")
-        log = run("features", "data").err
+        log = run("features", "data", "--allow-commands").err
         return matrices("scp:data/feats.scp"), log
 
     return features_and_log

@@ -239,7 +239,7 @@ def test_pipes_fail_loudly_and_can_be_refused(run, fails, here):
         fails("--no-pipes", "copy", "matrix", *refused, saying="--no-pipes")
     assert sorted(path.name for path in here.iterdir()) == ["a", "out", "s"]
     assert Path("out").read_text() == "precious"
-    assert run("copy", "matrix", "scp:s", "ark,t:-").out == "u  [\n  1 ]\n"
+    assert run("copy", "matrix", "scp:s", "ark,t:-", "--allow-commands").out == "u  [\n  1 ]\n"
 
 
 def test_derivs_answers_each_utterance_before_the_next_is_sent(here):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from seqtrain.util.folders import held
+from seqtrain.util.outputs import hold, together
 from tests.helpers.audio import encoded, noise, recordings
 from tests.helpers.processes import finish, start
 from tests.helpers.runs import GRAPH, training
@@ -82,7 +82,8 @@ def test_features_of_two_kinds_cannot_be_mixed_up(run, fails, here):
     write_lines("data/text", {"a": ["yes"]})
     run("features", "data")
     run("train", "data", "exp", "--criterion", "ctc", "--epochs", 1)
-    with held(Path("data")):
+    with together():
+        hold(Path("data"))
         status, log = finish(start("features", "data", "--kind", "mfcc"))
     assert status == 1 and "in use by another run" in log
 
