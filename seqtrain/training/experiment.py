@@ -166,10 +166,10 @@ class Experiment(ExitStack):
     def _has_foreign_notes(self) -> bool:
         """Say whether the record and the log are not those of a start that came to nothing.
 
-        A log alone is added to, since the shell may be writing it.
+        A log alone is added to, since the shell may be writing it, unless it is another name of some file.
         """
         if not (self.folder / RECORD).exists():
-            return (self.folder / DIVERGED).exists() or (self.folder / LOG).is_symlink()
+            return (self.folder / DIVERGED).exists() or _is_linked(self.folder / LOG)
         try:
             Record.read(self.folder)
         except InputError:
@@ -193,3 +193,7 @@ class Experiment(ExitStack):
             log.info("resuming from %s, at window %d of epoch %d", path, progress.window + 1, progress.epoch)
             return progress
         raise InputError(f"{self.folder / CHECKPOINTS}: no checkpoint can be read; to start again, give --restart")
+
+
+def _is_linked(path: Path) -> bool:
+    return path.is_symlink() or (path.exists() and path.stat().st_nlink > 1)

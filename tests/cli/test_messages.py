@@ -12,6 +12,9 @@ from tests.helpers.paths import ROOT
 SUPERVISED = "train", "evaluate", "validate", "derivs", "gradcheck"
 RUN_A_MODEL = "train", "evaluate", "forward", "decode", "align", "transcribe"
 
+# These read the flags of sox, flac, ffmpeg and Kaldi.
+OTHER_PROGRAMS = "features/conversions.py", "kaldi/nnet1_options.py"
+
 # The commands in which a module's messages can come up, by the start of its path. The first match counts.
 COMMANDS_BY_MODULE = {
     "criteria/": SUPERVISED,
@@ -26,7 +29,6 @@ COMMANDS_BY_MODULE = {
     "graphs/tree": ["tree"],
     "graphs/units": SUPERVISED,
     "graphs/word_pieces": SUPERVISED,
-    "kaldi/nnet1_options": ["import-nnet1"],
     "kaldi/commands": [*SUPERVISED, *RUN_A_MODEL, "features", "copy", "info", "score"],
     "kaldi/transcripts": ["lm"],
     "runtime/device": RUN_A_MODEL,
@@ -110,7 +112,7 @@ def test_every_flag_that_a_message_names_exists_on_its_command():
     for path in sorted((ROOT / "seqtrain").rglob("*.py")):
         module = str(path.relative_to(ROOT / "seqtrain"))
         own = next((names for start, names in COMMANDS_BY_MODULE.items() if module.startswith(start)), None)
-        for message in messages(path) if not module.startswith("cli/") else ():
+        for message in messages(path) if not module.startswith(("cli/", *OTHER_PROGRAMS)) else ():
             for named, flag in re.findall(
                 r"(?:`(?:seqtrain )?([a-z][a-z0-9-]*) [^`]*?)?(?<![\w-])(--[a-z][a-z0-9-]*)", message
             ):

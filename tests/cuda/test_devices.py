@@ -13,6 +13,7 @@ from seqtrain.kaldi.writing import write_object, write_table
 from seqtrain.model.model_file import load_model
 from seqtrain.runtime.device import IS_SIMULATED
 from tests.helpers.graphs import all_paths, leaky_reference, random_graph, summed
+from tests.helpers.runs import start_for
 from tests.helpers.synthetic import PDFS, SUPERVISION, floats, matrices, write_corpus
 
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
@@ -228,6 +229,7 @@ def test_training_and_scoring_on_the_device_match_the_cpu(run, here, device, nam
             "--config",
             "tiny.toml",
             *SUPERVISION[name],
+            *start_for(name, "tiny.toml"),
             "--scorer",
             scorer,
             "--learning-rate",

@@ -39,9 +39,10 @@ def test_a_few_skips_are_counted_and_many_stop_the_run(run, fails):
 
 @pytest.mark.parametrize("name", ["mmi", "smbr"])
 def test_alignments_from_another_tree(fails, name):
+    arguments = training(name)
     write_lines("ali.txt", {key: [(int(i) + 1) % 16 + 1 for i in ids] for key, ids in table("ali.txt").items()})
     saying = ["ali.txt", "lat.txt", "different trees"]
-    fails(*training(name), saying=saying)
+    fails(*arguments, saying=saying)
     fails("derivs", "ark:scores.ark", "ark:out", *SUPERVISION[name], saying=saying)
     assert not Path("out").exists()
 

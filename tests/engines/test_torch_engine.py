@@ -86,9 +86,10 @@ def test_a_module_with_dropout_and_buffers_resumes_exactly(run, on_path):
     Path("small.toml").write_text(
         FAST + 'scorer = { name = "tests.helpers.modules:normed", options = { dropout = 0.2 } }\n'
     )
-    run(*faulty("alone"), "--patience", 9)
-    stopped("SIGTERM 9 9", *faulty(), "--patience", 9)
-    assert "resuming" in run(*faulty(), "--patience", 9).err
+    flags = "--patience", 9, "--scorer", "tests.helpers.modules:normed"
+    run(*faulty("alone"), *flags)
+    stopped("SIGTERM 9 9", *faulty(), *flags)
+    assert "resuming" in run(*faulty(), *flags).err
     assert_same_run("exp", "alone")
     assert not np.array_equal(*(load_model(Path(f"exp/epoch-{n}.model")).scorer.buffers for n in (3, 4)))
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from seqtrain.model.model_file import load_model
 from seqtrain.training.metrics import read_metrics
+from tests.conftest import invoke
 from tests.helpers.synthetic import (
     SUPERVISION,
 )
@@ -13,7 +14,16 @@ GRAPH = "--graph", "HCLG.txt", "--words", "words.txt"
 
 
 def training(name, folder="exp"):
-    return "train", "data", folder, "--config", "small.toml", *SUPERVISION[name]
+    return "train", "data", folder, "--config", "small.toml", *SUPERVISION[name], *start_for(name)
+
+
+def start_for(name, config="small.toml"):
+    """Lattice criteria need a model to start from. An `--init` that follows overrides this one."""
+    if "--lattices" not in SUPERVISION[name]:
+        return ()
+    if not Path("start").exists():
+        assert invoke("train", "data", "start", "--config", config, *SUPERVISION["ce"], "--epochs", 1).status == 0
+    return "--init", "start"
 
 
 def table(path):

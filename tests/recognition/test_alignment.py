@@ -92,8 +92,8 @@ def test_a_transcript_that_cannot_serve_is_refused(fails, trained):
 @pytest.mark.parametrize("length", [0, 100, RATE])
 def test_no_word_is_found_where_nothing_is_said(system, length):
     noise = np.random.default_rng(0).normal(0, 0.002, length)
-    aligned = Recogniser.load(*system).align(noise, "face bad cab deaf dace fade cafe bed ace fed " * 3)
-    assert len(aligned.words) == 30 and sum(each.start is not None for each in aligned.words) <= length / RATE * 2
+    with pytest.raises(ValueError, match="none of the 30 words"):
+        Recogniser.load(*system).align(noise, "face bad cab deaf dace fade cafe bed ace fed " * 3)
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -103,7 +103,7 @@ def test_keys_and_transcripts_stay_text(run):
         lines = table(f"data/{name}").items()
         write_lines(f"data/{name}", {f"<u>{key}": [words.get(word, word) for word in rest] for key, rest in lines})
     run("train", "data", "<em>", "--config", "small.toml", "--criterion", "ctc", "--units", "word", "--epochs", 1)
-    run("report", "<em>")
+    run("report", "<em>", "--transcripts")
     page = Page("<em>/report.html")
     assert page.tags.isdisjoint({"script", "u", "em"})
     assert all(each in page.text for each in [*words.values(), "<u>s0-u", "<em>"])
@@ -119,7 +119,7 @@ def test_two_runs_on_one_test_set_are_compared_word_by_word(run):
         Path(name, "test").mkdir(parents=True)
         shutil.copy(ROOT / "tests/stored/v1-tdnn.model", f"{name}/final.model")
         write_lines(f"{name}/test/text", words)
-    run("report", "a", "b", "--reference", "data")
+    run("report", "a", "b", "--reference", "data", "--transcripts")
     page = Page("a/report.html")
     shown = " ".join(page.text.split())
     facts = json.loads(run("score", "data", "b/test", "--against", "a/test", "--json").out)["against"]

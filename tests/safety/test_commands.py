@@ -120,7 +120,7 @@ def test_settings_cannot_name_code(fails, corpus, settings, flag):
 
 def test_settings_that_can_be_read_only_once_count_wholly(fails, corpus):
     os.mkfifo("once")
-    writer = threading.Thread(target=Path("once").write_text, args=[SMALL + "[criteria.mmi]\nboots = 1\n"])
+    writer = threading.Thread(target=Path("once").write_text, args=[SMALL + "[criteria.ctc]\nboots = 1\n"])
     writer.start()
-    fails("train", "data", "exp", "--config", "once", *SUPERVISION["mmi"], saying="boots: unknown key")
+    fails("train", "data", "exp", "--config", "once", *SUPERVISION["ctc"], saying="boots: unknown key")
     writer.join()

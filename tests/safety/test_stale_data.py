@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.helpers.audio import encoded, noise, recordings
+from tests.helpers.paths import STORED
 from tests.helpers.runs import table
 from tests.helpers.synthetic import assert_same, matrices, write_lines
 
@@ -155,3 +156,11 @@ def test_a_name_that_is_not_utf8_can_be_recorded(run, here):
     Path("data").rename(folder := os.fsdecode(b"caf\xe9"))
     run("features", folder, "--out", "made")
     run("validate", "made")
+
+
+def test_stored_origins_and_losses_of_version_1_still_count(run, fails, here):
+    shutil.copytree(STORED / "v1-origins", here, dirs_exist_ok=True)
+    fails("train", "data", *TRAIN, "--max-skipped", 0.4, saying="50% of the utterances")
+    run("validate", "data")
+    record("a", 0.1, seed=1)
+    assert STALE in fails("validate", "data", saying="problems found: 1").out

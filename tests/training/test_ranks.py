@@ -37,7 +37,17 @@ def test_each_rank_reads_only_its_share(mpiexec):
     Path("small.toml").write_text(SMALL + "valid_share = 0.0\nwindow_frames = 1\n[bmuf]\nwindows = 2\n")
     lines = {key: [f"echo {key} >> read.$PMI_RANK; echo 1 2 |"] for key in table("pdfs.txt")}
     write_lines("labels.scp", lines)
-    flags = "--criterion", "ctc", "--labels", "scp:labels.scp", "--num-outputs", 9, "--subsampling", 1
+    flags = (
+        "--criterion",
+        "ctc",
+        "--labels",
+        "scp:labels.scp",
+        "--num-outputs",
+        9,
+        "--subsampling",
+        1,
+        "--allow-commands",
+    )
     succeed("train", "data", "exp", "--config", "small.toml", *flags, "--epochs", 1, **mpiexec(2))
     first, second = (Path(f"read.{rank}").read_text().split() for rank in (0, 1))
     assert sorted(first[:12] + second[:12]) == sorted(lines)  # the survey

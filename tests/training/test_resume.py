@@ -188,7 +188,7 @@ def start_waiting_on_a_pipe(*arguments, **options):
 
 @pytest.mark.parametrize("options", [[], ["--bmuf", 2]])
 def test_a_signal_that_kills_a_pipe_still_leads_to_a_checkpoint(run, options):
-    flags = "--alignments", "scp:ali.scp", *options
+    flags = "--alignments", "scp:ali.scp", "--allow-commands", *options
     process = start_waiting_on_a_pipe(*faulty(epochs=9), *flags)
     os.killpg(process.pid, signal.SIGTERM)
     status, log = finish(process)

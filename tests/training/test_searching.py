@@ -73,9 +73,10 @@ def test_it_lowers_the_expected_errors(run, kind, criterion, scorer):
 
 
 def test_a_pytorch_scorer_is_trained_on_the_fly_too(run, torch):
-    Path("small.toml").write_text('scorer.name = "tests.helpers.modules:normed"\noptimiser.learning_rate = 0.05\n')
-    first_model(run, "lfmmi")
-    run(*second("smbr"), "--graph", "graph", "--epochs", 6, "--valid", "data")
+    Path("small.toml").write_text("optimiser.learning_rate = 0.05\n")
+    scorer = "--scorer", "tests.helpers.modules:normed"
+    first_model(run, "lfmmi", *scorer)
+    run(*second("smbr"), *scorer, "--graph", "graph", "--epochs", 6, "--valid", "data")
     first, *_, last = read_metrics(Path("exp"))
     assert last.valid["loss"] < first.valid["loss"]
 

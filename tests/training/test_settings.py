@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from seqtrain.model.model_file import load_model
 from seqtrain.training.request import Request
 from tests.helpers.paths import ROOT, STORED
-from tests.helpers.runs import training
+from tests.helpers.runs import start_for, training
 from tests.helpers.synthetic import (
     SMALL,
     SUPERVISION,
@@ -70,8 +70,9 @@ def test_a_flag_overrides_the_file(run):
     ],
 )
 def test_bad_settings(fails, toml, saying):
+    arguments = training("mmi" if "criteria" in toml else "ce")
     Path("small.toml").write_text(toml)
-    fails(*training("mmi"), saying=saying)
+    fails(*arguments, saying=saying)
 
 
 @pytest.mark.parametrize(
@@ -93,5 +94,6 @@ def test_bad_settings(fails, toml, saying):
     ],
 )
 def test_a_wrong_set_up_writes_nothing(fails, flags, saying):
-    fails("train", "data", "exp", *flags, saying=saying)
+    start = start_for("mmi") if {"mmi", "smbr"} & set(flags) else ()
+    fails("train", "data", "exp", *flags, *start, saying=saying)
     assert not Path("exp").exists()
