@@ -38,7 +38,6 @@ GROUPS = {
     "fine-tuning": fine_tuning.beside_a_plain_loop,
     "smbr-epoch": epochs.smbr_beside_kaldi,
     "lfmmi-epoch": epochs.lfmmi_beside_kaldi,
-    "ctc-epochs": epochs.beside_first_release,
     "features": long_speech.features_beside_kaldi,
     "int8": long_speech.int8_beside_float32,
     "decoding": decoding.search_beside_kaldi,

@@ -6,13 +6,12 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks.harness import Absent, Row, agreement, in_turn, low_precision, timed
-from benchmarks.programs import ROOT, enter_an4, imported_model, kaldi, matrices, normalised, shell
+from benchmarks.harness import Row, agreement, in_turn, low_precision, timed
+from benchmarks.programs import enter_an4, imported_model, kaldi, matrices, normalised, shell
 from seqtrain.kaldi.matrices import COMPRESSED_MATRIX
 from seqtrain.kaldi.writing import write_table
 from seqtrain.training.metrics import read_metrics
 
-FIRST_RELEASE = "0884255"
 CHAIN = "exp/chain_biphone"
 CROSS_ENTROPY = "--criterion ce --transition-model exp/dnn/final.mdl --alignments ark:exp/dnn_ali/ali.1.gz"
 ON_LATTICES = (
@@ -138,25 +137,6 @@ def lfmmi_beside_kaldi(work):
         agreed = f"losses {figure('train loss', ours()):.2f} and {expected:.2f}"
         seconds = in_turn(timed(ours), timed(theirs), 3)
         yield Row(f"An LF-MMI epoch in {precision}", "nnet3-chain-train", agreed, *seconds)
-
-
-def beside_first_release(work):
-    """Four epochs of CTC with the default settings, against the code of the first release."""
-    enter_an4()
-    (work / "release").mkdir(exist_ok=True)
-    try:
-        shell(f"git -C {ROOT} archive {FIRST_RELEASE} seqtrain | tar -xC {work}/release")
-    except RuntimeError:
-        raise Absent(f"commit {FIRST_RELEASE} is not at hand") from None
-    command = partial(train, work, "data/train", "")
-    flags = "--criterion ctc --epochs 4 --threads 1"
-    theirs = partial(command, flags, f"PYTHONPATH={work}/release")
-    expected = figure("epoch 4/4.*valid loss", theirs())
-    for precision in "float32", low_precision():
-        ours = partial(command, f"{flags} --precision {precision}")
-        agreed = f"validation losses {figure('epoch 4/4.*valid loss', ours()):.3f} and {expected:.3f}"
-        seconds = in_turn(timed(ours), timed(theirs), 3)
-        yield Row(f"Four epochs of CTC in {precision}", f"commit {FIRST_RELEASE}", agreed, *seconds)
 
 
 def two_threads(work):

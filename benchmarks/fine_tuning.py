@@ -10,8 +10,9 @@ from contextlib import contextmanager
 import numpy as np
 
 from benchmarks.harness import Row, agreement, cpu_clock, in_turn, library, timed
-from seqtrain.engines.loading import open_engine, set_precision
+from seqtrain.engines.loading import open_engine
 from seqtrain.runtime.ranks import Ranks
+from seqtrain.scorers.building import set_precision
 from seqtrain.scorers.precision import tile_for
 from seqtrain.tasks.hugging_face import import_hf
 from seqtrain.training.preparation import Preparation, RunOptions

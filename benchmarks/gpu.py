@@ -16,7 +16,7 @@ from benchmarks.ctc import SHAPES, padded, ragged_batch
 from benchmarks.harness import HEADER, Row, agreement, duration, in_turn, timed
 from seqtrain.cuda.elements import Elements
 from seqtrain.cuda.graph_sum import graph_occupancies
-from seqtrain.cuda.leaky_sum import LeakyGraph
+from seqtrain.cuda.leaky_sum import GpuLeakyGraph
 from seqtrain.cuda.softmax import cross_entropy
 from seqtrain.fsa import leaky_sum
 from seqtrain.fsa.graph import Graph
@@ -84,7 +84,7 @@ def lfmmi_share(gpu):
     network = network.append(torch.nn.Conv1d(width, pdfs, 1)).to(gpu)
     optimiser = torch.optim.Adam(network.parameters(), 1e-6)
     features = torch.randn(count, 120, length, device=gpu)
-    on_gpu = LeakyGraph(features, denominator, initial, 0.1)
+    on_gpu = GpuLeakyGraph(features, denominator, initial, 0.1)
 
     def criterion(x):
         return on_gpu.occupancies(x, frames)[1] - graph_occupancies(x, frames, numerators)[1]

@@ -9,12 +9,13 @@ import numpy as np
 from benchmarks.harness import Absent, Row, agreement, in_turn, timed
 from benchmarks.programs import ROOT, enter_an4, kaldi, kaldi_prefix, matrices, shell
 from seqtrain.criteria.lfmmi import LatticeFreeMmi
-from seqtrain.data.sources import Sources
-from seqtrain.data.supervision import Outputs, SupervisionSettings
 from seqtrain.kaldi.matrices import MATRIX
 from seqtrain.kaldi.symbols import read_symbols
 from seqtrain.kaldi.transitions import read_transition_model
 from seqtrain.kaldi.writing import write_table
+from seqtrain.supervision.outputs import Outputs
+from seqtrain.supervision.settings import SupervisionSettings
+from seqtrain.supervision.sources import Sources
 from seqtrain.util.files import read_keyed_lines
 
 
@@ -73,7 +74,7 @@ def row(work, peer, name, set_up, utterances, batch):
             write(key, x)
 
     settings = SupervisionSettings(den_graph=f"{set_up}/den.fst", num_graphs=f"ark:{work}/numerators")
-    sources = Sources(settings, Outputs(pdfs, "the scores"))
+    sources = Sources(settings, Outputs(pdfs))
     criterion = LatticeFreeMmi(sources)
     calls = [
         ([scores[key] for key in each], [criterion.prepare(key, len(scores[key])) for key in each]) for each in batches

@@ -1,16 +1,19 @@
 """Recognition from Python."""
 
+import os
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from seqtrain.engines.loading import ModelToRun
+from seqtrain.graphs.lang import DECODING_GRAPH
 from seqtrain.recognition.audio import Audio, opened
-from seqtrain.recognition.graph_decoder import GraphOptions
-from seqtrain.recognition.pipeline import Pipeline, Transcript
+from seqtrain.recognition.pipeline import GivenText, Pipeline
 from seqtrain.recognition.stream import Stream
 from seqtrain.recognition.words import Transcription
 from seqtrain.scorers.precision import Precision
+from seqtrain.search.options import SearchOptions
 from seqtrain.util.errors import InputError
 from seqtrain.util.settings import Count, convert
 
@@ -35,25 +38,23 @@ class Recogniser:
         device: Literal["cpu", "cuda"] = "cpu",
         precision: Precision = "float32",
         threads: int = 1,
-        acoustic_scale: float | None = None,
-        insertion_penalty: float | None = None,
-        blank_penalty: float | None = None,
-        beam: float | None = None,
+        **search: Any,
     ) -> "Recogniser":
         """Open a model file or an experiment folder. The keywords are the flags of `seqtrain transcribe`."""
         is_cuda = convert(device, Literal["cpu", "cuda"]) == "cuda"
         to_run = ModelToRun(Path(model), scorer, is_cuda, convert(threads, Count), convert(precision, Precision))
-        search = {
-            "acoustic_scale": acoustic_scale,
-            "insertion_penalty": insertion_penalty,
-            "blank_penalty": blank_penalty,
-            "beam": beam,
+        paths = {
+            name: os.fspath(value) for name, value in {"graph": graph, **search}.items() if isinstance(value, PathLike)
         }
-        return cls(Pipeline(to_run, GraphOptions(None if graph is None else str(graph), search=search)))
+        options = SearchOptions(**{"graph": graph, **search, **paths})
+        pipeline = Pipeline(to_run, replace(options, words=Path(options.words)) if options.words else options)
+        if options.graph and (Path(options.graph).is_file() or (options.folder / DECODING_GRAPH).exists()):
+            pipeline.search  # noqa: B018, so that a fault shows now. A folder with only a lexicon serves for aligning.
+        return cls(pipeline)
 
     @property
     def sample_rate(self) -> int:
-        return self._pipeline.scoring.rate
+        return self._pipeline.front_end.rate
 
     def transcribe(self, audio: Audio, sample_rate: int | None = None) -> Transcription:
         """Recognise a recording of any length."""
@@ -62,7 +63,7 @@ class Recogniser:
 
     def align(self, audio: Audio, transcript: str | PathLike[str], sample_rate: int | None = None) -> Transcription:
         """Find the times of a transcript's words. A string is the text itself, and a path names its file."""
-        typed = Transcript(transcript) if isinstance(transcript, str) else Transcript.read(Path(transcript))
+        typed = GivenText(transcript) if isinstance(transcript, str) else GivenText.read(Path(transcript))
         with opened(audio, sample_rate, self.sample_rate) as sound:
             return self._pipeline.align(sound, typed).transcription
 
@@ -70,7 +71,7 @@ class Recogniser:
         """Start to recognise audio that comes in pieces."""
         settings = self._pipeline.model.scorer.settings
         if not settings.is_causal:
-            raise InputError(f"a stream needs a causal scorer: dnn, tdnn or lstm. This is a {settings.name}")
+            raise InputError(f"a stream needs a causal scorer, such as dnn, tdnn or lstm. This is a {settings.name}")
         return Stream(self._pipeline, self.sample_rate if sample_rate is None else sample_rate)
 
     def export_onnx(self, path: str | PathLike[str]) -> None:

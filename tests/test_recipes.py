@@ -31,8 +31,8 @@ def test_a_finished_stage_is_not_redone_unless_asked_or_outdated(here):
 
 def test_weights_are_chosen_on_dev_and_applied_to_test(run, corpus):
     Path("held").write_text("s0-u00\ns1-u01\n")
-    for part, rule in ("dev", "only"), ("test", "except"):
-        assert shell(STEPS / "copy_data.sh", "data", ".", f"my {part}", rule, "held").returncode == 0
+    for part, rule in ("dev", "--keep"), ("test", "--drop"):
+        run("data", "subset", "data", f"my {part}", rule, "held")
     run("train", "data", "exp", "--config", "small.toml", *SUPERVISION["ce"], "--epochs", 8)
     graph = "--graph", "HCLG.txt", "--words", "words.txt"
     assert shell(STEPS / "tune_and_decode.sh", "exp", "my dev", "my test", "0.001 1", "0", *graph).returncode == 0
@@ -48,26 +48,6 @@ def test_a_mistyped_option_leaves_a_finished_run_whole(corpus):
     model = Path("exp/final.model").read_bytes()
     assert shell(*arguments, "--epoks", 2).returncode != 0
     assert Path("exp/final.model").read_bytes() == model
-
-
-def test_copying_data_loses_nothing_and_leaks_nothing(corpus):
-    Path("data/features.json").write_text("{}")
-    Path("data").rename("snr=10")
-    before = Path("snr=10/text").read_text()
-    Path("other").write_text("x1\n")
-    for arguments in (
-        ("./snr=10/",),
-        ("copy", "except", "absent"),
-        ("copy", "except", "other"),
-        ("copy", "but", "other"),
-    ):
-        assert shell(STEPS / "copy_data.sh", "snr=10", ".", *arguments).returncode != 0
-    assert Path("snr=10/text").read_text() == before and not Path("copy").exists()
-
-    Path("held").write_bytes(b"\xef\xbb\xbfs0-u00\r\n")
-    assert shell(STEPS / "copy_data.sh", "snr=10", ".", "copy", "except", "held").returncode == 0
-    assert Path("copy/text").read_text() == before.split("\n", 1)[1]
-    assert Path("copy/features.json").exists()
 
 
 def test_the_mini_librispeech_recipe_runs_on_the_layout_of_openslr(run, here):

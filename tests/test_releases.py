@@ -10,9 +10,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import seqtrain
 from seqtrain.model.model_file import load_model
+from seqtrain.training.config import Config
 from seqtrain.training.metrics import read_metrics
+from seqtrain.training.record import Record
 from seqtrain.training.request import Request
 from seqtrain.util.settings import merged
 from tests.helpers.paths import STORED
@@ -49,11 +50,8 @@ def test_a_stopped_run_resumes_and_ends_as_it_did_in_its_release(run, release, n
         assert ended < stopped
     else:
         np.testing.assert_allclose(found.scorer.weights, expected.scorer.weights, atol=2e-5)
-    assert (found.acoustic_scale, found.softmax, found.units) == (
-        expected.acoustic_scale,
-        expected.softmax,
-        expected.units,
-    )
+    ours, theirs = ((each.acoustic_scale, each.softmax, each.units) for each in (found.outputs, expected.outputs))
+    assert ours[::2] == theirs[::2] and (ours == theirs or name == "ce-on-the-fly")  # which now gets priors
     assert [each.epoch for each in read_metrics(folder)] == [1, 2, 3]
     assert "finished already" in run("train", "data", folder, *arguments).err
     assert "Curves" in run("report", folder, "-o", "-").out
@@ -92,29 +90,21 @@ def test_a_model_with_a_tree_gives_the_same_scores(run, release):
         ("seqtrain", "ctc_loss", "logits labels blank"),
         ("seqtrain", "Derivative", "loss grad stats"),
         ("seqtrain", "Skip", "reason detail"),
-        ("seqtrain.cli", "main", "arguments"),
-        ("seqtrain.errors", "Skip", "reason detail"),
-        ("seqtrain.criteria.protocol", "Derivative", "loss grad stats"),
-        ("seqtrain.criteria.ce", "CrossEntropy", "sources"),
-        ("seqtrain.criteria.ctc", "Ctc", "sources"),
-        ("seqtrain.criteria.lfmmi", "LatticeFreeMmi", "sources leaky_hmm output_l2"),
-        ("seqtrain.criteria.lattice", "Mmi", "sources acoustic_scale lm_scale boost silence_phones max_silence"),
-        ("seqtrain.criteria.lattice", "Smbr", "sources acoustic_scale lm_scale silence_phones one_silence_class"),
-        ("seqtrain.criteria.lattice", "Mpfe", "sources acoustic_scale lm_scale silence_phones one_silence_class"),
         ("seqtrain.torch", "ctc_loss", "logits labels blank"),
         ("seqtrain.torch", "CriterionLoss", "criterion num_outputs"),
-        ("seqtrain.torch.ctc", "CTCLoss", "blank reduction zero_infinity"),
+        ("seqtrain.torch", "CTCLoss", "blank reduction zero_infinity"),
     ],
 )
-def test_released_names_keep_their_place_and_their_parameters(module, name, parameters):
+def test_the_manuals_names_keep_their_parameters(module, name, parameters):
     if "torch" in module:
         pytest.importorskip("torch", reason="PyTorch is not installed")
     present = list(inspect.signature(getattr(importlib.import_module(module), name)).parameters)
     assert present[: len(parameters.split())] == parameters.split()
 
 
-def test_bad_input_raises_the_released_error():
-    from seqtrain.errors import InputError
-
-    with pytest.raises(InputError, match="is blank"):
-        seqtrain.ctc_loss([np.zeros((2, 3))], [[0]])
+@pytest.mark.parametrize("path", sorted(STORED.rglob("run.json")), ids=lambda path: path.parent.name)
+def test_a_stored_run_has_every_setting_once_it_is_migrated(path):
+    """A setting that it lacked would follow today's default. So a new setting needs a migration."""
+    today = Record.of(Config(), {}).config
+    stored = Record.read(path.parent).config
+    assert all(stored[table].keys() >= values.keys() for table, values in today.items())

@@ -33,9 +33,9 @@ hybrid() {
 
 prepare() {
   # The seven speakers that Kaldi's own network held out.
-  "$steps/copy_data.sh" "$corpus/data/train" "$corpus" "$data/train" except "$corpus/exp/dnn/cv_utts.txt"
-  "$steps/copy_data.sh" "$corpus/data/train" "$corpus" "$data/dev" only "$corpus/exp/dnn/cv_utts.txt"
-  "$steps/copy_data.sh" "$corpus/data/test" "$corpus" "$data/test"
+  seqtrain data subset "$corpus/data/train" "$data/train" --root "$corpus" --drop "$corpus/exp/dnn/cv_utts.txt"
+  seqtrain data subset "$corpus/data/train" "$data/dev" --root "$corpus" --keep "$corpus/exp/dnn/cv_utts.txt"
+  seqtrain data subset "$corpus/data/test" "$data/test" --root "$corpus"
 }
 ce() { hybrid ce ce --criterion ce "${aligned[@]}"; }
 lfmmi() {

@@ -12,6 +12,7 @@ from seqtrain.cli import (  # noqa: F401
     model_commands,
     preparation_commands,
     text_commands,
+    train_command,
 )
 from seqtrain.cli.process import main
 

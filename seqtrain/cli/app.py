@@ -5,45 +5,19 @@ import functools
 import inspect
 from collections.abc import Callable
 from inspect import Parameter
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
-from typer.core import TyperGroup
 
+from seqtrain.cli.help import GroupedFlags, Sections
 from seqtrain.kaldi.commands import Allowed, allow_commands
 from seqtrain.runtime.allocator import collect_rarely, keep_freed_memory
 from seqtrain.util.guard import guarding
 
-if TYPE_CHECKING:
-    from typer._click import Context, HelpFormatter
-
 Command = Callable[..., None]
 
-_SECTIONS = {
-    "Try it": ("demo",),
-    "Prepare the data": ("data", "features", "lang", "tree", "lm", "graph", "validate"),
-    "Train": ("train", "evaluate", "report"),
-    "Bring a model in, or take it out": ("import-hf", "import-nnet1", "export", "export-hf"),
-    "Recognise and score": ("transcribe", "decode", "align", "rescore", "score", "forward"),
-    "Use a criterion with another toolkit": ("derivs", "gradcheck"),
-    "Look at files": ("info", "copy"),
-    "Learn from text": ("embed", "neighbours", "topics"),
-}
-
-
-class _InSections(TyperGroup):
-    """Lists the commands in the order of the work, each with its whole summary."""
-
-    def format_commands(self, ctx: "Context", formatter: "HelpFormatter") -> None:
-        is_root = ctx.parent is None
-        width = max(map(len, self.commands))
-        for title, names in _SECTIONS.items() if is_root else [("Commands", tuple(self.commands))]:
-            with formatter.section(title):
-                formatter.write_dl([(name.ljust(width), self.commands[name].help or "") for name in names])
-
-
 app = typer.Typer(
-    cls=_InSections,
+    cls=Sections,
     help="Train speech recognisers with CTC, MMI, sMBR and LF-MMI, from Kaldi archives and lattices.",
     no_args_is_help=True,
     add_completion=False,
@@ -90,15 +64,20 @@ def _before_any_command(
     """Take the options that stand before the command."""
 
 
-def command_group(name: str, help: str) -> Callable[[Command], Command]:
+def command_group(name: str, help: str) -> Callable[..., Callable[[Command], Command]]:
     """Give a decorator like `command`, for `seqtrain NAME COMMAND`."""
-    group = typer.Typer(cls=_InSections, help=help, no_args_is_help=True, rich_markup_mode=None)
+    group = typer.Typer(cls=Sections, help=help, no_args_is_help=True, rich_markup_mode=None)
     app.add_typer(group, name=name)
     return functools.partial(command, parent=group)
 
 
-def command(function: Command, parent: typer.Typer = app) -> Command:
-    """Register a command. A parameter that is a dataclass stands for all its fields, so commands can share options."""
+def command(*examples: str, parent: typer.Typer = app) -> Callable[[Command], Command]:
+    """Give the decorator of a command. Each example is its arguments, and their flags come first in the help."""
+    return functools.partial(_register, parent, "\n".join(examples))
+
+
+def _register(parent: typer.Typer, examples: str, function: Command) -> Command:
+    """A parameter that is a dataclass stands for all its fields, so commands can share options."""
     own = inspect.signature(function).parameters
     groups = {name: each.annotation for name, each in own.items() if _is_group(each)}
     members = {name: inspect.signature(group).parameters for name, group in groups.items()}
@@ -123,7 +102,7 @@ def command(function: Command, parent: typer.Typer = app) -> Command:
     signature = inspect.Signature([each.replace(kind=Parameter.KEYWORD_ONLY) for each in parameters])
     run.__dict__["__signature__"] = signature
     run.__annotations__ = {each.name: each.annotation for each in parameters}
-    return parent.command(function.__name__.rstrip("_").replace("_", "-"))(run)
+    return parent.command(function.__name__.rstrip("_").replace("_", "-"), cls=GroupedFlags, epilog=examples)(run)
 
 
 def _is_group(parameter: Parameter) -> bool:

@@ -11,7 +11,7 @@ from seqtrain.runtime.job import Job
 from seqtrain.util.errors import InputError
 
 
-@command
+@command("ark:scores.ark ark:grads.ark --criterion smbr --graph lang --text data/text")
 def derivs(
     scores_rspec: Scores,
     derivs_wspec: Annotated[str, Argument(help="Where the gradients of the loss go.")],
@@ -23,13 +23,13 @@ def derivs(
     job: JobOption = None,
 ) -> None:
     """Write a criterion's derivatives for scores from any toolkit."""
-    from seqtrain.tasks.derivs import OtherOutputs, write_derivatives
+    from seqtrain.tasks.derivs import SideOutputs, write_derivatives
 
-    others = OtherOutputs(losses, write_alignments, write_lattices)
+    others = SideOutputs(losses, write_alignments, write_lattices)
     write_derivatives(scores_rspec, derivs_wspec, supervision.request(), others, class_frame_counts, Job.parse(job))
 
 
-@command
+@command("ark:scores.ark --criterion focal:Focal --alignments ark:ali.ark")
 def gradcheck(
     scores_rspec: Scores,
     supervision: Supervision,

@@ -27,7 +27,7 @@ class CorpusFormat(StrEnum):
     files = "files"
 
 
-@data_command
+@data_command("recordings data/all --case lower --strip-punctuation")
 def import_(
     sources: Annotated[list[Path], Argument(metavar="SOURCE...", help="Manifests, or folders of audio.")],
     target: Target,
@@ -44,7 +44,7 @@ def import_(
     import_data(sources, target, plain(kind), plain(case), strip_punctuation, max_skipped)
 
 
-@data_command
+@data_command("data/all data/train data/dev --share 0.1")
 def split(
     source: Source,
     rest: Annotated[Path, Argument(metavar="TRAIN_DIR", help="For most speakers.")],
@@ -60,7 +60,7 @@ def split(
     split_data(source, rest, held_out, share, seed)
 
 
-@data_command
+@data_command("data/train data/few --first 100")
 def subset(
     source: Source,
     target: Target,
@@ -76,7 +76,7 @@ def subset(
     subset_data(source, target, Choice(keep, drop, speakers, first), root)
 
 
-@data_command
+@data_command("data/books data/talks data/all")
 def combine(sources: Annotated[list[Path], Argument(metavar="DATA_DIR...")], target: Target) -> None:
     """Join data directories into one."""
     from seqtrain.tasks.data import combine_data

@@ -9,74 +9,41 @@ from seqtrain.cli.app import command
 from seqtrain.cli.display import say, show
 from seqtrain.cli.messages import keep_warnings_in
 from seqtrain.cli.options import (
-    BlankPenalty,
     DataDir,
     JobOption,
     Json,
     ModelPath,
     Running,
-    TransitionModel,
     named,
 )
 from seqtrain.runtime.job import Job
+from seqtrain.search.options import SearchOptions
 from seqtrain.util.errors import InputError
 
 OutDir = Annotated[Path, Argument(help="The folder to write.")]
 
 
-@command
+@command("exp data/test exp/test", "exp data/test exp/test --graph graph --lm 4gram.arpa --lattices")
 def decode(
     model: ModelPath,
     data_dir: DataDir,
     out_dir: OutDir,
+    search: SearchOptions,
     running: Running,
-    graph: Annotated[
-        str | None, named("A graph, or its folder. Without one, CTC is decoded greedily.", "HCLG.fst")
-    ] = None,
-    beam_size: Annotated[
-        int | None, Option(min=1, max=1000, help="With no graph: use a prefix beam search that keeps so many prefixes.")
-    ] = None,
-    words: Annotated[
-        Path | None, named("Names for the output numbers. [default: beside the graph]", "words.txt")
-    ] = None,
-    transition_model: TransitionModel = None,
-    acoustic_scale: Annotated[float | None, Option(help="[default: the model's]")] = None,
-    beam: Annotated[float | None, Option(help="[default: 16]")] = None,
-    max_active: Annotated[int | None, Option(help="[default: 7000]")] = None,
-    insertion_penalty: Annotated[float | None, Option(help="A cost for each word. [default: 0]")] = None,
-    blank_penalty: BlankPenalty = None,
-    lattices: Annotated[bool, Option("--lattices", help="Also write OUT_DIR/lat.gz.")] = False,
-    lattice_beam: Annotated[float | None, Option(help="[default: 8]")] = None,
-    lm: Annotated[str | None, named("A larger language model, to take the place of the graph's.", "ARPA")] = None,
-    old_lm: Annotated[str | None, named("With --lm: the graph's. [default: kept beside the graph]", "ARPA")] = None,
-    blank_margin: Annotated[
-        float | None, Option(help="Pass over frames whose blank leads by this log ratio. [default: 10]")
-    ] = None,
-    adapt: Annotated[
-        bool, Option("--adapt", help="Train an LF-MMI model on each speaker's own hypotheses, and decode again.")
+    lattices: Annotated[
+        bool, Option("--lattices", help="Also write OUT_DIR/lat.gz. In `train`, this flag reads them.")
     ] = False,
     scores: Annotated[str | None, named("Take what `forward` wrote, and do not run the model again.", "RSPEC")] = None,
     job: JobOption = None,
 ) -> None:
     """Write each utterance's best words to OUT_DIR/text, or to text.J with --job."""
-    from seqtrain.recognition.graph_decoder import GraphOptions
     from seqtrain.tasks.decode import decode
 
-    search = {
-        "acoustic_scale": acoustic_scale,
-        "beam": beam,
-        "max_active": max_active,
-        "insertion_penalty": insertion_penalty,
-        "blank_penalty": blank_penalty,
-        "lattice_beam": lattice_beam,
-        "blank_margin": blank_margin,
-    }
-    options = GraphOptions(graph, words, transition_model, search, lattices, lm, old_lm, adapt, beam_size)
     keep_warnings_in(out_dir, "decode", Job.parse(job))
-    decode(running.model(model), data_dir, out_dir, options, Job.parse(job), scores)
+    decode(running.model(model), data_dir, out_dir, search, lattices, Job.parse(job), scores)
 
 
-@command
+@command("exp data/train lang ali")
 def align(
     model: ModelPath,
     data_dir: DataDir,
@@ -95,7 +62,7 @@ def align(
     align_data(running.model(model), data_dir, lang_dir, out_dir, frame_shift=frame_shift, job=Job.parse(job))
 
 
-@command
+@command("ark:exp/test/lat.gz out --words graph/words.txt --acoustic-scale 1 --nbest 10")
 def rescore(
     lattices: Annotated[str, Argument(metavar="LATTICES_RSPEC")],
     out_dir: OutDir,
@@ -116,7 +83,7 @@ def rescore(
     topic_weight: Annotated[float | None, Option(min=0, max=10, help="With --topics. [default: 0.5]")] = None,
 ) -> None:
     """Find the best words of lattices again, with other scales, another language model or topics."""
-    from seqtrain.tasks.rescore import TopicOptions, Weights, rescore
+    from seqtrain.tasks.rescore import PathWeights, TopicOptions, rescore
     from seqtrain.util.settings import NonNegative, convert
 
     if bool(old_lm) != bool(lm):
@@ -128,13 +95,13 @@ def rescore(
     scales = {"acoustic_scale": acoustic_scale, "lm_scale": lm_scale, "insertion_penalty": insertion_penalty}
     lms = (old_lm, lm) if old_lm and lm else None
     keep_warnings_in(out_dir, "rescore")
-    found = rescore(lattices, out_dir, words, convert(scales, Weights), lms, nbest, oracle, adapting)
+    found = rescore(lattices, out_dir, words, convert(scales, PathWeights), lms, nbest, oracle, adapting)
     if found:
         errors, total = found
         print(f"%WER {100 * errors / max(total, 1):.2f} [ {errors} / {total} ] oracle")
 
 
-@command
+@command("data/test exp/test --details --against other/test")
 def score(
     reference: Annotated[str, Argument(help="A `text` or `trn` file, or a folder with a `text`.")],
     hypothesis: Annotated[str, Argument(help="The same.")],
@@ -148,9 +115,9 @@ def score(
     as_json: Json = False,
 ) -> None:
     """Print the word error rate, in Kaldi's form."""
-    from seqtrain.tasks.score import Scoring, comparison, details_of, summary_of
+    from seqtrain.tasks.score import References, comparison, details_of, summary_of
 
-    scoring = Scoring(reference, ignore or (), lexicon, cer, fold_case)
+    scoring = References(reference, ignore or (), lexicon, cer, fold_case)
     rate = scoring.rate(hypothesis)
     sections = [summary_of(rate)]
     if details or utt2spk or as_json:

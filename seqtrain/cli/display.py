@@ -47,14 +47,19 @@ def progress() -> Iterator[Watcher]:
     """Give a function of the share done and a status, which draws a bar on a terminal and logs lines elsewhere."""
     start = 0.0
     last_line = 0.0
-    last_done = math.inf
+    first_done = last_done = math.inf
 
     def with_time_left(done: float, status: str) -> str:
-        nonlocal start, last_line, last_done
-        if done < last_done:  # a new piece of work
+        nonlocal start, last_line, first_done, last_done
+        if done < last_done:  # a new piece of work, which a resumed run starts in the middle of
             start = last_line = time.monotonic()
+            first_done = done
         last_done = done
-        return f"{status}, {timedelta(seconds=round((time.monotonic() - start) * (1 - done) / done))} left"
+        if done == first_done:
+            return status
+        return (
+            f"{status}, {timedelta(seconds=round((time.monotonic() - start) * (1 - done) / (done - first_done)))} left"
+        )
 
     def write_line(done: float, status: str) -> None:
         nonlocal last_line

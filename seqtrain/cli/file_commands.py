@@ -13,7 +13,7 @@ from seqtrain.cli.options import DataDir, Json, Subsampling, Supervision, named
 from seqtrain.util.errors import InputError
 
 
-class Kind(StrEnum):
+class ValueKind(StrEnum):
     matrix = "matrix"
     vector = "vector"
     int_vector = "int-vector"
@@ -22,9 +22,9 @@ class Kind(StrEnum):
     fst = "fst"
 
 
-@command
+@command("lattice ark:lat.1.gz ark,t:-")
 def copy(
-    kind: Kind,
+    kind: ValueKind,
     rspec: Annotated[str, Argument(help="A table, or a file with one bare object.")],
     wspec: Annotated[str, Argument(help="The same.")],
     compress: Annotated[bool, Option("--compress", help="Write compressed matrices.")] = False,
@@ -36,7 +36,7 @@ def copy(
     copy(kind.value, rspec, wspec, compress=compress, text=as_text)
 
 
-@command
+@command("exp --json")
 def info(
     name: Annotated[str, Argument(metavar="FILE", help="A file, a table specifier, a model or a data directory.")],
     as_json: Json = False,
@@ -47,7 +47,7 @@ def info(
     show(describe(name), as_json)
 
 
-@command
+@command("data/train --criterion lfmmi --graph graph")
 def validate(
     data_dir: DataDir,
     supervision: Supervision,
@@ -58,7 +58,7 @@ def validate(
     """List every problem of a data directory and its supervision."""
     from seqtrain.tasks.validate import validate
 
-    report = validate(data_dir, supervision.request(features={"subsampling": subsampling}), model)
+    report = validate(data_dir, supervision.request(subsampling=subsampling), model)
     if as_json:
         show(asdict(report), as_json)
     else:

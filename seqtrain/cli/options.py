@@ -25,9 +25,9 @@ def default_threads() -> int:
 
 def join_ranks() -> "Ranks":
     """Join the MPI job, if this is one. Only its first rank logs anything but errors."""
-    from seqtrain.runtime.ranks import Ranks
+    from seqtrain.runtime.joining import ranks_of_this_job
 
-    if not (ranks := Ranks.of_this_job()).is_first:
+    if not (ranks := ranks_of_this_job()).is_first:
         logging.getLogger("seqtrain").setLevel(logging.ERROR)
     return ranks
 
@@ -48,7 +48,6 @@ DataDir = Annotated[Path, Argument(help="A Kaldi data directory: with feats.scp,
 ModelPath = Annotated[Path, Argument(help="A model file, or an experiment folder for its final model.")]
 Scores = Annotated[str, Argument(help="A table of [frames, outputs] scores.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
-BlankPenalty = Annotated[float | None, Option(help="A cost for each frame of CTC's blank. [default: 0]")]
 Threads = Annotated[int, Option(min=1, max=1024, default_factory=default_threads, show_default="the cores, up to 8")]
 Subsampling = Annotated[
     int | None,
@@ -82,7 +81,11 @@ class Precision(StrEnum):
 class Running:
     threads: Threads
     scorer: Annotated[
-        str | None, named("The code of a PyTorch model, which is never imported unasked.", "module:factory")
+        str | None,
+        named(
+            "The code of your PyTorch model, never imported unasked. Only `train` chooses a network by it.",
+            "module:factory",
+        ),
     ] = None
     device: Annotated[Device, Option(help="Where the scorer runs.")] = Device.cpu
     precision: Annotated[
@@ -110,9 +113,15 @@ class Supervision:
     bpe_model: Annotated[str | None, named("ctc: take the bpe units of this sentencepiece model.", "FILE")] = None
     alignments: Annotated[str | None, named("pdf-ids, or transition-ids with --transition-model.", "RSPEC")] = None
     transition_model: TransitionModel = None
-    lattices: Annotated[str | None, named("mmi, smbr, mpfe: denominator lattices.", "RSPEC")] = None
+    lattices: Annotated[str | None, named("mmi, smbr, mpfe: stored rivals. In `decode`, it writes them.", "RSPEC")] = (
+        None
+    )
     graph: Annotated[
-        str | None, named("A lang or graph folder, to align and search on the fly with no other files.", "GRAPH_DIR")
+        str | None,
+        named(
+            "A lang or graph folder, to align and search on the fly. Unlike `decode`, it needs no HCLG.fst.",
+            "GRAPH_DIR",
+        ),
     ] = None
     graph_lm: Annotated[
         bool | None, Option("--graph-lm", help="Search the folder's HCLG.fst, and not a unigram of the transcripts.")
@@ -147,19 +156,12 @@ class Supervision:
     ] = None
     max_dropped: Annotated[float | None, Option(help="Stop past this share of frames. [default: 0.5]")] = None
 
-    def request(self, **sections: dict[str, object]) -> "Request":
-        """Gather what the user asked for.
-
-        `sections` are the command's other flags, by the TOML table that each overrides.
-        """
-        from seqtrain.data.supervision import SupervisionSettings
+    def request(self, **others: object) -> "Request":
+        """Gather what the user asked for. `others` are more flags, which have the names of TOML keys."""
         from seqtrain.training.request import Request
 
-        values = asdict(self) | {"criterion": ",".join(self.criterion or []) or None, "units": plain(self.units)}
-        given = {name: value for name, value in values.items() if value is not None and name != "config"}
-        supervision = {name: value for name, value in given.items() if name in SupervisionSettings.__struct_fields__}
-        criterion_flags = {name: value for name, value in given.items() if name not in supervision}
-        return Request.read(self.config, {**sections, "supervision": supervision}, criterion_flags)
+        flags = asdict(self) | others | {"criterion": ",".join(self.criterion or []) or None, "config": None}
+        return Request.of_flags(self.config, flags)
 
 
 def plain(choice: StrEnum | None) -> str | None:

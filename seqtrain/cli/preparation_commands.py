@@ -17,7 +17,7 @@ Topology = StrEnum("Topology", "chain hmm ctc")
 Context = StrEnum("Context", "monophone biphone")
 
 
-@command
+@command("data/test", "data/train --speeds 0.9,1,1.1 --out data/train_sp")
 def features(
     data_dir: Annotated[Path, Argument(help="A data directory with wav.scp, and perhaps segments.")],
     threads: Threads,
@@ -53,7 +53,7 @@ def features(
         compute_features(data_dir, options, watch)
 
 
-@command
+@command('lexicon.txt lang --unknown "<unk>"', "words.txt lang --model exp")
 def lang(
     lexicon: Annotated[Path, Argument(help="A word and its phones on each line.")],
     lang_dir: Annotated[Path, Argument(help="The folder to write.")],
@@ -84,7 +84,7 @@ def lang(
     )
 
 
-@command
+@command("exp data/train lang lang_tree --leaves 250")
 def tree(
     model: ModelPath,
     data_dir: DataDir,
@@ -102,7 +102,7 @@ def tree(
     make_tree(running.model(model), data_dir, lang_dir, new_lang_dir, TreeSize(leaves, min_count))
 
 
-@command
+@command("books.txt 4gram.arpa --order 4 --perplexity data/dev", "4gram.arpa small.arpa --max-ngrams 1000000")
 def lm(
     source: Annotated[
         Path,
@@ -133,7 +133,7 @@ def lm(
         print(found)
 
 
-@command
+@command("lang graph --lm small.arpa --data data/train")
 def graph(
     lang_dir: Annotated[Path, Argument(help="From `seqtrain lang`.")],
     graph_dir: Annotated[Path, Argument(help="The folder to write.")],

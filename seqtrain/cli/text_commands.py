@@ -23,7 +23,7 @@ SliceSize = Annotated[int, Option(help="For the tables of one slice of the vocab
 topics_command = command_group("topics", "Learn LDA topics from text, and find those of new documents.")
 
 
-@command
+@command("books.txt vectors.txt --dim 100")
 def embed(
     corpus: Corpus,
     vectors: Annotated[str, Argument(help="The file to write, in word2vec's text format.")],
@@ -58,7 +58,7 @@ def embed(
         embed(corpus, vectors, keys, convert(given, GloveSettings), threads, ranks, watch)
 
 
-@command
+@command("vectors.txt river --top 5")
 def neighbours(
     vectors: Annotated[str, Argument(help="In word2vec's text format.")],
     words: Annotated[list[str], Argument(metavar="WORD...")],
@@ -71,7 +71,7 @@ def neighbours(
         say(f"{word} {near} {cosine:.4f}")
 
 
-@topics_command
+@topics_command("books.txt books.topics --topics 50")
 def train(
     corpus: Corpus,
     model: TopicsPath,
@@ -110,7 +110,7 @@ def train(
         train_topics(corpus, model, keys, convert(given, LdaSettings), threads, ranks, watch)
 
 
-@topics_command
+@topics_command("books.topics new.txt ark,t:-")
 def infer(
     model: TopicsPath,
     corpus: Corpus,
@@ -133,7 +133,7 @@ def infer(
     infer_topics(model, corpus, wspec, keys, convert(given, SamplingSettings), threads)
 
 
-@topics_command
+@topics_command("books.topics --top 5")
 def show(
     model: TopicsPath, top: Annotated[int, Option(min=1, help="Words for each topic.")] = 10, as_json: Json = False
 ) -> None:

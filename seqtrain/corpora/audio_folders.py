@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from seqtrain.corpora.listing import Entry
-from seqtrain.corpora.records import Columns, json_rows, table_rows
+from seqtrain.corpora.records import ManifestColumns, json_rows, table_rows
 from seqtrain.util.errors import InputError, Skip, examples
 from seqtrain.util.files import read_keyed_lines, read_text
 from seqtrain.util.folders import SET_ASIDE
@@ -69,7 +69,7 @@ def audio_folder(source: Path) -> Iterator[Entry]:
     """Read every metadata file below a folder, or the one that is named."""
     folder = source if source.is_dir() else source.parent
     for path in [each for each in files_in(source) if each.name in METADATA] if source.is_dir() else [source]:
-        columns = Columns(path)
+        columns = ManifestColumns(path)
         for row in table_rows(path) if path.suffix.lower() == ".csv" else json_rows(path, dict):
             if not (name := columns.first_of(row, "file_name", "audio_file_name")):
                 raise InputError(f"{path}: a row has no file_name; its columns are {', '.join(row)}")

@@ -10,7 +10,7 @@ import msgspec
 
 from seqtrain.corpora.audio_folders import key_of
 from seqtrain.corpora.listing import Entry
-from seqtrain.corpora.records import Columns, json_rows, table_rows
+from seqtrain.corpora.records import ManifestColumns, json_rows, table_rows
 from seqtrain.features.losses import seconds_in
 from seqtrain.util.errors import InputError
 from seqtrain.util.settings import NonNegative, Table, convert
@@ -29,7 +29,7 @@ class _NemoRow(msgspec.Struct):
 
 def nemo(path: Path) -> Iterator[Entry]:
     """A relative path starts from the manifest's folder, or else from the working one, as in NeMo."""
-    columns = Columns(path)
+    columns = ManifestColumns(path)
 
     def read(row: Table) -> _NemoRow:
         columns.note(row, _NemoRow.__struct_fields__)
@@ -60,7 +60,7 @@ def _beside(manifest: Path, name: str) -> Path:
 
 
 def common_voice(path: Path) -> Iterator[Entry]:
-    columns = Columns(path)
+    columns = ManifestColumns(path)
     for number, row in enumerate(table_rows(path), 1):
         columns.note(row, ("path", "sentence", "client_id"))
         if not {"path", "sentence"} <= row.keys():

@@ -20,7 +20,7 @@ T = TypeVar("T")
 _NAMED_COLUMNS = 20
 
 
-class Columns:
+class ManifestColumns:
     """The columns of one manifest. It names those that were never read, and refuses rows of several splits."""
 
     def __init__(self, path: Path) -> None:

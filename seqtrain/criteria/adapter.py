@@ -7,15 +7,12 @@ from seqtrain.criteria.protocol import Criterion, Derivative
 from seqtrain.util.arrays import Floats
 from seqtrain.util.errors import Skip
 
-_DECLARED = "takes_logits", "ignores_frame_offsets", "is_stateless", "batch_size", "reads", "acoustic_scale"
-_OPTIONAL_METHODS = "check_set_up", "occupancies_by_name"
-
 
 class _Adapter(Criterion[object]):
     def __init__(self, plug_in: Any) -> None:
         self._plug_in = plug_in
-        for name in (*_DECLARED, *_OPTIONAL_METHODS):
-            if hasattr(plug_in, name):
+        for name in vars(Criterion):
+            if not name.startswith("_") and hasattr(plug_in, name):
                 setattr(self, name, getattr(plug_in, name))
 
     def prepare(self, key: str, num_frames: int) -> object:

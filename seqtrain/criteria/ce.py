@@ -1,17 +1,19 @@
 """Softmax cross-entropy on alignments."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import cast
 
 import numpy as np
 
-from seqtrain.criteria.protocol import Derivative, ErrorCount
+from seqtrain.criteria.protocol import Derivative, ErrorCount, TrainingData
 from seqtrain.criteria.searching import Searching, aligned_ids
-from seqtrain.criteria.softmax import Normalisation, log_softmax
-from seqtrain.data.options import GRAPH_OPTIONS
-from seqtrain.data.search_space import Transcript
-from seqtrain.data.sources import Sources
+from seqtrain.kernels.softmax import log_softmax
 from seqtrain.runtime.device import Tensor
+from seqtrain.supervision.options import GRAPH_OPTIONS
+from seqtrain.supervision.outputs import Outputs
+from seqtrain.supervision.search_space import Transcript
+from seqtrain.supervision.sources import Sources
 from seqtrain.util.arrays import Floats, Ints, one_hot
 from seqtrain.util.errors import Skip
 
@@ -38,9 +40,9 @@ class CrossEntropy(Searching[Ints | Transcript]):
         if not isinstance(supervision, Transcript):
             return supervision
         sources = self._sources
-        assert sources.outputs is not None and sources.transitions is not None
-        log_likelihoods = Normalisation(log_priors=sources.outputs.log_priors).less_priors(scores)
-        ids = aligned_ids(sources, supervision, log_likelihoods, sources.outputs.acoustic_scale)
+        assert sources.transitions is not None
+        outputs = sources.outputs or Outputs(sources.num_outputs)  # new ones, which another criterion starts
+        ids = aligned_ids(sources, supervision, outputs.less_priors(scores), outputs.acoustic_scale)
         return ids if isinstance(ids, Skip) else sources.transitions.pdf[ids]
 
     def derivative(self, scores: Floats, complete: Ints | Transcript) -> Derivative:
@@ -61,6 +63,13 @@ class CrossEntropy(Searching[Ints | Transcript]):
             batch.sums(by_frame.nll), batch.split(by_frame.grad), batch.sums(~by_frame.is_mistake), strict=True
         )
         return [Derivative(loss, grad, {"accuracy": correct}) for loss, grad, correct in results]
+
+    def outputs_after(self, before: Outputs, data: TrainingData) -> Outputs:
+        """A model that learns from its own alignments keeps the scale that made them, and a CTC model stays one."""
+        if self._aligns and before.has_blank:
+            return before
+        after = before.as_posteriors(data.count_priors(), data.frame_seconds)
+        return replace(after, acoustic_scale=before.acoustic_scale) if self._aligns else after
 
     def occupancies_by_name(self, scores: Floats, supervision: Ints | Transcript) -> dict[str, Floats]:
         pdfs = self.search(scores, supervision)

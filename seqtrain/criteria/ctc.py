@@ -6,13 +6,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from seqtrain.criteria.ctc_loss import frames_needed, utterance_loss
-from seqtrain.criteria.protocol import Criterion, Derivative, ErrorCount
-from seqtrain.criteria.softmax import log_softmax
-from seqtrain.data.sources import Sources
+from seqtrain.criteria.protocol import FLAT_START, Criterion, Derivative, ErrorCount, TrainingData
 from seqtrain.decoding.error_rate import edit_distance
 from seqtrain.decoding.greedy import greedy_labels
 from seqtrain.fsa.graph_sum import check_trellis
+from seqtrain.kernels.softmax import log_softmax
 from seqtrain.runtime.device import Array, Tensor
+from seqtrain.supervision.outputs import Outputs
+from seqtrain.supervision.sources import Sources
 from seqtrain.util.arrays import Floats, Ints
 from seqtrain.util.errors import Skip, located
 
@@ -25,6 +26,7 @@ class Ctc(Criterion[Ints]):
     takes_logits = True
     is_stateless = True
     reads = ("labels", "units", "lexicon", "num_pieces", "bpe_model", "text")
+    training_defaults = FLAT_START
 
     def __init__(self, sources: Sources) -> None:
         if sources.units is None:
@@ -56,6 +58,9 @@ class Ctc(Criterion[Ints]):
         batch = Batch.of(scores)
         losses, grad = ctc(batch.scores, batch.first_rows, 1, batch.frames, supervisions, BLANK)
         return list(map(_result, losses.tolist(), batch.split(grad)))
+
+    def outputs_after(self, before: Outputs, data: TrainingData) -> Outputs:
+        return before.as_ctc()
 
     def occupancies_by_name(self, scores: Floats, supervision: Ints) -> dict[str, Floats]:
         _, grad = utterance_loss(scores, supervision, BLANK)

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from seqtrain.criteria.ctc_kernel import BAD_LABELS, BAD_LOGITS, EXACT_SPREAD, ctc_kernel, padded_ctc_kernel
-from seqtrain.criteria.softmax import log_softmax
 from seqtrain.fsa.graph import Graph
 from seqtrain.fsa.graph_sum import check_trellis, graph_occupancy
 from seqtrain.fsa.stretches import ONE_STRETCH_BYTES, stretches
+from seqtrain.kernels.softmax import log_softmax
 from seqtrain.util.arrays import Floats, Ints
 from seqtrain.util.errors import InputError, located
 

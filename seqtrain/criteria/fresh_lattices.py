@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from seqtrain.criteria.searching import aligned_ids, pruning_of, search_statistics
-from seqtrain.data.aligned_lattice import AlignedLattice
-from seqtrain.data.search_space import Transcript
-from seqtrain.data.sources import Sources
 from seqtrain.decoding.error_rate import edit_distance
 from seqtrain.decoding.lattice_paths import best_words, says_only
 from seqtrain.decoding.rivals import RivalSearch
 from seqtrain.fsa.lattice import Lattice
+from seqtrain.supervision.aligned_lattice import AlignedLattice
+from seqtrain.supervision.search_space import Transcript
+from seqtrain.supervision.sources import Sources
 from seqtrain.util.arrays import Floats, Ints
 from seqtrain.util.errors import Skip, located
 
@@ -31,9 +31,7 @@ class FreshLattices:
         self._lm_scale = lm_scale
         with located(space.folder):
             self._search = RivalSearch(space.graph, self._pdf_of_id, acoustic_scale, lm_scale, pruning_of(sources))
-        topology = space.lang.topology
-        starts_phone = (topology.state_of_id == 0) & ~sources.transitions.is_self_loop & ~space.is_pause
-        self._phone_started = np.where(starts_phone, topology.phone_of_id, 0).astype(np.int32)  # by transition-id
+        self._phone_started = space.lang.phone_started
 
     def make(self, scores: Floats, transcript: Transcript) -> FreshLattice | Skip:
         reference = aligned_ids(self._sources, transcript, scores, self._acoustic_scale)

@@ -10,11 +10,11 @@ import numpy as np
 from seqtrain.criteria.ctc import BLANK, Ctc
 from seqtrain.criteria.ctc_loss import utterance_loss
 from seqtrain.criteria.searching import pruning_of
-from seqtrain.data.sources import Sources
 from seqtrain.decoding.beam_search import BeamSearch, SearchSettings
 from seqtrain.decoding.lattice_paths import best_sequences
 from seqtrain.decoding.prefix_search import best_prefixes
 from seqtrain.fsa.graph_sum import graph_occupancy
+from seqtrain.supervision.sources import Sources
 from seqtrain.util.arrays import Floats, Ints
 from seqtrain.util.errors import InputError, Skip, located
 
@@ -36,8 +36,10 @@ class LabelSequences:
             raise InputError(f"--criterion mwer needs --graph, since {sources.outputs.origin} is not a CTC model")
         if sources.units is None and sources.settings.labels is None:
             raise InputError("--criterion mwer needs --graph or --labels")
-        if word_separator is not None and not 0 < word_separator < sources.num_outputs:
-            raise InputError(f"--word-separator: expected a label in 1..{sources.num_outputs - 1}")
+        if word_separator is not None:
+            word_separator = int(sources.with_blank_first(np.array(word_separator)))
+            if not 0 < word_separator < sources.num_outputs:
+                raise InputError(f"--word-separator: expected a label below {sources.num_outputs}, and not the blank")
         self._units = sources.units
         self._separator = word_separator
         self._beam = pruning_of(sources).beam

@@ -12,21 +12,20 @@ from typing import Literal, cast
 import numpy as np
 
 from seqtrain.criteria.fresh_lattices import FreshLattice, FreshLattices
-from seqtrain.criteria.protocol import Derivative
+from seqtrain.criteria.protocol import REFINING, Derivative
 from seqtrain.criteria.searching import Searching
-from seqtrain.data.aligned_lattice import AlignedLattice
-from seqtrain.data.options import GRAPH_OPTIONS, SEARCH_OPTIONS
-from seqtrain.data.search_space import Transcript
-from seqtrain.data.sources import Sources
 from seqtrain.fsa.lattice_sum import sum_paths
 from seqtrain.kernels.elements import add_elements, lookup
 from seqtrain.kernels.jit import kernel
 from seqtrain.runtime.device import Tensor, beside, on_host
+from seqtrain.supervision.aligned_lattice import AlignedLattice
+from seqtrain.supervision.options import GRAPH_OPTIONS, SEARCH_OPTIONS
+from seqtrain.supervision.outputs import POSTERIOR_SCALE
+from seqtrain.supervision.search_space import Transcript
+from seqtrain.supervision.sources import Sources
 from seqtrain.util.arrays import Flags, Floats, Ints, offsets_of, one_hot
 from seqtrain.util.errors import InputError, Skip, flag
 from seqtrain.util.settings import NonNegative, Positive, Share
-
-ACOUSTIC_SCALE = 0.1
 
 _EXPECTED_ERRORS = "expected frame errors"
 
@@ -40,6 +39,8 @@ class _LatticeCriterion(Searching[AlignedLattice | Transcript]):
     is_stateless = True
     ignores_frame_offsets = True
     acoustic_scale: float
+    refines = True
+    training_defaults = REFINING
 
     def __init__(self, sources: Sources, acoustic_scale: float, lm_scale: float, silence_phones: Phones) -> None:
         is_fresh = sources.settings.graph is not None
@@ -172,7 +173,7 @@ class Mmi(_LatticeCriterion):
     def __init__(
         self,
         sources: Sources,
-        acoustic_scale: Positive = ACOUSTIC_SCALE,
+        acoustic_scale: Positive = POSTERIOR_SCALE,
         lm_scale: NonNegative = 1.0,
         boost: NonNegative = 0.0,
         silence_phones: Phones = "",
@@ -221,7 +222,7 @@ class Smbr(_LatticeCriterion):
     def __init__(
         self,
         sources: Sources,
-        acoustic_scale: Positive = ACOUSTIC_SCALE,
+        acoustic_scale: Positive = POSTERIOR_SCALE,
         lm_scale: NonNegative = 1.0,
         silence_phones: Phones = "",
         one_silence_class: bool = True,

@@ -7,9 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from seqtrain.criteria.protocol import Criterion, Derivative
-from seqtrain.data.options import GRAPH_OPTIONS
-from seqtrain.data.sources import Sources
+from seqtrain.criteria.protocol import FLAT_START, Criterion, Derivative
 from seqtrain.fsa.graph import Graph
 from seqtrain.fsa.graph_sum import check_trellis, graph_occupancy, has_path
 from seqtrain.fsa.leaky_sum import LeakyGraph
@@ -17,12 +15,14 @@ from seqtrain.fsa.operations import remove_epsilons
 from seqtrain.graphs.chain import initial_distribution, normalization_graph, numerator_graph
 from seqtrain.kernels.vector import LANES
 from seqtrain.runtime.device import Array, Device, Tensor
+from seqtrain.supervision.options import GRAPH_OPTIONS
+from seqtrain.supervision.sources import Sources
 from seqtrain.util.arrays import Floats
 from seqtrain.util.errors import InputError, Skip, located
 from seqtrain.util.settings import NonNegative, Share
 
 if TYPE_CHECKING:
-    from seqtrain.cuda.leaky_sum import LeakyGraph as GpuLeakyGraph
+    from seqtrain.cuda.leaky_sum import GpuLeakyGraph
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +37,7 @@ class LatticeFreeMmi(Criterion[Graph]):
     batch_size = LANES
     is_stateless = True
     acoustic_scale = 1.0
+    training_defaults = FLAT_START
 
     def __init__(self, sources: Sources, leaky_hmm: Share = 0.1, output_l2: NonNegative = 0.0) -> None:
         self._numerators_name = "the transcript" if sources.builds_numerators else sources.num_graphs_table.name
@@ -97,7 +98,7 @@ class LatticeFreeMmi(Criterion[Graph]):
         batch = Batch.of(scores)
         x = batch.scores
         if x.device not in self._denominators_on_gpus:
-            graph = leaky_sum.LeakyGraph(x, self._sources.denominator, self._initial, self._leak)
+            graph = leaky_sum.GpuLeakyGraph(x, self._sources.denominator, self._initial, self._leak)
             self._denominators_on_gpus[x.device] = graph
         log_den, grad = self._denominators_on_gpus[x.device].occupancies(x, batch.frames)
         log_num, num_occupancy = graph_sum.graph_occupancies(x, batch.frames, supervisions)

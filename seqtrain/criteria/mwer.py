@@ -18,13 +18,13 @@ from msgspec import Meta
 
 from seqtrain.criteria.ctc import Ctc
 from seqtrain.criteria.hypotheses import LabelSequences, WordSequences
-from seqtrain.criteria.protocol import Derivative
+from seqtrain.criteria.protocol import REFINING, Derivative
 from seqtrain.criteria.searching import Searching, search_statistics
 from seqtrain.criteria.totals import WORD_ERRORS
-from seqtrain.data.options import GRAPH_OPTIONS, SEARCH_OPTIONS
-from seqtrain.data.sources import Sources
 from seqtrain.decoding.error_rate import word_errors
 from seqtrain.decoding.prefix_search import MAX_PREFIXES
+from seqtrain.supervision.options import GRAPH_OPTIONS, SEARCH_OPTIONS
+from seqtrain.supervision.sources import Sources
 from seqtrain.util.arrays import Floats, Ints
 from seqtrain.util.errors import InputError, Skip
 from seqtrain.util.settings import NonNegative, Positive
@@ -40,6 +40,8 @@ class Mwer(Searching[NBest]):
     reads = (*Ctc.reads, *GRAPH_OPTIONS, *SEARCH_OPTIONS)
     is_stateless = True
     ignores_frame_offsets = True
+    refines = True
+    training_defaults = REFINING
 
     def __init__(
         self,

@@ -7,9 +7,10 @@ from functools import reduce
 from typing import TypeAlias
 
 from seqtrain.criteria.protocol import Derivative, ErrorCount
-from seqtrain.criteria.softmax import Normalisation, log_softmax, through_log_softmax
 from seqtrain.criteria.term import Term
+from seqtrain.kernels.softmax import log_softmax, through_log_softmax
 from seqtrain.runtime.device import Array
+from seqtrain.supervision.outputs import Outputs
 from seqtrain.util.arrays import Floats
 from seqtrain.util.errors import Skip
 
@@ -18,16 +19,16 @@ Supervisions: TypeAlias = list[object]  # one utterance's, for each term
 
 @dataclass(frozen=True)
 class Objective:
-    """The first term is the main one. A criterion that does not take logits gets its scores through `normalisation`."""
+    """The first term is the main one. `outputs` says which columns each reads, and how they are normalised."""
 
     terms: list[Term]
-    normalisation: Normalisation
+    outputs: Outputs
 
     @classmethod
     def without_model(cls, terms: list[Term], log_priors: Floats | None = None) -> "Objective":
         """Take the scores for logits if there are priors, or if the main criterion does, as training would."""
         are_logits = log_priors is not None or terms[0].criterion.takes_logits
-        return cls(terms, Normalisation(are_logits, log_priors))
+        return cls(terms, Outputs(0, are_logits, log_priors=log_priors, origin="a matrix of scores"))
 
     @property
     def is_stateless(self) -> bool:
@@ -77,24 +78,41 @@ class Objective:
                 return count
         return None
 
-    def _as_taken_by(self, term: Term, scores: Array) -> Array:
-        if term.criterion.takes_logits:
-            return scores
-        if term.criterion.ignores_frame_offsets:
-            return self.normalisation.less_priors(scores)
-        return self.normalisation.log_likelihoods(scores)
+    def columns_of(self, term: Term) -> slice | None:
+        """Find the columns that a term reads, unless those are all that there are."""
+        if own := term.criterion.head_columns:
+            return self.outputs.head(term.name, own)
+        return slice(self.outputs.count) if self.outputs.heads else None
+
+    def _as_taken_by(self, term: Term, outputs: Array) -> Array:
+        criterion = term.criterion
+        if columns := self.columns_of(term):
+            outputs = outputs[:, columns] + 0  # a contiguous copy, on any device
+        if criterion.takes_logits or criterion.head_columns:
+            return outputs
+        normalise = self.outputs.less_priors if criterion.ignores_frame_offsets else self.outputs.log_likelihoods
+        return normalise(outputs)
 
     def _compute_term(self, term: Term, scores: Sequence[Array], supervisions: list[object]) -> list[Derivative | Skip]:
-        criterion = term.criterion
-        if criterion.takes_logits or criterion.ignores_frame_offsets or not self.normalisation.softmax:
-            return term.compute([self._as_taken_by(term, x) for x in scores], supervisions)
-
-        log_probs = [log_softmax(x) for x in scores]
-        results = term.compute([self.normalisation.less_priors(x) for x in log_probs], supervisions)
+        results = term.compute([self._as_taken_by(term, x) for x in scores], supervisions)
         return [
-            result if isinstance(result, Skip) else replace(result, grad=through_log_softmax(result.grad, x))
-            for result, x in zip(results, log_probs, strict=True)
+            result if isinstance(result, Skip) else replace(result, grad=self._to_outputs(term, result.grad, x))
+            for result, x in zip(results, scores, strict=True)
         ]
+
+    def _to_outputs(self, term: Term, grad: Array, outputs: Array) -> Array:
+        """Take a term's gradient back through `_as_taken_by`."""
+        criterion = term.criterion
+        columns = self.columns_of(term)
+        if self.outputs.softmax and not (
+            criterion.takes_logits or criterion.head_columns or criterion.ignores_frame_offsets
+        ):
+            grad = through_log_softmax(grad, log_softmax(outputs[:, columns or slice(None)]))
+        if columns is None:
+            return grad
+        whole = 0 * outputs
+        whole[:, columns] = grad
+        return whole
 
     def _weighted_sum(self, parts: Sequence[Derivative | Skip]) -> Derivative | Skip:
         if len(parts) == 1 and self.terms[0].weight == 1:

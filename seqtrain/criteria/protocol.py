@@ -1,14 +1,19 @@
 """What a criterion is."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import ClassVar, Generic, TypeVar
 
-from seqtrain.data.options import FILE_OPTIONS
 from seqtrain.runtime.device import Array, Tensor, on_host
+from seqtrain.supervision.options import FILE_OPTIONS
+from seqtrain.supervision.outputs import Outputs
 from seqtrain.util.arrays import Floats
 from seqtrain.util.errors import Skip
+from seqtrain.util.settings import Table
+
+FLAT_START: Table = {"features": {"subsampling": 3}, "training": {"epochs": 40}}
+REFINING: Table = {"optimiser": {"learning_rate": 3e-4}, "training": {"epochs": 4}}
 
 Supervision = TypeVar("Supervision")  # one utterance's: whatever `prepare` hands to `compute`
 
@@ -42,6 +47,17 @@ class ErrorCount:
         return 100 * self.errors / max(self.total, 1)
 
 
+@dataclass(frozen=True)
+class TrainingData:
+    """What a run is about to teach its outputs."""
+
+    has_labels: bool
+    has_alignments: bool
+    starts_at_random: bool  # the output layer does
+    frame_seconds: float
+    count_priors: Callable[[], Floats]  # gives the log of each pdf's share of the aligned frames
+
+
 class Criterion(ABC, Generic[Supervision]):
     """A loss over whole utterances. docs/plugins.md shows how to write one."""
 
@@ -51,6 +67,9 @@ class Criterion(ABC, Generic[Supervision]):
     batch_size: int = 1  # how many utterances a call of `compute` needs to be efficient
     reads: tuple[str, ...] = FILE_OPTIONS  # the options of supervision that apply to it
     acoustic_scale: float | None = None  # that a model should be decoded with, after training with it
+    head_columns: int = 0  # with some, it gets a head of its own as logits, and no other columns
+    refines: ClassVar[bool] = False  # it cannot start from random weights
+    training_defaults: ClassVar[Table] = {}  # shaped like the TOML file
 
     @abstractmethod
     def prepare(self, key: str, num_frames: int) -> Supervision | Skip:
@@ -65,6 +84,15 @@ class Criterion(ABC, Generic[Supervision]):
     ) -> Sequence[Derivative | Skip]:
         """Do the same on PyTorch's tensors. By default the scores are copied to the host, for `compute`."""
         return self.compute([read_only(on_host(x)) for x in scores], supervisions)
+
+    def outputs_after(self, before: Outputs, data: TrainingData) -> Outputs:
+        """Say what the outputs mean after training with this as the main criterion. By default its attributes tell."""
+        after = replace(before, softmax=before.softmax or self.takes_logits)
+        if self.takes_logits and "labels" in self.reads and data.has_labels:
+            after = before.as_ctc()
+        elif "alignments" in self.reads and data.has_alignments and (self.takes_logits or data.starts_at_random):
+            after = before.as_posteriors(data.count_priors(), data.frame_seconds)
+        return replace(after, acoustic_scale=float(self.acoustic_scale or after.acoustic_scale))
 
     def check_set_up(self, keys: Sequence[str]) -> None:
         """Raise ValueError for a fault that shows only across utterances. `keys` are those that can be used."""

@@ -7,12 +7,13 @@ from importlib.metadata import entry_points
 from inspect import Parameter
 
 from seqtrain.criteria.adapter import as_criterion, is_criterion
+from seqtrain.criteria.protocol import Criterion
 from seqtrain.criteria.term import Term
-from seqtrain.data.options import FILE_OPTIONS
-from seqtrain.data.sources import Sources
+from seqtrain.supervision.options import FILE_OPTIONS
+from seqtrain.supervision.sources import Sources
 from seqtrain.util.errors import InputError, flag, located
 from seqtrain.util.plugins import blamed_on, named_object
-from seqtrain.util.settings import convert
+from seqtrain.util.settings import Table, as_recorded, convert
 
 GROUP = "seqtrain.criteria"
 
@@ -42,10 +43,18 @@ def parse_mixture(text: str | None) -> dict[str, float]:
     return {name: weight for name, weight in weights.items() if weight}
 
 
-def build_terms(sources: Sources, options: Mapping[str, Options], flags: Options, defaults: Options) -> list[Term]:
-    """Build the criteria that `sources` names.
+def main_class(mixture: str | None) -> type[Criterion[object]]:
+    """Find the main criterion's class, for what it declares. One that does not inherit declares nothing."""
+    target = _Factory(next(iter(parse_mixture(mixture)))).target
+    return target if isinstance(target, type) and issubclass(target, Criterion) else Criterion
 
-    `options` are by criterion. `flags` override them and `defaults` yield to them, wherever they apply.
+
+def build_terms(
+    sources: Sources, options: Table, flags: Options, defaults: Options, recorded: Table | None = None
+) -> list[Term]:
+    """Build the criteria that `sources` names. `options`, and those that a stopped run `recorded`, are by criterion.
+
+    `flags` override both and `defaults` yield to both, wherever they apply.
     """
     weights = parse_mixture(sources.settings.criterion)
     if strays := options.keys() - weights.keys() - set(registered()):
@@ -55,7 +64,9 @@ def build_terms(sources: Sources, options: Mapping[str, Options], flags: Options
 
     terms = []
     for factory in factories:
-        given = {**factory.those_it_takes(defaults), **options.get(factory.name, {}), **factory.those_it_takes(flags)}
+        base = factory.those_it_takes(defaults)
+        base |= factory.other_than_default((recorded or {}).get(factory.name, {}), base)
+        given = {**base, **options.get(factory.name, {}), **factory.those_it_takes(flags)}
         terms.append(factory.build(sources, weights[factory.name], given))
     return terms
 
@@ -66,13 +77,18 @@ class _Factory:
     def __init__(self, name: str) -> None:
         self.name = name
         with blamed_on(f"criterion {name}"):
-            self._target = named_object(name) if ":" in name else _entry_point(name)
-            is_built = is_criterion(self._target)
-            self._parameters = {} if is_built else dict(inspect.signature(self._target, eval_str=True).parameters)
-        self.reads: tuple[str, ...] = getattr(self._target, "reads", FILE_OPTIONS)
+            self.target = named_object(name) if ":" in name else _entry_point(name)
+            is_built = is_criterion(self.target)
+            self._parameters = {} if is_built else dict(inspect.signature(self.target, eval_str=True).parameters)
+        self.reads: tuple[str, ...] = getattr(self.target, "reads", FILE_OPTIONS)
 
     def those_it_takes(self, options: Options) -> dict[str, object]:
         return {name: value for name, value in options.items() if name in self._parameters}
+
+    def other_than_default(self, recorded: Options, defaults: Options) -> dict[str, object]:
+        """A default that has not changed is taken as it is, since JSON may have lost its type."""
+        usual = as_recorded({name: each.default for name, each in self._options().items()} | dict(defaults))
+        return {name: value for name, value in recorded.items() if name not in usual or value != usual[name]}
 
     def build(self, sources: Sources, weight: float, given: Options) -> Term:
         defaults = {name: parameter.default for name, parameter in self._options().items()}
@@ -85,7 +101,7 @@ class _Factory:
 
         with blamed_on(f"criterion {self.name}"):
             extra = self.those_it_takes({"sources": sources})
-            built = self._target if is_criterion(self._target) else self._target(**extra, **arguments)
+            built = self.target if is_criterion(self.target) else self.target(**extra, **arguments)
         if not is_criterion(built):
             raise InputError(f"criterion {self.name}: it needs the methods `prepare` and `compute`")
         return Term(self.name, weight, as_criterion(built), arguments, defaults)

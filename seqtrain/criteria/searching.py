@@ -7,10 +7,10 @@ import numpy as np
 
 from seqtrain.criteria.protocol import Criterion, Derivative, Supervision
 from seqtrain.criteria.totals import NO_RIVAL, UTTERANCES, WORD_ERRORS, WORDS
-from seqtrain.data.search_space import Transcript
-from seqtrain.data.sources import Sources
 from seqtrain.decoding.alignment import align
 from seqtrain.decoding.token_passing import Pruning
+from seqtrain.supervision.search_space import Transcript
+from seqtrain.supervision.sources import Sources
 from seqtrain.util.arrays import Floats, Ints
 from seqtrain.util.errors import Skip
 
@@ -51,7 +51,7 @@ def pruning_of(sources: Sources) -> Pruning:
 def aligned_ids(sources: Sources, transcript: Transcript, scores: Floats, acoustic_scale: float) -> Ints | Skip:
     """Find the transition-id of each frame on the transcript's best path."""
     assert sources.transitions is not None
-    found = align(transcript.graph, sources.transitions.pdf, sources.search_space.is_pause, scores, acoustic_scale)
+    found = align(transcript.graph, sources.transitions.pdf, sources.search_space.lang.is_pause, scores, acoustic_scale)
     return found if isinstance(found, Skip) else found.ids.astype(np.int32)
 
 

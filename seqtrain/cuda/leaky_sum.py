@@ -35,7 +35,7 @@ def _runs(like: Tensor, row: Ints, item: Ints, weight: Floats) -> tuple[Tensor, 
     return beside(like, rows, np.int32), beside(like, items, np.int32), beside(like, weights, np.float32)
 
 
-class LeakyGraph:
+class GpuLeakyGraph:
     """On the device of `like`."""
 
     def __init__(self, like: Tensor, graph: Graph, initial: Floats, leak: float) -> None:

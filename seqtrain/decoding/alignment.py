@@ -13,7 +13,7 @@ from seqtrain.util.errors import Skip
 _BEAMS = 50.0, 1e30  # the second, with no pruning, only if the first loses the end
 
 
-class TimedWord(NamedTuple):
+class WordSpan(NamedTuple):
     word: int
     start: int  # frames
     end: int
@@ -21,7 +21,7 @@ class TimedWord(NamedTuple):
 
 class Alignment(NamedTuple):
     ids: Ints  # the transition-id of each frame
-    words: list[TimedWord]
+    words: list[WordSpan]
 
 
 def align(graph: Graph, pdf_of_id: Ints, is_pause: Flags, scores: Floats, acoustic_scale: float) -> Alignment | Skip:
@@ -40,11 +40,11 @@ def align(graph: Graph, pdf_of_id: Ints, is_pause: Flags, scores: Floats, acoust
     return Skip("too few frames", f"the words do not fit in {len(scores)}")
 
 
-def _timed_words(word_starting: Ints, is_pause: Flags) -> list[TimedWord]:
+def _timed_words(word_starting: Ints, is_pause: Flags) -> list[WordSpan]:
     """Find where each word starts and ends. Both arrays are by frame."""
     words = []
     for start, limit in pairwise([*np.flatnonzero(word_starting).tolist(), len(is_pause)]):
         spoken = np.flatnonzero(~is_pause[start:limit])
         end = start + int(spoken[-1]) + 1 if len(spoken) else limit
-        words.append(TimedWord(int(word_starting[start]), start, end))
+        words.append(WordSpan(int(word_starting[start]), start, end))
     return words

@@ -1,5 +1,6 @@
 """Viterbi beam search over a graph: the best path, and the lattice around it."""
 
+import math
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -8,7 +9,7 @@ from msgspec import Meta
 
 from seqtrain.decoding.search_graph import SearchGraph
 from seqtrain.decoding.token_passing import NO_FRAME, Pruning
-from seqtrain.decoding.trellis import Piece, Trellis, best_arcs
+from seqtrain.decoding.trellis import Piece, Trellis
 from seqtrain.fsa.determinise import determinise
 from seqtrain.fsa.graph import Graph
 from seqtrain.fsa.lattice import Lattice, build_lattice, joined
@@ -27,12 +28,10 @@ class SearchSettings(Settings, frozen=True):
     max_active: Count = 7000
     insertion_penalty: Penalty = 0.0
     lattice_beam: Positive = 8.0
-    blank_margin: Positive = 10.0  # by which CTC's blank must lead every other output for a frame to be surely blank
-    blank_penalty: Penalty = 0.0  # taken from the score of CTC's blank in every frame
 
 
 @dataclass(frozen=True)
-class Hypothesis:
+class BestPath:
     labels: Ints  # of the best path's arcs, as is `outputs`
     outputs: Ints
     score: float
@@ -49,55 +48,61 @@ class BeamSearch:
     """Several threads may search at once."""
 
     def __init__(self, graph: Graph, column_of_label: Ints, settings: SearchSettings) -> None:
-        self._graph = SearchGraph.of(graph, column_of_label, settings.insertion_penalty)
+        self.graph = SearchGraph.of(graph, column_of_label, settings.insertion_penalty)
         self.settings = settings
 
-    def decode(self, scores: Floats, *, lattice: bool = False, determinised: bool = True) -> Hypothesis | Skip:
-        """Where it is not `determinised`, a lattice keeps every alignment, and its words stay at their times."""
-        graph = self._graph
+    def decode(self, scores: Floats, *, lattice: bool = False) -> BestPath | Skip:
+        graph = self.graph
         settings = self.settings
-        if scores.shape[1] < graph.num_columns:
-            raise InputError(f"the graph needs {graph.num_columns} columns of scores, but there are {scores.shape[1]}")
-        if settings.blank_penalty:
-            scores = scores.copy()
-            scores[:, 0] -= settings.blank_penalty
-        min_active = 200 if lattice else 20  # as in Kaldi's two decoders
+        self.check_columns(scores.shape[1])
         beam = float(settings.lattice_beam) if lattice else 0.0
-        trellis = Trellis(graph, Pruning(float(settings.beam), min_active, settings.max_active, beam))
+        trellis = self.start(beam, LATTICE_PIECE if lattice else 0, is_wide=lattice)
         paths = []
         lattices = []
-        for piece in trellis.search(scores, settings.acoustic_scale, LATTICE_PIECE if lattice else 0):
+        for piece in trellis.search(scores, settings.acoustic_scale):
             if isinstance(piece, Skip):
                 return piece
-            paths.append(best_arcs(piece.links, int(piece.ends[0])))
+            paths.append(piece.best_arcs())
             if not lattice:
                 continue
-            raw = self._raw_lattice(piece, scores)
-            if isinstance(raw, Skip):
-                return raw
-            if determinised:
-                raw, reached = determinise(raw, raw.scores(settings.acoustic_scale), settings.lattice_beam)
-                if isinstance(raw, Skip):
-                    return raw
+            found = self.raw_lattice(piece, scores)
+            if not isinstance(found, Skip):
+                found, reached = self.determinised(found)
                 beam = min(beam, reached)
-            lattices.append(raw)
+            if isinstance(found, Skip):
+                return found
+            lattices.append(found)
         arcs = np.concatenate(paths)
         whole = joined(lattices) if lattice else None
-        return Hypothesis(graph.label[arcs], graph.word[arcs], trellis.score, trellis.is_final, whole, beam)
+        return BestPath(graph.label[arcs], graph.word[arcs], trellis.score, trellis.is_final, whole, beam)
 
-    def _raw_lattice(self, piece: Piece, scores: Floats) -> Lattice | Skip:
-        """Make a state of each token, and an arc of each link.
+    def start(self, lattice_beam: float, shortest_piece: int, is_wide: bool, patience: float = math.inf) -> Trellis:
+        settings = self.settings
+        min_active = 200 if is_wide else 20  # as in Kaldi's decoders with lattices, and without
+        pruning = Pruning(float(settings.beam), min_active, settings.max_active, float(lattice_beam))
+        return Trellis(self.graph, pruning, shortest_piece, patience)
+
+    def check_columns(self, columns: int) -> None:
+        if columns < self.graph.num_columns:
+            raise InputError(f"the graph needs {self.graph.num_columns} columns of scores, but there are {columns}")
+
+    def determinised(self, raw: Lattice) -> tuple[Lattice | Skip, float]:
+        """Keep one path for each word sequence. Also give the beam that was reached."""
+        return determinise(raw, raw.scores(self.settings.acoustic_scale), self.settings.lattice_beam)
+
+    def raw_lattice(self, piece: Piece, scores: Floats, first_frame: int = 0) -> Lattice | Skip:
+        """Make a state of each token, and an arc of each link. So it keeps every alignment, and words at their times.
 
         Acoustic scores are stored unscaled, as in Kaldi. Graph scores include the insertion penalty.
         """
-        graph = self._graph
+        graph = self.graph
         links = piece.links
         arcs = graph.arcs.table[links["arc"]]
         emits = links["frame"] != NO_FRAME
         closing = np.zeros(len(piece.ends), np.int32)
         both = np.zeros((len(links) + len(closing), 2))
         both[:, 0] = np.r_[arcs["score"], piece.ending]
-        both[np.flatnonzero(emits), 1] = scores[links["frame"][emits], arcs["column"][emits]]
+        both[np.flatnonzero(emits), 1] = scores[links["frame"][emits] - first_frame, arcs["column"][emits]]
         end = int(links["target"].max()) + 1
         source = np.r_[links["source"], piece.ends]
         target = np.r_[links["target"], closing + end]

@@ -49,15 +49,15 @@ def best_sequences(lattice: Lattice, score: Floats) -> Iterator[tuple[tuple[int,
     prefixes = _Prefixes()
     queue = [(0.0, 0, 0, prefixes.EMPTY)]
     while queue:
-        regret, _, state, prefix = heapq.heappop(queue)  # of equals the newest, so ties do not all advance together
+        deficit, _, state, prefix = heapq.heappop(queue)  # of equals the newest, so ties do not all advance together
         if (state, prefix) in seen:
             continue
         seen.add((state, prefix))
         if state == lattice.num_states - 1:
-            yield prefixes.words(prefix), beta[0] - regret
+            yield prefixes.words(prefix), beta[0] - deficit
         for a in reversed(range(first[state], first[state + 1])):
             loss = beta[state] - (gain[a] + beta[target[a]])
-            heapq.heappush(queue, (regret + loss, next(order), target[a], prefixes.extended(prefix, word[a])))
+            heapq.heappush(queue, (deficit + loss, next(order), target[a], prefixes.extended(prefix, word[a])))
 
 
 def best_words(lattice: Lattice, score: Floats) -> list[int]:

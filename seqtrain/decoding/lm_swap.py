@@ -1,19 +1,25 @@
 """Putting one language model's scores in the place of another's, in a lattice."""
 
+import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from seqtrain.fsa.lattice import Lattice, build_lattice
+from seqtrain.kaldi.filenames import FileName
 from seqtrain.kaldi.transcripts import END
 from seqtrain.kernels.jit import inline, kernel
-from seqtrain.kernels.ngrams import ABSENT, Ngrams, longest_match, useful_history
+from seqtrain.kernels.ngrams import ABSENT, EMPTY, Ngrams, longest_match, useful_history
 from seqtrain.lm.ngram import NgramModel
+from seqtrain.lm.stored import open_lm
+from seqtrain.lm.vocabulary import check_same_vocabulary
 from seqtrain.util.arrays import Floats, Ints, offsets_of, ranges
-from seqtrain.util.errors import InputError, Skip
+from seqtrain.util.errors import InputError, Skip, examples
 from seqtrain.util.text import normalised
+
+log = logging.getLogger(__name__)
 
 _MAX_ARCS = 5_000_000
 _MAX_GROWTH = 10  # for a lattice that is large already
@@ -29,7 +35,7 @@ class _Side(NamedTuple):
 
 
 class LmSwap:
-    """A word that the new model lacks is scored as its <unk>. If it has none, paths with that word are dropped."""
+    """A word that the new model lacks is scored as its <unk>. If it has none, the word keeps its old score."""
 
     def __init__(self, names: Mapping[int, str], old: NgramModel, new: NgramModel) -> None:
         self._names = names
@@ -44,17 +50,10 @@ class LmSwap:
 
         With each arc's weighted `score`, keep only what then lies within `beam` of the best path.
         """
-        place = np.searchsorted(self._numbers, lattice.word)
-        old, new = (
-            _Side(model.ngrams, model.start, model.word_ids[END], ids.take(place, mode="clip"))
-            for model, ids in (self._old, self._new)
-        )
-        if len(lacking := lattice.word[(old.word == ABSENT) & (lattice.word != 0)]):
-            raise InputError(f"--old-lm has no {self._names[lacking[0]]}, so this lattice was not made with it")
-        limit = max(_MAX_ARCS, _MAX_GROWTH * len(lattice.word))
-        arcs, gain, end = _split_states(lattice.first_arc, lattice.target, lattice.word, old, new, limit)
-        if len(arcs) > limit:
-            return Skip("lattice too large", f"with the new LM it passes {limit:,} arcs")
+        split = self._split(lattice, ())
+        if isinstance(split, Skip):
+            return split
+        arcs, gain, end = split
         if score is not None:
             kept = _within_beam(arcs, score[arcs[:, 2]] + gain, end, beam)
             arcs = arcs[kept]
@@ -66,9 +65,51 @@ class LmSwap:
         label = lattice.label[ranges(lattice.first_label[original], lengths)]
         return build_lattice(0, end, source, target, lattice.word[original], scores, offsets_of(lengths), label)
 
+    def best_arcs(self, lattice: Lattice, score: Floats, words_before: Sequence[int] = ()) -> Ints | Skip:
+        """List the arcs of the path that is best with the new model."""
+        split = self._split(lattice, words_before)
+        if isinstance(split, Skip):
+            return split
+        arcs, gain, end = split
+        state = 0
+        path = []
+        for source, target, original in arcs[_within_beam(arcs, score[arcs[:, 2]] + gain, end, 0.0)].tolist():
+            if source == state:
+                path.append(original)
+                state = target
+        return np.array(path)
+
+    def _split(self, lattice: Lattice, words_before: Sequence[int]) -> tuple[Ints, Floats, int] | Skip:
+        place = np.searchsorted(self._numbers, lattice.word)
+        before = np.searchsorted(self._numbers, words_before)
+        sides = []
+        for model, ids in self._old, self._new:
+            start = _history_after(_Side(model.ngrams, model.start, 0, ids[before]))
+            sides.append(_Side(model.ngrams, start, model.word_ids[END], ids.take(place, mode="clip")))
+        old, new = sides
+        if len(lacking := lattice.word[(old.word == ABSENT) & (lattice.word != 0)]):
+            raise InputError(f"--old-lm has no {self._names[lacking[0]]}, so this lattice was not made with it")
+        limit = max(_MAX_ARCS, _MAX_GROWTH * len(lattice.word))
+        arcs, gain, end = _split_states(lattice.first_arc, lattice.target, lattice.word, old, new, limit)
+        return (
+            Skip("lattice too large", f"with the new LM it passes {limit:,} arcs")
+            if len(arcs) > limit
+            else (arcs, gain, end)
+        )
+
+
+@kernel
+def _history_after(side: _Side) -> int:
+    history = side.start
+    for place in range(len(side.word)):
+        history = _step(side, history, place)[0]
+    return history
+
 
 @inline
 def _step(side: _Side, history: int, arc: int) -> tuple[int, float]:
+    if side.word[arc] == ABSENT:
+        return EMPTY, 0.0
     ngram, score = longest_match(side.ngrams, history, side.word[arc])
     after, penalty = useful_history(side.ngrams, ngram)
     return after, score + penalty
@@ -94,10 +135,9 @@ def _split_states(
                 old_history, new_history = histories[copy]
                 removed = added = 0.0
                 if word[a]:
-                    if new.word[a] == ABSENT:
-                        continue
                     old_history, removed = _step(old, old_history, a)
                     new_history, added = _step(new, new_history, a)
+                    added = removed if new.word[a] == ABSENT else added
                 reached = -1
                 key = target[a] + 0, old_history, new_history  # as 64-bit numbers
                 if target[a] == last:
@@ -133,3 +173,14 @@ def _within_beam(arcs: Ints, score: Floats, end: int, beam: float) -> Ints:
         beta[arcs[a, 0]] = max(beta[arcs[a, 0]], beta[arcs[a, 1]] + score[a])
     floor = beta[0] - beam - 1e-6
     return np.array([a for a in range(len(arcs)) if alpha[arcs[a, 0]] + score[a] + beta[arcs[a, 1]] >= floor])
+
+
+def open_swap(names: Mapping[int, str], old_lm: FileName, new_lm: FileName) -> LmSwap:
+    old = open_lm(old_lm)
+    new = open_lm(new_lm)
+    check_same_vocabulary(str(new_lm), new.words, str(old_lm), old.words)
+    spellings = map(normalised, names.values())
+    if lacking := [word for word in spellings if word in old.word_ids and word not in new.word_ids]:
+        fate = "keep their old scores" if new.unknown is None else f"are scored as {new.vocabulary[new.unknown]}"
+        log.warning("%s lacks %d words of the graph, which %s: %s", new_lm, len(lacking), fate, examples(lacking))
+    return LmSwap(names, old, new)

@@ -7,8 +7,10 @@ prefix of the beam, their alignments are added up. That sum is what a search for
 
 import heapq
 import math
+from typing import Annotated
 
 import numpy as np
+from msgspec import Meta
 
 from seqtrain.kernels.jit import kernel
 from seqtrain.kernels.scalar import log_add
@@ -16,6 +18,7 @@ from seqtrain.util.arrays import Floats, Ints
 from seqtrain.util.errors import InputError
 
 MAX_PREFIXES = 1000
+PrefixCount = Annotated[int, Meta(ge=1, le=MAX_PREFIXES)]
 
 _STAYS = 0  # in place of the label by which a prefix grows
 

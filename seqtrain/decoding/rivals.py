@@ -43,8 +43,8 @@ class RivalSearch:
         own_arcs = _follow(graph.arcs, graph.label, graph.word, graph.final, reference, words)
         if len(own_arcs) == 0:
             return Skip("transcript not in the graph", "the graph has no path for its alignment")
-        trellis = Trellis(self._scaled, self._pruning)
-        (piece,) = trellis.search(scores, self._acoustic_scale, shortest_piece=len(scores))
+        trellis = Trellis(self._scaled, self._pruning, shortest_piece=len(scores))
+        (piece,) = trellis.search(scores, self._acoustic_scale)
         if isinstance(piece, Skip):
             return piece
 

@@ -19,9 +19,9 @@ from seqtrain.util.arrays import Floats, Ints
 
 NO_FRAME = -1  # of a link along an epsilon arc, and of the step into the start state
 
-# The regret is how much worse a link is than the best one into its target. It is zero for that one alone.
+# The deficit is how much worse a link is than the best one into its target. It is zero for that one alone.
 LINK = np.dtype(
-    [("source", np.uint32), ("target", np.uint32), ("arc", np.uint32), ("frame", np.int32), ("regret", np.float32)],
+    [("source", np.uint32), ("target", np.uint32), ("arc", np.uint32), ("frame", np.int32), ("deficit", np.float32)],
     align=True,
 )
 _MOVE = np.dtype([("score", np.float64), ("source", np.uint32), ("arc", np.uint32)], align=True)
@@ -29,7 +29,7 @@ _MOVE = np.dtype([("score", np.float64), ("source", np.uint32), ("arc", np.uint3
 _FULL = -1
 _AHEAD = 12  # steps of a loop, in which memory can arrive
 _BEAM_MARGIN = 0.5  # as in Kaldi
-_LEAST_REGRET = 1e-30
+_LEAST_DEFICIT = 1e-30
 
 
 class Pruning(NamedTuple):
@@ -64,7 +64,7 @@ class Room(NamedTuple):
         return cls(np.zeros(states, np.uint32), np.empty(size, _MOVE), reached, Tokens.empty(size), best_move, waiting)
 
 
-class Progress(NamedTuple):
+class Position(NamedTuple):
     frame: int  # the next one
     links: int
     first_token: int  # the number of the first of the current tokens
@@ -73,7 +73,7 @@ class Progress(NamedTuple):
 
 @kernel
 def advance(
-    arcs: Arcs, x: Floats, is_end: bool, pruning: Pruning, room: Room, tokens: Tokens, links: np.ndarray, at: Progress
+    arcs: Arcs, x: Floats, is_end: bool, pruning: Pruning, room: Room, tokens: Tokens, links: np.ndarray, at: Position
 ) -> tuple[int, int, int, int]:
     """Pass the tokens through the frames of `x`, and stop early if the room or the links are too small for one.
 
@@ -101,7 +101,7 @@ def advance(
         for slot in range(count):
             tokens.state[slot] = room.new.state[slot]
             tokens.score[slot] = room.new.score[slot]
-        at = Progress(at.frame + 1, linked, at.first_token + at.tokens, count)
+        at = Position(at.frame + 1, linked, at.first_token + at.tokens, count)
     return at.frame, at.links, at.first_token, at.tokens
 
 
@@ -266,7 +266,7 @@ def _follow_epsilons(arcs: Arcs, room: Room, found: int, count: int, floor: floa
 
 @kernel
 def _record(
-    arcs: Arcs, room: Room, emitting: int, found: int, lattice_beam: float, links: np.ndarray, at: Progress
+    arcs: Arcs, room: Room, emitting: int, found: int, lattice_beam: float, links: np.ndarray, at: Position
 ) -> int:
     """Append the moves that are worth keeping to the links, and count those."""
     moves = room.moves
@@ -276,12 +276,12 @@ def _record(
     for m in range(found):
         slot = room.reached[m]
         is_best = room.best_move[slot] == m
-        regret = max(score_of[slot] - moves[m].score, _LEAST_REGRET)
-        is_kept = is_best | (regret <= lattice_beam)
+        deficit = max(score_of[slot] - moves[m].score, _LEAST_DEFICIT)
+        is_kept = is_best | (deficit <= lattice_beam)
         link = links[np.uint64(linked)]
         link.target = first_new + slot
         link.arc = moves[m].arc
-        link.regret = regret * (not is_best)
+        link.deficit = deficit * (not is_best)
         if m < emitting:
             link.source = at.first_token + moves[m].source
             link.frame = at.frame

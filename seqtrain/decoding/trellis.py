@@ -5,12 +5,13 @@ So the memory follows the paths that are still in doubt, and not the length of t
 
 import math
 from collections.abc import Iterator
+from copy import deepcopy
 from typing import NamedTuple
 
 import numpy as np
 
 from seqtrain.decoding.search_graph import SearchGraph
-from seqtrain.decoding.token_passing import LINK, NO_FRAME, Progress, Pruning, Room, Tokens, advance
+from seqtrain.decoding.token_passing import LINK, NO_FRAME, Position, Pruning, Room, Tokens, advance
 from seqtrain.kernels.jit import inline, kernel
 from seqtrain.runtime.threads import stop_if_unwanted
 from seqtrain.util.arrays import Floats
@@ -21,7 +22,7 @@ MAX_LINKS = 50_000_000  # that are in doubt at once
 _FIRST_ROOM = 1 << 12  # moves in a frame
 _ROOMS_OF_LINKS = 8
 _FRAMES_AT_ONCE = 256  # Ctrl-C acts only between kernels
-_SLACK = 1e-4  # for the rounding of regrets
+_SLACK = 1e-4  # for the rounding of scores
 
 
 class Piece(NamedTuple):
@@ -31,58 +32,80 @@ class Piece(NamedTuple):
     ends: np.ndarray  # tokens, the best first
     ending: Floats  # the score of stopping at each
 
+    def best_arcs(self) -> np.ndarray:
+        """List the graph's arcs on its best path."""
+        return _best_arcs(self.links, int(self.ends[0]))
+
 
 class Trellis:
-    def __init__(self, graph: SearchGraph, pruning: Pruning) -> None:
+    """No piece but the last is under `shortest_piece` frames. A stretch in doubt is halved after `patience` frames."""
+
+    def __init__(self, graph: SearchGraph, pruning: Pruning, shortest_piece: int, patience: float = math.inf) -> None:
         self.score = -math.inf  # of the best path, once the search is over
         self.is_final = False
         self._graph = graph
         self._pruning = pruning
+        self._shortest_piece = shortest_piece
+        self._patience = patience
+        self._cut_at = 0
         self._beam = pruning.lattice_beam and pruning.lattice_beam + _SLACK
         self._room = Room.of(len(graph.final), _FIRST_ROOM)
         self._tokens = Tokens.empty(_FIRST_ROOM)
         self._links = np.empty(_ROOMS_OF_LINKS * _FIRST_ROOM, LINK)
-        self._at = Progress(NO_FRAME, 0, 0, 1)
+        self._at = Position(NO_FRAME, 0, 0, 1)
 
-    def search(self, scores: Floats, scale: float, shortest_piece: int) -> Iterator[Piece | Skip]:
-        """Search all frames, and yield the pieces in order. A Skip ends them."""
-        frames = len(scores)
-        cut_at = 0
+    def __copy__(self) -> "Trellis":
+        """The copy goes on by itself, but not at the same time, since both work in one room."""
+        twin = object.__new__(Trellis)
+        vars(twin).update(vars(self), _tokens=deepcopy(self._tokens), _links=self._links[: self._at.links].copy())
+        return twin
+
+    def search(self, scores: Floats, scale: float, is_end: bool = True) -> Iterator[Piece | Skip]:
+        """Search the next frames, and yield the pieces that are settled. A Skip ends them."""
+        first = max(0, self._at.frame)
+        frames = first + len(scores)
         while self._at.frame < frames:
             stop_if_unwanted()
-            self._advance(scores, scale)
+            self._advance(scores[max(0, self._at.frame - first) :], scale, is_end)
             if self._at.tokens == 0:
                 yield Skip("no path", f"the graph has none of {frames} frames")
                 return
-            if self._at.frame == frames:
-                break
+            if is_end and self._at.frame == frames:
+                yield self._last_piece()
+                return
+            if self._at.frame > self._cut_at + self._patience:
+                at = self._at
+                _narrow(
+                    self._links[: at.links],
+                    at.first_token,
+                    self._tokens.score[: at.tokens],
+                    (self._cut_at + at.frame) // 2,
+                )
             self._prune(np.zeros(self._at.tokens, np.float32))
             if self._at.links > MAX_LINKS:
                 yield Skip("too long to search", f"over {MAX_LINKS:,} steps are in doubt at once; cut it into segments")
                 return
             cut = _last_bottleneck(self._links[: self._at.links])
-            if cut and self._links[cut]["frame"] >= cut_at + shortest_piece:
-                cut_at = self._links[cut]["frame"]
+            if cut and self._links[cut]["frame"] >= self._cut_at + self._shortest_piece:
+                self._cut_at = self._links[cut]["frame"]
                 yield self._take(cut)
-        yield self._last_piece()
 
-    def _advance(self, scores: Floats, scale: float) -> None:
+    def _advance(self, scores: Floats, scale: float, is_end: bool) -> None:
         at = self._at
         size = 2 * at.links + _ROOMS_OF_LINKS * len(self._room.moves)  # twice, so that pruning stays linear
         if len(self._links) < size:
             self._links = _grown(self._links[: at.links], size + size // 4)
-        stop = min(at.frame + _FRAMES_AT_ONCE, len(scores)) if at.frame != NO_FRAME else 0
-        x = scores[at.frame : stop] * scale if stop else np.zeros((1, 1))
-        x = np.ascontiguousarray(x, np.float32)
+        stop = min(_FRAMES_AT_ONCE, len(scores)) if at.frame != NO_FRAME else 0
+        x = np.ascontiguousarray(scores[:stop] * scale if stop else np.zeros((1, 1)), np.float32)
         work = self._room, self._tokens, self._links
-        self._at = Progress(*advance(self._graph.arcs, x, stop == len(scores), self._pruning, *work, at))
+        self._at = Position(*advance(self._graph.arcs, x, is_end and stop == len(scores), self._pruning, *work, at))
         if self._at.frame == at.frame:
             self._room = Room.of(len(self._graph.final), 2 * len(self._room.moves))
             self._tokens = Tokens(*(_grown(each, len(self._room.reached)) for each in self._tokens))
 
-    def _prune(self, regrets: Floats) -> None:
+    def _prune(self, deficits: Floats) -> None:
         at = self._at
-        links, tokens = _prune(self._links[: at.links], at.first_token, regrets, float(self._beam))
+        links, tokens = _prune(self._links[: at.links], at.first_token, deficits, float(self._beam))
         self._at = at._replace(links=links, first_token=tokens)
 
     def _take(self, count: int) -> Piece:
@@ -102,9 +125,9 @@ class Trellis:
         self.score = float(totals.max())
         ranked = np.argsort(-totals, kind="stable")
         ends = ranked[: np.count_nonzero(totals >= self.score - self._beam) if self._beam else 1]
-        regrets = np.full(count, np.inf, np.float32)
-        regrets[ends] = self.score - totals[ends]
-        self._prune(regrets)
+        deficits = np.full(count, np.inf, np.float32)
+        deficits[ends] = self.score - totals[ends]
+        self._prune(deficits)
         return Piece(self._links[: self._at.links], self._at.first_token + ends, ending[ends])
 
 
@@ -115,28 +138,28 @@ def _grown(array: np.ndarray, size: int) -> np.ndarray:
 
 
 @inline
-def _relax(links: np.ndarray, i: int, regret: Floats) -> bool:
-    through = links[i].regret + regret[links[i].target]
-    if through < regret[links[i].source]:
-        regret[links[i].source] = through
+def _relax(links: np.ndarray, i: int, deficit: Floats) -> bool:
+    through = links[i].deficit + deficit[links[i].target]
+    if through < deficit[links[i].source]:
+        deficit[links[i].source] = through
         return True
     return False
 
 
 @kernel
-def _prune(links: np.ndarray, first_token: int, last_regrets: Floats, beam: float) -> tuple[int, int]:
+def _prune(links: np.ndarray, first_token: int, last_deficits: Floats, beam: float) -> tuple[int, int]:
     """Keep the links of paths that are within the beam of the best path to one of the current tokens.
 
     The earlier tokens that are left get new numbers, and the current ones follow them. Count the links, and those.
     """
-    regret = np.full(first_token + len(last_regrets), np.inf, np.float32)
-    for slot in range(len(last_regrets)):
-        regret[first_token + slot] = last_regrets[slot]
+    deficit = np.full(first_token + len(last_deficits), np.inf, np.float32)
+    for slot in range(len(last_deficits)):
+        deficit[first_token + slot] = last_deficits[slot]
     end = len(links)
     while end:
         if links[end - 1].frame != NO_FRAME:
             end -= 1
-            _relax(links, end, regret)
+            _relax(links, end, deficit)
             continue
         changed = True
         start = end
@@ -145,22 +168,42 @@ def _prune(links: np.ndarray, first_token: int, last_regrets: Floats, beam: floa
             start = end
             while start and links[start - 1].frame == NO_FRAME:
                 start -= 1
-                changed |= _relax(links, start, regret)
+                changed |= _relax(links, start, deficit)
         end = start
 
-    number = np.empty(len(regret), np.uint32)
+    number = np.empty(len(deficit), np.uint32)
     alive = 0
-    for token in range(len(regret)):
+    for token in range(len(deficit)):
         number[token] = alive
-        alive += regret[token] <= beam or token >= first_token
+        alive += deficit[token] <= beam or token >= first_token
     kept = 0
     for i in range(len(links)):
-        if links[i].regret + regret[links[i].target] <= beam:
+        if links[i].deficit + deficit[links[i].target] <= beam:
             links[kept] = links[i]
             links[kept].source = number[links[kept].source]
             links[kept].target = number[links[kept].target]
             kept += 1
-    return kept, alive - len(last_regrets)
+    return kept, alive - len(last_deficits)
+
+
+@kernel
+def _narrow(links: np.ndarray, first_token: int, scores: Floats, frame: int) -> None:
+    """Rule out what leaves this frame from another token than the best path does. Mostly that is only rivals."""
+    through = first_token + np.argmax(scores)
+    for link in links[::-1]:
+        if link.target == through and link.deficit == 0:
+            through = link.source
+            if link.frame == frame:
+                break
+    is_lost = np.zeros(first_token + len(scores), np.bool_)
+    for link in links:
+        if is_lost[link.source] or (link.frame == frame and link.source != through):
+            is_lost[link.target] |= link.deficit == 0
+            link.deficit = np.inf
+    for link in links:
+        if is_lost[link.source] or is_lost[link.target]:
+            link.deficit = np.inf
+    scores[is_lost[first_token:]] = -np.inf
 
 
 @kernel
@@ -179,14 +222,13 @@ def _last_bottleneck(links: np.ndarray) -> int:
 
 
 @kernel
-def best_arcs(links: np.ndarray, end: int) -> np.ndarray:
-    """List the graph's arcs on the best path through a piece, up to the token `end`."""
+def _best_arcs(links: np.ndarray, end: int) -> np.ndarray:
     tokens = end + 1
     for link in links:
         tokens = max(tokens, link.target + 1)
     way_in = np.full(tokens, -1, np.int32)
     for i in range(len(links)):
-        if links[i].regret == 0:
+        if links[i].deficit == 0:
             way_in[links[i].target] = i
     arcs = []
     while way_in[end] >= 0:

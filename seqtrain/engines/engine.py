@@ -13,6 +13,7 @@ from seqtrain.engines.settings import EngineSettings
 from seqtrain.engines.window import Utterance, Window
 from seqtrain.runtime.device import largest_magnitude, on_host
 from seqtrain.runtime.ranks import Ranks
+from seqtrain.util.arrays import Floats
 from seqtrain.util.errors import InputError, Skip
 
 Backward = Callable[[Window], None]
@@ -124,9 +125,14 @@ class Engine(ABC):
                 for utterance, x, result in zip(window.utterances, scores, results, strict=True):
                     outcome.note(utterance.key, result)
                     if backward is None and not isinstance(result, Skip):
-                        outcome.note_errors(self._objective.count_errors(on_host(x), utterance.supervisions))
+                        self._count_errors(utterance, on_host(x), outcome)
             if backward:
                 with outcome.timing("scorer"):
                     window.take_derivatives(results)
                     backward(window)
         return outcome
+
+    def _count_errors(self, utterance: Utterance, outputs: Floats, outcome: Outcome) -> None:
+        errors = self._objective.count_errors(outputs, utterance.supervisions)
+        word_errors = utterance.count_word_errors(outputs) if utterance.count_word_errors else None
+        outcome.note_errors(errors, word_errors)

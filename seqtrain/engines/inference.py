@@ -8,8 +8,8 @@ import numpy as np
 
 from seqtrain.criteria.objective import Objective, Supervisions
 from seqtrain.criteria.protocol import Derivative
-from seqtrain.data.inputs import Inputs, unusable
 from seqtrain.engines.window import Utterance, Window
+from seqtrain.inputs.protocol import Inputs, unusable
 from seqtrain.model.model import Model
 from seqtrain.runtime.device import on_host
 from seqtrain.runtime.threads import map_in_order

@@ -1,11 +1,10 @@
-"""Making a scorer ready to run, with the code that the user names and on the device that they ask for."""
+"""Running a model file as the user asks: with the code that they name, on a device, and on so many threads."""
 
 import logging
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
 
 import msgspec
 
@@ -17,78 +16,19 @@ from seqtrain.engines.settings import EngineSettings
 from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.model.model import Model
 from seqtrain.model.model_file import load_model
-from seqtrain.model.stored_module import StoredModule
-from seqtrain.runtime.device import Device, claim_gpu
+from seqtrain.runtime.device import claim_gpu
 from seqtrain.runtime.job import WHOLE, Job
 from seqtrain.runtime.threads import Team
+from seqtrain.scorers.building import Runnable, copy_scorer, placed, set_precision
 from seqtrain.scorers.network import Network
-from seqtrain.scorers.precision import Precision, tile_for
+from seqtrain.scorers.precision import Precision
 from seqtrain.scorers.products import product_threads
 from seqtrain.scorers.settings import ScorerSettings
 from seqtrain.util.arrays import Floats
 from seqtrain.util.errors import InputError, located
-from seqtrain.util.extras import from_extra
 from seqtrain.util.tally import Tally
 
-if TYPE_CHECKING:
-    from seqtrain.engines.module_scorer import ModuleScorer
-
 log = logging.getLogger(__name__)
-
-Runnable: TypeAlias = "Network | ModuleScorer"
-
-
-def new_scorer(
-    settings: ScorerSettings,
-    inputs: int,
-    outputs: int,
-    seed: int,
-    gpu: Device | None,
-    output_names: Sequence[str] | None = None,
-) -> Runnable:
-    """Build a scorer with random weights."""
-    if settings.is_module:
-        return _module_scorer(settings).from_factory(settings, inputs, outputs, seed, gpu, output_names)
-    network = Network(settings, inputs, outputs)
-    network.randomise(seed)
-    return network
-
-
-def copy_scorer(model: Model[Network | StoredModule], settings: ScorerSettings, gpu: Device | None) -> Runnable:
-    """Build a scorer from `settings`, and copy the model's weights into it."""
-    source = model.scorer
-    if isinstance(source, StoredModule):
-        return _module_scorer(settings).from_stored(source, settings, gpu, model.unit_names)
-    return Network(settings, source.inputs, source.outputs, source.weights.copy())
-
-
-def placed(scorer: Runnable, gpu: Device | None) -> Runnable:
-    """Move a built-in scorer to the GPU, as a PyTorch module. A user's module is built where it will run."""
-    if gpu is not None and isinstance(scorer, Network):
-        return _module_scorer(scorer.settings).from_network(scorer, gpu)
-    return scorer
-
-
-def _module_scorer(settings: ScorerSettings) -> "type[ModuleScorer]":
-    from_extra("hf" if settings.imported else "torch", "torch")
-    from seqtrain.engines.module_scorer import ModuleScorer
-
-    return ModuleScorer
-
-
-def set_precision(scorer: Runnable, precision: Precision) -> None:
-    """Make a scorer compute in this precision. Where the CPU cannot, say so and stay in float32."""
-    if not isinstance(scorer, Network):
-        if precision not in ("float32", "bf16"):
-            raise InputError(f"--precision {precision} is for the built-in scorers on a CPU")
-        scorer.autocasts = precision == "bf16"
-        if scorer.autocasts and scorer.is_on_host and not tile_for("bf16"):
-            log.warning("this CPU lacks AVX-512 BF16, so autocast may be far slower than float32")
-    elif tile := tile_for(precision):
-        scorer.compute_with(tile)
-    else:
-        instead = "; --precision int16 would be faster" if precision == "bf16" and tile_for("int16") else ""
-        log.warning("this CPU has no %s instructions, so the scorer runs in float32%s", precision, instead)
 
 
 @contextmanager
@@ -124,7 +64,9 @@ def scorer_threads(scorer: Runnable, threads: int) -> Iterator[None]:
 
 
 def unnamed_code(name: str) -> InputError:
-    return InputError(f"the model's scorer is Python code, which runs only if you name it: give --scorer {name}")
+    return InputError(
+        f"the scorer is Python code, which runs only if you name it. If you trust it, give --scorer {name}"
+    )
 
 
 @dataclass(frozen=True)
@@ -157,7 +99,8 @@ class ModelToRun:
         with located(self.path):
             if stored.lacks_output_layer:
                 raise InputError("it is an encoder with no output layer; `seqtrain train --init` adds one")
-            scorer = placed(copy_scorer(stored, self._settings(stored.scorer.settings), gpu), gpu)
+            settings = self._settings(stored.scorer.settings)
+            scorer = placed(copy_scorer(stored.scorer, settings, gpu, stored.outputs.unit_names), gpu)
         model = stored.with_scorer(scorer)
         set_precision(scorer, self.precision)
         if isinstance(scorer, Network) and not trainable:

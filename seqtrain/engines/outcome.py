@@ -19,6 +19,7 @@ class Outcome:
 
     totals: Totals = field(default_factory=Totals)
     errors: ErrorCount | None = None  # in validation, where a criterion can count them
+    word_errors: ErrorCount | None = None  # in validation, where a search can
     worst: list[tuple[float, str]] = field(default_factory=list)  # loss per frame and key, highest first
     skips: dict[str, Skip] = field(default_factory=dict)
     frames: int = 0  # scored, whether skipped or not
@@ -42,9 +43,11 @@ class Outcome:
             self.totals.add(result)
             self.worst.append((result.loss / len(result.grad), key))
 
-    def note_errors(self, errors: ErrorCount | None) -> None:
+    def note_errors(self, errors: ErrorCount | None, word_errors: ErrorCount | None) -> None:
         if errors:
             self.errors = self.errors + errors if self.errors else errors
+        if word_errors:
+            self.word_errors = self.word_errors + word_errors if self.word_errors else word_errors
 
     def note_seconds(self, activity: str, seconds: float) -> None:
         self.seconds[activity] = self.seconds.get(activity, 0.0) + seconds
@@ -58,7 +61,7 @@ class Outcome:
     def add(self, *others: "Outcome") -> None:
         for other in others:
             self.totals.join(other.totals)
-            self.note_errors(other.errors)
+            self.note_errors(other.errors, other.word_errors)
             self.worst = sorted(self.worst + other.worst, reverse=True)[:_WORST]
             self.skips |= other.skips
             self.frames += other.frames

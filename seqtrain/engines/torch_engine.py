@@ -6,13 +6,13 @@ import torch
 
 from seqtrain.criteria.objective import Objective
 from seqtrain.engines.engine import Backward, Engine, EngineState, OutOfGpuMemory
-from seqtrain.engines.module_scorer import ModuleScorer
 from seqtrain.engines.outcome import Outcome
 from seqtrain.engines.settings import EngineSettings
 from seqtrain.engines.torch_optimiser import TorchOptimiser
 from seqtrain.engines.window import Utterance, Window
 from seqtrain.runtime.ranks import Ranks
 from seqtrain.runtime.torch_ranks import TensorSum
+from seqtrain.scorers.module_scorer import ModuleScorer
 from seqtrain.util.errors import InputError
 
 

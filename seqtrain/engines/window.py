@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from seqtrain.criteria.objective import Supervisions
-from seqtrain.criteria.protocol import Derivative
+from seqtrain.criteria.protocol import Derivative, ErrorCount
 from seqtrain.runtime.device import Array
 from seqtrain.runtime.threads import stop_if_unwanted
 from seqtrain.scorers.protocol import Scorer, State, Tape
@@ -21,6 +21,7 @@ class Utterance:
     inputs: Floats  # [frames, the scorer's inputs]
     supervisions: Supervisions = field(default_factory=list)
     noise_key: int | None = None  # seeds its dropout; None outside training
+    count_word_errors: Callable[[Floats], ErrorCount] | None = None  # in its outputs
 
 
 class Window:

@@ -9,8 +9,8 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-from seqtrain.engines.module_scorer import ModuleScorer
 from seqtrain.export.builder import OPSET, Builder
+from seqtrain.scorers.module_scorer import ModuleScorer
 from seqtrain.scorers.modules import forward_takes
 from seqtrain.util.errors import InputError
 from seqtrain.util.extras import from_extra

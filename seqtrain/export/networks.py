@@ -1,13 +1,16 @@
 """The built-in scorers in ONNX."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 from onnx import TensorProto
 
 from seqtrain.export.builder import Builder
+from seqtrain.scorers.layer_settings import DenseLayer, LayerSettings, LstmLayer, TdnnLayer
 from seqtrain.scorers.network import Network
 from seqtrain.util.arrays import Floats
+
+Arrays = Mapping[str, Floats]
 
 _ACTIVATIONS = {"relu": "Relu", "sigmoid": "Sigmoid", "tanh": "Tanh", "linear": "Identity"}
 _END = np.iinfo(np.int64).max
@@ -15,42 +18,40 @@ _END = np.iinfo(np.int64).max
 
 def network_outputs(graph: Builder, network: Network, x: str, lengths: str) -> str:
     """Map `[N, T, inputs]` to `[N, T, outputs]`. Each utterance's last frame repeats through the delay."""
-    settings = network.settings
-    arrays = network.arrays
     x = graph.frames(x, graph.op("Range", 0, graph.op("Add", graph.length_of(x), network.delay), 1), lengths)
+    lengths = graph.op("Add", lengths, network.delay)
     inputs = network.inputs
-    for depth, hidden in enumerate(settings.hidden_layers()):
-        own = {name.partition(".")[2]: values for name, values in arrays.items() if name.startswith(f"{depth}.")}
-        bypass = x
-        if settings.name == "dnn":
-            y = graph.op("MatMul", x, own["weights"])
-        elif settings.name == "tdnn":
-            y, bypass = _convolution(graph, x, own["weights"], hidden.dilation)
-        else:
-            y = _lstm(graph, x, own, graph.op("Add", lengths, network.delay))
-        width = len(own["bias"])
+    for depth, hidden in enumerate(network.settings.hidden_layers()):
+        own = _arrays_of(network, depth)
+        y, bypass = _PRODUCTS[type(hidden)](graph, hidden, own, x, lengths)
         y = graph.op(_ACTIVATIONS[hidden.activation], graph.op("Add", y, own["bias"]))
-        if settings.layer_norm:
-            y = graph.op("LayerNormalization", y, np.ones(width))
-        is_residual = settings.residual and settings.name != "dnn" and depth > 0 and width == inputs
-        x = graph.op("Add", y, bypass) if is_residual else y
-        inputs = width
+        if hidden.layer_norm:
+            y = graph.op("LayerNormalization", y, np.ones(hidden.outputs))
+        x = graph.op("Add", y, bypass) if hidden.adds_input(inputs) else y
+        inputs = hidden.outputs
     x = graph.op("Slice", x, [network.delay], [_END], [1])
-    return graph.op(
-        "Add", graph.op("MatMul", x, arrays[f"{settings.layers}.weights"]), arrays[f"{settings.layers}.bias"]
-    )
+    last = _arrays_of(network, network.settings.depth)
+    return graph.op("Add", graph.op("MatMul", x, last["weights"]), last["bias"])
 
 
-def _convolution(graph: Builder, x: str, weights: Floats, dilation: int) -> tuple[str, str]:
-    """Give the product over three taps that end at the present frame, and the middle tap."""
+def _arrays_of(network: Network, depth: int) -> Arrays:
+    return {name.partition(".")[2]: values for name, values in network.arrays.items() if name.startswith(f"{depth}.")}
+
+
+def _dense(graph: Builder, settings: DenseLayer, own: Arrays, x: str, lengths: str) -> tuple[str, str]:
+    return graph.op("MatMul", x, own["weights"]), x
+
+
+def _tdnn(graph: Builder, settings: TdnnLayer, own: Arrays, x: str, lengths: str) -> tuple[str, str]:
+    dilation = settings.dilation
     padded = graph.op("Pad", x, [0, 2 * dilation, 0, 0, 0, 0])
     first = graph.op("Slice", padded, [0], [-2 * dilation], [1])
     middle = graph.op("Slice", padded, [dilation], [-dilation], [1])
-    return graph.op("MatMul", graph.op("Concat", first, middle, x, axis=2), np.concatenate(weights)), middle
+    return graph.op("MatMul", graph.op("Concat", first, middle, x, axis=2), np.concatenate(own["weights"])), middle
 
 
-def _lstm(graph: Builder, x: str, own: Mapping[str, Floats], lengths: str) -> str:
-    directions = ["", "reverse_"] if "reverse_input" in own else [""]
+def _lstm(graph: Builder, settings: LstmLayer, own: Arrays, x: str, lengths: str) -> tuple[str, str]:
+    directions = ["", "reverse_"] if settings.bidirectional else [""]
     width = len(own["recurrent"])
     forget_bias = np.repeat([0.0, 1.0, 0.0, 0.0], width)
     y = graph.op(
@@ -63,9 +64,16 @@ def _lstm(graph: Builder, x: str, own: Mapping[str, Floats], lengths: str) -> st
         hidden_size=width,
         direction="forward" if len(directions) == 1 else "bidirectional",
     )
-    return graph.op(
-        "Reshape", graph.op("Transpose", y, perm=[2, 0, 1, 3]), [0, 0, -1]
-    )  # from [T, directions, N, width]
+    by_utterance = graph.op("Transpose", y, perm=[2, 0, 1, 3])  # from [T, directions, N, width]
+    return graph.op("Reshape", by_utterance, [0, 0, -1]), x
+
+
+# Each gives a layer's output before its bias, and its input as a residual connection adds it.
+_PRODUCTS: Mapping[type[LayerSettings], Callable[..., tuple[str, str]]] = {
+    DenseLayer: _dense,
+    TdnnLayer: _tdnn,
+    LstmLayer: _lstm,
+}
 
 
 def _in_onnx_order(weights: Floats) -> Floats:

@@ -5,9 +5,9 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from seqtrain.engines.loading import Runnable
 from seqtrain.export import sherpa
 from seqtrain.model.model import Model
+from seqtrain.scorers.building import Runnable
 from seqtrain.scorers.network import Network
 from seqtrain.util.errors import InputError
 from seqtrain.util.extras import from_extra
@@ -34,9 +34,9 @@ def export_onnx(model: Model[Runnable], path: Path) -> None:
     obstacles = sherpa.obstacles(model)
     proto = _graph_of(model)
     facts = {
-        "vocab_size": model.scorer.outputs,
+        "vocab_size": model.outputs.count,
         "subsampling_factor": model.stride,
-        "acoustic_scale": model.acoustic_scale,
+        "acoustic_scale": model.outputs.acoustic_scale,
     }
     for key, value in (facts | ({} if obstacles else sherpa.metadata(model))).items():
         proto.metadata_props.add(key=key, value=str(value))
@@ -84,10 +84,12 @@ def _graph_of(model: Model[Runnable]) -> "ModelProto":
         padded = graph.op("Mul", x, real_frames(graph, graph.op("Range", 0, graph.length_of(x), 1), lengths))
         y = module_outputs(graph, scorer, padded, lengths, takes_batches=not takes_waveform)
 
-    if model.softmax:
+    if model.outputs.heads:
+        y = graph.op("Slice", y, [0], [model.outputs.count], [2])
+    if model.outputs.softmax:
         y = graph.op("LogSoftmax", y, axis=2)
-    graph.op("Sub", y, 0.0 if model.log_priors is None else model.log_priors, output="scores")
-    outputs = [described("scores", 1 if takes_waveform else "N", "frames", scorer.outputs)]
+    graph.op("Sub", y, 0.0 if model.outputs.log_priors is None else model.outputs.log_priors, output="scores")
+    outputs = [described("scores", 1 if takes_waveform else "N", "frames", model.outputs.count)]
     if not takes_waveform:
         stride = scorer.subsampling.stride
         graph.op("Div", graph.op("Add", lengths, stride - scorer.subsampling.span), stride, output="score_lengths")

@@ -17,7 +17,7 @@ def obstacles(model: Model[ScorerWeights]) -> list[str]:
     front_end = model.front_end
     extraction = front_end.extraction
     found = []
-    if not (model.has_blank and model.units):
+    if not (model.outputs.has_blank and model.outputs.units):
         found.append("it decodes only CTC with named units, as `seqtrain train --criterion ctc` gives")
     if front_end.settings.takes_waveform:
         if (front_end.settings.rate, front_end.settings.cmvn) != (_WAVEFORM_RATE, "mean-var"):
@@ -48,8 +48,8 @@ def metadata(model: Model[ScorerWeights]) -> dict[str, str]:
 
 def tokens(model: Model[ScorerWeights]) -> list[str]:
     """Name the outputs. sherpa-onnx joins tokens with nothing between them, and turns the word mark into a space."""
-    units = model.units
+    units = model.outputs.units
     if units is None:
-        return model.output_names()
+        return model.outputs.names()
     before = WORD_MARK if units.kind in ("word", "phone") else ""
     return ["<blk>", *(before + symbol.replace(" ", WORD_MARK) for symbol in units.symbols)]

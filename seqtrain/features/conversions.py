@@ -7,7 +7,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
-from seqtrain.features.effects import Effect, Gain, Mix, Rate, Speed, Trim
+from seqtrain.features.effects import Downmix, Effect, Gain, Rate, Speed, Trim
 from seqtrain.kaldi.commands import file_poured_by, refusal_of, stages_of
 
 _PIPE = "-"
@@ -70,7 +70,7 @@ def _sph2pipe(arguments: list[str]) -> _Stage:
     _expect(given.get("-f", "wav") in ("wav", "rif", "sph"))
     effects: list[Effect] = []
     if "-c" in given:
-        effects.append(Mix((_channel(given["-c"]),)))
+        effects.append(Downmix((_channel(given["-c"]),)))
     if "-t" in given:
         start, end = given["-t"].split(":")
         effects.append(Trim(_seconds(start or "0"), _seconds(end) if end else None))
@@ -124,7 +124,7 @@ def _sox_effects(words: list[str]) -> Iterator[Effect]:
             case "channels", [count]:
                 yield _mono(count)
             case "remix", [channels]:
-                yield Mix(() if channels == "-" else tuple(map(_channel, channels.split(","))))
+                yield Downmix(() if channels == "-" else tuple(map(_channel, channels.split(","))))
             case "trim", [start]:
                 yield Trim(_seconds(start), None)
             case "trim", [start, end] if end.startswith("="):
@@ -151,7 +151,7 @@ def _ffmpeg(arguments: list[str]) -> _Stage:
         start = _seconds(given.pop("-ss", "0"))
         effects.append(Trim(start, start + _seconds(given.pop("-t")) if "-t" in given else None))
     if "-map_channel" in given:
-        effects.append(Mix((_channel(given.pop("-map_channel").removeprefix("0.0."), first=0),)))
+        effects.append(Downmix((_channel(given.pop("-map_channel").removeprefix("0.0."), first=0),)))
     if "-ac" in given:
         effects.append(_mono(given.pop("-ac")))
     if "-ar" in given:
@@ -165,9 +165,9 @@ def _channel(text: str, first: int = 1) -> int:
     return int(text) - first
 
 
-def _mono(count: str) -> Mix:
+def _mono(count: str) -> Downmix:
     _expect(count == "1")
-    return Mix(())
+    return Downmix(())
 
 
 def _positive(text: str) -> float:

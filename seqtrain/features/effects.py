@@ -18,7 +18,7 @@ class Signal(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Mix:
+class Downmix:
     channels: tuple[int, ...]  # whose mean is the one channel that is left; none stands for all
 
     def __call__(self, signal: Signal) -> Signal:
@@ -71,7 +71,7 @@ class Speed:
         return signal._replace(blocks=_resampled(signal, signal.rate * self.factor, signal.rate))
 
 
-Effect: TypeAlias = Mix | Gain | Trim | Rate | Speed
+Effect: TypeAlias = Downmix | Gain | Trim | Rate | Speed
 
 
 def _resampled(signal: Signal, rate: float, wanted: int) -> Iterator[Floats]:

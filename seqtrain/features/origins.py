@@ -47,7 +47,7 @@ class Audio(msgspec.Struct, array_like=True):
         return cls(place)
 
 
-class Origin(msgspec.Struct, array_like=True):
+class FeatureOrigin(msgspec.Struct, array_like=True):
     offset: int
     audio: int  # its place in the list
     segment: Segment
@@ -57,7 +57,7 @@ class Origins(msgspec.Struct):
     format_version: int = FORMAT_VERSION
     data_dir: str = ""
     audio: list[Audio] = []
-    utterances: dict[str, Origin] = {}
+    utterances: dict[str, FeatureOrigin] = {}
 
     def write(self, folder: Path) -> None:
         write_text(folder / ORIGINS, json.dumps(msgspec.to_builtins(self), separators=(",", ":")) + "\n")
@@ -104,7 +104,7 @@ class Freshness:
     def _has_own_audio(self) -> bool:
         return self._data.has("wav.scp")
 
-    def _check(self, origins: Origins, origin: Origin) -> None:
+    def _check(self, origins: Origins, origin: FeatureOrigin) -> None:
         folder = self._data.path if self._has_own_audio else Path(origins.data_dir)
         audio = origins.audio[origin.audio]
         place, segment = self._listed(folder).get(origin.segment.key, (audio.place, origin.segment))

@@ -6,25 +6,28 @@ from collections import Counter
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
 
 import msgspec
 import numpy as np
 
+from seqtrain import migrations
 from seqtrain.graphs.lexicon import Lexicon, read_lexicon
 from seqtrain.graphs.phone_set import PhoneSet
 from seqtrain.graphs.topology import Context, Topology, TopologyName, Tree
 from seqtrain.kaldi.transcripts import END, START
 from seqtrain.kaldi.transitions import TransitionModel
+from seqtrain.util.array_file import check_version
+from seqtrain.util.arrays import Flags, Ints
 from seqtrain.util.errors import InputError, Skip, examples, located
 from seqtrain.util.files import decode, read_text, write_text
 from seqtrain.util.guard import Kind, note_input
 from seqtrain.util.outputs import together
-from seqtrain.util.settings import BelowOne, Settings, from_json
+from seqtrain.util.settings import BelowOne, Settings, convert, from_json
 from seqtrain.util.text import normalised
 
 log = logging.getLogger(__name__)
 
+LANG_VERSION = 2
 RECORD = "lang.json"
 TRANSITION_MODEL = "trans.mdl"
 LEXICON = "lexicon.txt"
@@ -42,7 +45,7 @@ _OF_A_LANG = Kind("lang directory")
 class Lang(Settings, frozen=True, dict=True, omit_defaults=True):
     """Phone i is `phones[i - 1]`, and word i is the lexicon's ith. `silence` may stand around words."""
 
-    format_version: Literal[1, 2]  # 2 has a tree
+    format_version: int
     topology_name: TopologyName
     context: Context
     phones: tuple[str, ...]
@@ -87,6 +90,20 @@ class Lang(Settings, frozen=True, dict=True, omit_defaults=True):
         """The phones that are no speech: silence, and blank."""
         return [phone for phone in (self.phone_ids.get(self.silence or ""), self.topology.blank) if phone]
 
+    @cached_property
+    def is_pause(self) -> Flags:
+        """Say for each transition-id whether it is silence or blank."""
+        return np.isin(self.topology.phone_of_id, self.pauses)
+
+    @cached_property
+    def phone_started(self) -> Ints:
+        """Give for each transition-id the phone of speech that starts with it, or 0."""
+        topology = self.topology
+        is_forward = np.arange(len(self.is_pause)) % 2 == 0
+        return np.where(is_forward & (topology.state_of_id == 0) & ~self.is_pause, topology.phone_of_id, 0).astype(
+            np.int32
+        )
+
     def known_words(self, words: list[str], key: str) -> list[str] | Skip:
         """Replace each word that the lexicon lacks by the unknown word. With none, the utterance is skipped."""
         missing = dict.fromkeys(word for word in words if word not in self.spellings)
@@ -112,7 +129,7 @@ class Lang(Settings, frozen=True, dict=True, omit_defaults=True):
         return msgspec.structs.replace(self, lexicon=self.lexicon | more)
 
     def with_tree(self, tree: Tree) -> "Lang":
-        return msgspec.structs.replace(self, format_version=2, context="biphone", tree=tree)
+        return msgspec.structs.replace(self, context="biphone", tree=tree)
 
     def word_table(self) -> str:
         return _numbered([EPSILON, *self.lexicon, BACKOFF, START, END])
@@ -164,7 +181,9 @@ def load_lang(folder: Path) -> Lang:
 
 def _parsed(record: Path) -> Lang:
     with located(record):
-        return from_json(decode(record.read_bytes()), Lang)
+        fields = from_json(decode(record.read_bytes()), dict)
+        check_version(fields, LANG_VERSION)
+        return convert(migrations.lang_record(fields), Lang)
 
 
 def phone_set_beside(name: str, transitions: TransitionModel) -> PhoneSet | None:

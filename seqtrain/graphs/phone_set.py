@@ -61,7 +61,3 @@ class PhoneSet(Settings, frozen=True, dict=True, omit_defaults=True):
 
 def unit_names(units: Units) -> tuple[str, ...]:
     return tuple(SPACE if symbol == " " else symbol for symbol in units.symbols)
-
-
-def names_of_outputs(units: Units | None) -> list[str] | None:
-    return ["<blank>", *unit_names(units)] if units else None

@@ -8,7 +8,7 @@ import numpy as np
 from seqtrain.kaldi.codec import shown
 from seqtrain.kaldi.filenames import open_input
 from seqtrain.kaldi.source import BINARY, Source
-from seqtrain.kaldi.tokens import Tokens
+from seqtrain.kaldi.tokens import TokenReader
 from seqtrain.util.errors import InputError, located
 
 # What each supported component stores after its options: the rank of each array, with 0 for frame offsets.
@@ -58,7 +58,7 @@ def parse_nnet1(source: Source) -> Iterator[Component]:
     sample = source.peek(1 << 22)
     if (advice := advice_for_kaldi_model(sample)) and "nnet1" not in advice:
         raise InputError(advice)
-    tokens = Tokens(source)
+    tokens = TokenReader(source)
     tokens.expect("<Nnet>")
     while (tag := tokens.token()) != "</Nnet>":
         if tag == "<!EndOfComponent>":

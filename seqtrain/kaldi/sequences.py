@@ -7,7 +7,7 @@ import numpy as np
 
 from seqtrain.kaldi.codec import Codec, numbers, shown, spelled
 from seqtrain.kaldi.source import BINARY, Source
-from seqtrain.kaldi.tokens import Tokens
+from seqtrain.kaldi.tokens import TokenReader
 from seqtrain.util.arrays import Ints
 from seqtrain.util.errors import InputError
 from seqtrain.util.files import fields
@@ -23,14 +23,14 @@ def _integer(value: int) -> bytes:
     return struct.pack("<bi", 4, value)
 
 
-def _length(tokens: Tokens, kind: str) -> int:
+def _length(tokens: TokenReader, kind: str) -> int:
     if tokens.source.peek(1) != b"\4":
         raise InputError(f"not {kind}: it starts with {shown(tokens.source.peek(4))}")
     return tokens.count()
 
 
 def _read_integers(source: Source) -> Ints:
-    tokens = Tokens(source)
+    tokens = TokenReader(source)
     if not tokens.binary:
         if "[" in (line := source.line()):
             raise InputError("not an integer vector: brackets mean posteriors or floats")
@@ -50,7 +50,7 @@ def _integers_binary(values: Ints) -> bytes:
 
 
 def _read_posterior(source: Source) -> Posterior:
-    tokens = Tokens(source)
+    tokens = TokenReader(source)
     if tokens.binary:
         return [_binary_frame(tokens) for _ in range(_length(tokens, "a posterior"))]
     line = source.line()
@@ -63,7 +63,7 @@ def _read_posterior(source: Source) -> Posterior:
     ]
 
 
-def _binary_frame(tokens: Tokens) -> list[tuple[int, float]]:
+def _binary_frame(tokens: TokenReader) -> list[tuple[int, float]]:
     pairs = np.frombuffer(tokens.source.take(_length(tokens, "a posterior") * _PAIR.itemsize), _PAIR)
     if (pairs["id_size"] != 4).any() or (pairs["weight_size"] != 4).any():
         raise InputError("not a posterior, or a damaged one")
@@ -88,7 +88,7 @@ INT_VECTOR: Codec[Ints] = Codec(
 POSTERIOR: Codec[Posterior] = Codec("posterior", _read_posterior, _posterior_binary, _posterior_text)
 FLOAT: Codec[float] = Codec(
     "float",
-    lambda source: Tokens(source).real(),
+    lambda source: TokenReader(source).real(),
     lambda value: BINARY + struct.pack("<bf", 4, value),
     lambda value: f"{value:.9g}\n",
 )

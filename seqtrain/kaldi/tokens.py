@@ -10,7 +10,7 @@ from seqtrain.util.arrays import Floats, Ints
 from seqtrain.util.errors import InputError
 
 
-class Tokens:
+class TokenReader:
     def __init__(self, source: Source) -> None:
         self.source = source
         self.binary = source.accept(BINARY)

@@ -6,7 +6,7 @@ import numpy as np
 
 from seqtrain.kaldi.filenames import open_input
 from seqtrain.kaldi.source import Source
-from seqtrain.kaldi.tokens import Tokens
+from seqtrain.kaldi.tokens import TokenReader
 from seqtrain.kernels.jit import kernel
 from seqtrain.util.arrays import Flags, Ints
 from seqtrain.util.errors import InputError, located
@@ -64,7 +64,7 @@ def read_transition_model(name: str) -> TransitionModel:
 
 
 def parse_transition_model(source: Source) -> TransitionModel:
-    tokens = Tokens(source)
+    tokens = TokenReader(source)
     tokens.expect("<TransitionModel>")
     tokens.expect("<Topology>")
     topology = _binary_topology(tokens) if tokens.binary else _text_topology(tokens)
@@ -90,7 +90,7 @@ def parse_transition_model(source: Source) -> TransitionModel:
     return TransitionModel(pdf, phones, states, loops.astype(bool))
 
 
-def _binary_topology(tokens: Tokens) -> _Topology:
+def _binary_topology(tokens: TokenReader) -> _Topology:
     tokens.integers()  # the phones, which the next vector gives too
     entry_of_phone = tokens.integers().tolist()
     count = tokens.integer()
@@ -107,7 +107,7 @@ def _binary_topology(tokens: Tokens) -> _Topology:
     return {phone: entries[entry] for phone, entry in enumerate(entry_of_phone) if 0 <= entry < len(entries)}
 
 
-def _text_topology(tokens: Tokens) -> _Topology:
+def _text_topology(tokens: TokenReader) -> _Topology:
     topology: _Topology = {}
     while tokens.expect("<TopologyEntry>", "</Topology>") == "<TopologyEntry>":
         states: list[list[int]] = []

@@ -14,10 +14,11 @@ from seqtrain.features.front_end import FeatureSettings, FrontEnd
 from seqtrain.graphs.units import Units
 from seqtrain.graphs.word_pieces import WORD_MARK
 from seqtrain.model.model import Model
-from seqtrain.model.stored_module import StoredModule
 from seqtrain.scorers.pretrained import WHISPER, config_of, pretrained_scorer, transformers_library
 from seqtrain.scorers.settings import IMPORTED, Origin, ScorerSettings
+from seqtrain.scorers.stored_module import StoredModule
 from seqtrain.scorers.torch_state import buffer_bytes, load_buffer_bytes, persistent_buffers
+from seqtrain.supervision.outputs import Outputs
 from seqtrain.util.errors import InputError, examples
 from seqtrain.util.extras import from_extra
 
@@ -51,7 +52,8 @@ def imported_model(name: str) -> Model[StoredModule]:
     arrays = {name: each.numpy(force=True) for name, each in module.named_parameters()}
     stored = StoredModule(settings, 1, outputs, arrays, buffer_bytes(persistent_buffers(module)), module.subsampling)
     has_head = head is not None
-    return Model(FrontEnd.of_waveform(features), stored, 1.0, has_head, has_blank=has_head, units=_units_of(origin))
+    meaning = Outputs(outputs, softmax=has_head, has_blank=has_head, units=_units_of(origin))
+    return Model(FrontEnd.of_waveform(features), stored, meaning)
 
 
 def export_model(model: Model[StoredModule], folder: Path) -> None:
@@ -59,8 +61,10 @@ def export_model(model: Model[StoredModule], folder: Path) -> None:
     library = transformers_library()
     stored = model.scorer
     origin = stored.settings.origin
-    if _units_of(origin) != model.units:
-        origin = _with_units(origin, model.units)
+    if model.outputs.heads:
+        raise InputError("transformers has no place for its further heads")
+    if _units_of(origin) != model.outputs.units:
+        origin = _with_units(origin, model.outputs.units)
     config = config_of({**json.loads(origin.config), "vocab_size": stored.outputs, "pad_token_id": origin.blank})
     if config.model_type == WHISPER:
         raise InputError("transformers has no CTC model on Whisper's encoder")

@@ -8,79 +8,58 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from itertools import pairwise
-from tempfile import SpooledTemporaryFile
-from typing import IO
 
 import msgspec
 import numpy as np
 
-from seqtrain.decoding.beam_search import BeamSearch, SearchSettings
 from seqtrain.fsa.graph import Graph
 from seqtrain.graphs.expansion import expand
 from seqtrain.graphs.lang import Lang
 from seqtrain.graphs.prefix_trees import spelled
 from seqtrain.recognition.anchors import RUN, anchors
-from seqtrain.recognition.spans import in_spans
 from seqtrain.recognition.word_aligner import Aligned, WordAligner, Written
-from seqtrain.recognition.words import Found
+from seqtrain.search.decoding_graph import DecodingGraph
+from seqtrain.search.graph_search import GraphSearch
+from seqtrain.search.options import SearchOptions
+from seqtrain.search.protocol import Search, TimedWord
 from seqtrain.util.arrays import Floats
-from seqtrain.util.errors import Skip
-from seqtrain.util.scratch import writing_scratch
+from seqtrain.util.row_file import RowFile
 
 _BACKOFF = 0.1  # the chance that the next word is not one that follows in the transcript
 _SHORTEST_PART = 10  # seconds
 _LONGEST_PART = 90
 _MOST_WORDS = 600  # in a part
-_IN_MEMORY = 1 << 26  # bytes of scores
 
 
 def align_text(aligner: WordAligner, text: Sequence[Written], pieces: Iterable[Floats]) -> Aligned:
-    with SpooledTemporaryFile(_IN_MEMORY) as file:
-        scores = _ScoreFile(file)
-        heard = _heard_words(aligner, text, scores.keeping(pieces))
-        whole = Aligned({}, np.zeros(scores.frames, bool))
-        cuts = [(0, 0), *_cuts(heard, text, round(_SHORTEST_PART / aligner.frame_seconds)), (scores.frames, len(text))]
+    with closing(RowFile(aligner.model.outputs.count)) as scores:
+        heard = list(_search_for(aligner, text).timed(_kept_in(scores, pieces)))
+        whole = Aligned({}, np.zeros(len(scores), bool))
+        shortest = round(_SHORTEST_PART / aligner.model.frame_seconds)
+        cuts = [(0, 0), *_cuts(heard, text, shortest), (len(scores), len(text))]
         for (start, first), (stop, last) in pairwise(cuts):
             _align_part(aligner, text, scores, range(start, stop), range(first, last), whole)
     return whole
 
 
-class _ScoreFile:
-    """The scores wait here between the two passes."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self.frames = 0
-        self._file = file
-        self._columns = 0
-
-    def keeping(self, pieces: Iterable[Floats]) -> Iterator[Floats]:
-        for piece in pieces:
-            self.frames += len(piece)
-            self._columns = piece.shape[1]
-            with writing_scratch():
-                self._file.write(piece.astype(np.float32, copy=False).tobytes())
-            yield piece
-
-    def read(self, frames: range) -> Floats:
-        row_bytes = 4 * self._columns
-        self._file.seek(frames.start * row_bytes)
-        return np.frombuffer(self._file.read(len(frames) * row_bytes), np.float32).reshape(len(frames), -1)
+def _kept_in(scores: RowFile, pieces: Iterable[Floats]) -> Iterator[Floats]:
+    for piece in pieces:
+        scores.append(piece)
+        yield piece
 
 
-def _heard_words(aligner: WordAligner, text: Sequence[Written], pieces: Iterable[Floats]) -> list[Found]:
+def _search_for(aligner: WordAligner, text: Sequence[Written]) -> Search:
+    """No confidence is needed here, so the lattice is as narrow as can be."""
     known = [each.word for each in text if each.is_known]
     lexicon = {word: aligner.lang.lexicon[word] for word in known}
     lang = msgspec.structs.replace(aligner.lang, lexicon=lexicon, unknown=None)
-    graph = expand(spelled(_bigram(known, lang), lang), lang.topology, may_add_epsilons=True)
-    search = BeamSearch(graph, aligner.columns, SearchSettings(aligner.acoustic_scale, beam=14.0, max_active=2000))
-    names = ["", *lexicon]
-
-    def words_of(scores: Floats) -> list[Found]:
-        best = search.decode(scores)
-        return [] if isinstance(best, Skip) else aligner.force([names[word] for word in best.words], scores) or []
-
-    return list(in_spans(words_of, pieces, aligner.frame_seconds))
+    fst = expand(spelled(_bigram(known, lang), lang), lang.topology, may_add_epsilons=True)
+    pruning = SearchOptions(
+        "bigram", acoustic_scale=aligner.acoustic_scale, beam=14.0, max_active=2000, lattice_beam=1e-3
+    )
+    return GraphSearch(DecodingGraph.of(fst, lang, aligner.columns), aligner.model, pruning, lattices=False)
 
 
 def _bigram(words: Sequence[str], lang: Lang) -> Graph:
@@ -97,7 +76,7 @@ def _bigram(words: Sequence[str], lang: Lang) -> Graph:
     return Graph.of(0, source, target, label, label, score, np.zeros(len(counts) + 1))
 
 
-def _cuts(heard: Sequence[Found], text: Sequence[Written], shortest: int) -> Iterator[tuple[int, int]]:
+def _cuts(heard: Sequence[TimedWord], text: Sequence[Written], shortest: int) -> Iterator[tuple[int, int]]:
     """Yield a frame and a place in the text, in the middle of two runs in a row, and not too close together."""
     chain = anchors([each.word for each in heard], [each.word for each in text])
     last_frame = 0
@@ -110,14 +89,14 @@ def _cuts(heard: Sequence[Found], text: Sequence[Written], shortest: int) -> Ite
 
 
 def _align_part(
-    aligner: WordAligner, text: Sequence[Written], scores: _ScoreFile, frames: range, places: range, whole: Aligned
+    aligner: WordAligner, text: Sequence[Written], scores: RowFile, frames: range, places: range, whole: Aligned
 ) -> None:
     """Add a part to `whole`. A long one has nothing sure inside, so it goes in steps, with its outer words."""
-    steps = math.ceil(len(frames) * aligner.frame_seconds / _LONGEST_PART)
+    steps = math.ceil(len(frames) * aligner.model.frame_seconds / _LONGEST_PART)
     for step in range(steps):
         own = frames[step * len(frames) // steps : (step + 1) * len(frames) // steps]
         tried = sorted({*places[: _MOST_WORDS // 2], *places[-_MOST_WORDS // 2 :]})
-        part = aligner.match([text[place] for place in tried], scores.read(own))
+        part = aligner.match([text[place] for place in tried], scores[own.start : own.stop])
         whole.is_unwritten[own.start : own.stop] = part.is_unwritten
         whole.words.update({tried[index]: found.shifted(own.start) for index, found in part.words.items()})
         if part.words:

@@ -1,88 +1,86 @@
 """A model and its graph, ready to recognise or align any sound."""
 
 import logging
-from contextlib import AbstractContextManager
-from functools import cached_property, partial
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from seqtrain.engines.loading import ModelToRun
-from seqtrain.graphs.lang import RECORD, Lang, load_lang
+from seqtrain.graphs.lang import RECORD, load_lang
+from seqtrain.recognition.adaptation import FRAMES_OF_A_SPEAKER, Adapter, Hypothesis
 from seqtrain.recognition.audio import Sound
-from seqtrain.recognition.graph_decoder import GraphDecoder, GraphOptions, graph_folder
-from seqtrain.recognition.graph_search import GraphSearch
-from seqtrain.recognition.greedy_search import greedy_words
 from seqtrain.recognition.long_alignment import align_text
-from seqtrain.recognition.scoring import Scoring
-from seqtrain.recognition.segments import Segment, sound_segments
-from seqtrain.recognition.spans import Search, in_spans
+from seqtrain.recognition.scoring import AudioFrontEnd, ScoredAudio
+from seqtrain.recognition.segments import AgreedSegment, sound_segments
 from seqtrain.recognition.typed_text import Typed, read_typed
 from seqtrain.recognition.vocabulary import Vocabulary
-from seqtrain.recognition.word_aligner import Aligned, WordAligner
-from seqtrain.recognition.words import Clock, Found, Transcription, Word
-from seqtrain.util.errors import InputError, examples, flag, located
+from seqtrain.recognition.word_aligner import Aligned, WordAligner, Written
+from seqtrain.recognition.words import Clock, Transcription, Word
+from seqtrain.search.graph_search import GraphSearch
+from seqtrain.search.opening import check_options, open_search
+from seqtrain.search.options import SearchOptions
+from seqtrain.search.protocol import Search, TimedWord
+from seqtrain.util.errors import InputError, examples, located
 from seqtrain.util.files import read_text
-from seqtrain.util.settings import merged
 
 log = logging.getLogger(__name__)
 
 
-class Transcript(NamedTuple):
+class GivenText(NamedTuple):
     text: str
     name: str = "the transcript"  # for errors
 
     @classmethod
-    def read(cls, path: Path) -> "Transcript":
+    def read(cls, path: Path) -> "GivenText":
         return cls(read_text(path), str(path))
 
 
 class AlignedText(NamedTuple):
     transcription: Transcription
-    segments: list[Segment]
+    segments: list[AgreedSegment]
 
 
 class Pipeline:
     """Each part is read when it is first needed, since aligning needs no decoding graph."""
 
-    def __init__(self, to_run: ModelToRun, options: GraphOptions) -> None:
+    def __init__(self, to_run: ModelToRun, options: SearchOptions) -> None:
         if options.graph and not Path(options.graph).exists():
             raise InputError(f"{options.graph}: no such graph")
-        self.model = to_run.load()
+        self.model = to_run.load(trainable=options.adapt)
+        check_options(self.model.outputs, options)
         self._to_run = to_run
         self._options = options
+        self._adapter = Adapter(self.model, options.folder, to_run.threads) if options.adapt else None
 
     def running(self) -> AbstractContextManager[None]:
         return self._to_run.running(self.model)
 
     @cached_property
-    def scoring(self) -> Scoring:
+    def front_end(self) -> AudioFrontEnd:
         with located(self._to_run):
-            return Scoring(self.model)
+            return AudioFrontEnd(self.model)
 
     @cached_property
     def search(self) -> Search:
-        if self._options.graph:
-            decoder = GraphDecoder(self.model, self._to_run, self._options)
-            aligner = self._aligner(self._lang) if self._lang else None
-            return GraphSearch(decoder.search, decoder.names, aligner, self.scoring.frame_seconds)
-        if needless := merged(self._options.search):
-            raise InputError(f"{flag(next(iter(needless)))} needs --graph")
-        if not self.model.has_blank:
-            raise InputError(f"{self._to_run} is no CTC model, so it needs --graph")
-        return partial(greedy_words, self.model.units)
+        return open_search(self.model, self._options)
 
     def transcribe(self, sound: Sound) -> Transcription:
         search = self.search
-        scoring = self.scoring
-        with self.running():
-            heard = scoring.hear(sound)
-            clock = Clock(scoring.frame_seconds, heard.duration)
-            found = in_spans(search, scoring.pieces(heard.stored), scoring.frame_seconds)
-            return Transcription(tuple(map(clock.word, found)), heard.duration)
+        with self._scored(sound) as (audio, clock):
+            with self._adapter.adapted_to(self._hypotheses(audio, clock)) if self._adapter else nullcontext():
+                words = tuple(map(clock.word, search.timed(audio.pieces())))
+            return Transcription(words, clock.duration)
 
-    def align(self, sound: Sound, transcript: Transcript) -> AlignedText:
+    def align(self, sound: Sound, transcript: GivenText) -> AlignedText:
+        options = self._options
+        lang = load_lang(options.folder) if options.graph and (options.folder / RECORD).is_file() else None
         with located(self._to_run):
-            vocabulary = Vocabulary(self._lang, self.model.units)
+            vocabulary = Vocabulary(lang, self.model.outputs.units)
         typed, text = read_typed(transcript.text, vocabulary.known_as)
         unknown = [each.word for each in text if not each.is_known]
         if not text:
@@ -92,27 +90,34 @@ class Pipeline:
         if unknown:
             log.warning("%d words are unknown, so any speech matches them: %s", len(unknown), examples(unknown))
 
-        scoring = self.scoring
-        with self.running():
-            heard = scoring.hear(sound)
-            aligned = align_text(self._aligner(vocabulary.lang()), text, scoring.pieces(heard.stored))
+        aligner = WordAligner(self.model, vocabulary.lang(), options.graph, options.acoustic_scale)
+        with self._scored(sound) as (audio, clock):
+            aligned = align_text(aligner, text, audio.pieces())
         if not aligned.words:
             raise InputError(f"none of the {len(text)} words of {transcript.name} is found; is it this recording's?")
-        clock = Clock(scoring.frame_seconds, heard.duration)
         words = tuple(_as_typed(each, aligned, clock) for each in typed)
-        return AlignedText(Transcription(words, heard.duration), sound_segments(text, aligned, clock))
+        return AlignedText(Transcription(words, clock.duration), sound_segments(text, aligned, clock))
 
-    @cached_property
-    def _lang(self) -> Lang | None:
-        folder = graph_folder(self._options.graph) if self._options.graph else None
-        return load_lang(folder) if folder and (folder / RECORD).is_file() else None
+    @contextmanager
+    def _scored(self, sound: Sound) -> Iterator[tuple[ScoredAudio, Clock]]:
+        with self.running(), closing(ScoredAudio(self.front_end, sound.rate)) as audio:
+            for block in sound.blocks:
+                audio.add(block)
+            audio.add(np.zeros(0, np.float32), is_last=True)
+            yield audio, Clock(self.model.frame_seconds, audio.duration)
 
-    def _aligner(self, lang: Lang) -> WordAligner:
-        model = self.model
-        columns = model.columns_for(lang, self._options.graph)
-        scale = self._options.search.get("acoustic_scale") or model.search_scale
-        has_phones = model.units is None or model.units.kind == "phone"
-        return WordAligner(lang, columns, model.scorer.outputs, scale, self.scoring.frame_seconds, has_phones)
+    def _hypotheses(self, audio: ScoredAudio, clock: Clock) -> dict[str, Hypothesis]:
+        """Recognise the start of a recording, and cut it into utterances at its pauses."""
+        assert isinstance(self.search, GraphSearch)
+        stride = self.model.stride
+        heard = self.search.first_pass().timed(audio.pieces())
+        words = dict(enumerate(takewhile(lambda word: word.end * stride <= FRAMES_OF_A_SPEAKER, heard)))
+        text = [Written(word.word) for word in words.values()]
+        hypotheses = {}
+        for start, end, said in sound_segments(text, Aligned(words, np.zeros(audio.frames, bool)), clock):
+            first, stop = (stride * round(time / clock.frame_seconds) for time in (start, end))
+            hypotheses[str(start)] = Hypothesis(audio.normalised(first, stop), said)
+        return hypotheses
 
 
 def _as_typed(typed: Typed, aligned: Aligned, clock: Clock) -> Word:
@@ -122,4 +127,4 @@ def _as_typed(typed: Typed, aligned: Aligned, clock: Clock) -> Word:
         return Word(typed.word)
     confidence = min(part.confidence for part in parts)
     phones = tuple(phone for part in parts for phone in part.phones)
-    return clock.word(Found(typed.word, parts[0].start, parts[-1].end, confidence, phones))
+    return clock.word(TimedWord(typed.word, parts[0].start, parts[-1].end, confidence, phones))

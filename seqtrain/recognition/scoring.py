@@ -1,23 +1,22 @@
-"""A recording's scores, a piece at a time, so that the scorer's memory does not grow with its length."""
+"""A recording's scores, a piece at a time, so that memory does not grow with its length."""
 
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterator
 
 import numpy as np
 
-from seqtrain.data.inputs import unusable
 from seqtrain.engines.inference import score_utterances
 from seqtrain.engines.window import Utterance
 from seqtrain.features.audio_file import UnusableAudio
 from seqtrain.features.cmvn import normalise, statistics
 from seqtrain.features.filterbank import Filterbank
-from seqtrain.features.resampling import resampled
+from seqtrain.features.resampling import Resampler
 from seqtrain.features.waveform import as_waveform, normalised_waveform
+from seqtrain.inputs.protocol import unusable
 from seqtrain.model.model import Model
-from seqtrain.recognition.audio import Sound
 from seqtrain.scorers.protocol import Scorer
 from seqtrain.util.arrays import Floats
 from seqtrain.util.errors import InputError
+from seqtrain.util.row_file import RowFile
 
 # In seconds. A piece with its context is no longer than the utterances that models are trained on.
 _WHOLE = 30
@@ -25,12 +24,9 @@ _PIECE = 20
 _CONTEXT = 2
 
 
-class Heard(NamedTuple):
-    stored: Floats  # [frames, dim] features, or a waveform
-    duration: float
+class AudioFrontEnd:
+    """What a model needs to go from samples to its inputs."""
 
-
-class Scoring:
     def __init__(self, model: Model[Scorer]) -> None:
         front_end = model.front_end
         if not (front_end.extraction or front_end.settings.takes_waveform):
@@ -38,54 +34,84 @@ class Scoring:
                 "its features were made by another program, so they cannot be computed from audio. "
                 "Train on those of `seqtrain features`, or use `seqtrain decode` on stored ones"
             )
-        assert front_end.frame_shift is not None
+        self.model = model
         self.filterbank = Filterbank(front_end.extraction) if front_end.extraction else None
         self.rate = front_end.extraction.sample_rate if front_end.extraction else front_end.settings.rate
-        self.frame_seconds = front_end.frame_shift * model.stride
         self.context = max(self.frames_in(_CONTEXT), model.scorer.delay + 2)
-        self._model = model
 
     def frames_in(self, seconds: float) -> int:
-        return max(1, round(seconds / self.frame_seconds))
+        return max(1, round(seconds / self.model.frame_seconds))
 
-    def hear(self, sound: Sound) -> Heard:
-        lengths = []
 
-        def counted() -> Iterator[Floats]:
-            for block in sound.blocks:
-                lengths.append(len(block))
-                yield block
+class ScoredAudio:
+    """One recording, which may still grow. It keeps the features, or the waveform, and scores any frames of them."""
 
-        samples = resampled(counted(), sound.rate, self.rate)
-        blocks: Iterable[Floats] = self.filterbank.stream(samples) if self.filterbank else map(as_waveform, samples)
-        stored = np.concatenate([np.zeros((0, self._model.front_end.dim), np.float32), *blocks])
-        return Heard(stored, sum(lengths) / sound.rate)
+    def __init__(self, front_end: AudioFrontEnd, sample_rate: int, is_live: bool = False) -> None:
+        """A recording that `is_live` is scored in short pieces, so all of it so far stands for an utterance."""
+        self.samples = 0
+        self.stored = RowFile(front_end.model.front_end.dim)
+        self._front_end = front_end
+        self._model = front_end.model
+        self._rate = sample_rate
+        self._is_live = is_live
+        self._resampler = Resampler(sample_rate, front_end.rate)
+        self._unframed = np.zeros(0, np.float32)
+        self._of_sound, self._of_silence = np.zeros((2, 2, self._model.front_end.dim + 1))  # CMVN's statistics
 
-    def pieces(self, stored: Floats, speaker: Floats | None = None) -> Iterator[Floats]:
-        """Yield the log-likelihoods of consecutive frames. With no `speaker` statistics, it takes the recording's."""
+    @property
+    def duration(self) -> float:
+        return self.samples / self._rate
+
+    @property
+    def frames(self) -> int:
+        return self._model.output_frames(len(self.stored))
+
+    def add(self, block: Floats, is_last: bool = False) -> None:
+        self.samples += len(block)
+        samples = self._resampler(block, is_last)
+        filterbank = self._front_end.filterbank
+        if filterbank is None:
+            self.stored.append(as_waveform(samples))
+            return
+        samples = np.concatenate([self._unframed, samples])
+        features = filterbank.features(samples)
+        self._unframed = samples[len(features) * filterbank.settings.step :]
+        self.stored.append(features)
+        is_silent = filterbank.is_digital_silence(features)
+        self._of_sound += statistics(features[~is_silent])
+        self._of_silence += statistics(features[is_silent])
+
+    def pieces(self) -> Iterator[Floats]:
+        """Yield the log-likelihoods of all frames."""
+        frames = self.frames
+        step = self._front_end.frames_in(_WHOLE if frames <= self._front_end.frames_in(_WHOLE) else _PIECE)
+        return (self.scores(start, start + step) for start in range(0, frames, step))
+
+    def scores(self, start: int, stop: int) -> Floats:
         model = self._model
-        frames = model.output_frames(len(stored))
-        if frames and speaker is None and model.front_end.settings.cmvn_scope == "speaker":
-            speaker = self.statistics(stored)
-        step = self.frames_in(_WHOLE if frames <= self.frames_in(_WHOLE) else _PIECE)
-        for start in range(0, frames, step):
-            first = max(0, start - self.context)
-            stop = (start + step + self.context) * model.stride + model.scorer.subsampling.span
-            inputs = model.front_end.inputs(self._normalised(stored[first * model.stride : stop], speaker))
-            (outputs,) = score_utterances(model.scorer, [Utterance("", inputs)])
-            if skip := unusable(outputs, "scores"):
-                raise UnusableAudio(skip.reason, str(skip))
-            yield model.log_likelihoods(outputs[start - first :][:step])
+        first = max(0, start - self._front_end.context)
+        limit = (stop + self._front_end.context) * model.stride + model.scorer.subsampling.span
+        inputs = model.front_end.inputs(self.normalised(first * model.stride, limit))
+        (outputs,) = score_utterances(model.scorer, [Utterance("", inputs)])
+        if skip := unusable(outputs, "scores"):
+            raise UnusableAudio(skip.reason, str(skip))
+        return model.outputs.log_likelihoods(outputs[start - first : stop - first])
 
-    def statistics(self, features: Floats) -> Floats:
-        return self.filterbank.statistics_of_sound(features) if self.filterbank else statistics(features)
-
-    def _normalised(self, stored: Floats, speaker: Floats | None) -> Floats:
+    def normalised(self, start: int, stop: int) -> Floats:
+        """Read these stored frames. The recording counts as their speaker."""
+        stored = self.stored[start:stop]
         front_end = self._model.front_end
         settings = front_end.settings
-        if settings.takes_waveform:
+        filterbank = self._front_end.filterbank
+        if filterbank is None:
             return normalised_waveform(stored, settings.cmvn)
         if settings.cmvn == "none":
             return stored
-        stats = {"speaker": speaker, "global": front_end.global_stats}.get(settings.cmvn_scope)
-        return normalise(stored, self.statistics(stored) if stats is None else stats, settings.cmvn == "mean-var")
+        if settings.cmvn_scope == "speaker" or (settings.cmvn_scope == "utterance" and self._is_live):
+            stats: Floats = self._of_sound if self._of_sound[0, -1] else self._of_silence
+        else:
+            stats = filterbank.statistics_of_sound(stored) if front_end.global_stats is None else front_end.global_stats
+        return normalise(stored, stats, settings.cmvn == "mean-var")
+
+    def close(self) -> None:
+        self.stored.close()

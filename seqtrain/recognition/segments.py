@@ -15,25 +15,25 @@ _USUAL_LENGTH = 15.0
 _LONGEST = 30.0
 
 
-class Segment(NamedTuple):
+class AgreedSegment(NamedTuple):
     start: float
     end: float
     words: list[str]  # as the model spells them
 
 
-def sound_segments(text: Sequence[Written], aligned: Aligned, clock: Clock) -> list[Segment]:
+def sound_segments(text: Sequence[Written], aligned: Aligned, clock: Clock) -> list[AgreedSegment]:
     """Join neighbouring phrases in which the text and the speech agree."""
-    segments: list[Segment] = []
+    segments: list[AgreedSegment] = []
     last_place = None
     for places, start, end in _phrases(aligned, clock):
         is_whole = all(place in aligned.words and text[place].is_known for place in places)
         if not is_whole or aligned.is_unwritten[start:end].any():
             continue
-        segment = Segment(clock.time(start), clock.time(end), [text[place].word for place in places])
+        segment = AgreedSegment(clock.time(start), clock.time(end), [text[place].word for place in places])
         is_next = last_place == places.start - 1 and segment.start - segments[-1].end < _SHORTEST_PAUSE
         if is_next and segment.end - segments[-1].start <= _USUAL_LENGTH:
             before = segments.pop()
-            segment = Segment(before.start, segment.end, before.words + segment.words)
+            segment = AgreedSegment(before.start, segment.end, before.words + segment.words)
         segments.append(segment)
         last_place = places[-1]
     return [each for each in segments if _SHORTEST <= each.end - each.start <= _LONGEST]

@@ -1,111 +1,84 @@
 """Recognising audio while it arrives."""
 
 from collections.abc import Iterator
-from tempfile import SpooledTemporaryFile
+from contextlib import closing
+from copy import copy
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from seqtrain.features.resampling import Resampler, check_rate
+from seqtrain.features.resampling import check_rate
 from seqtrain.recognition.audio import BLOCK, Sound, mono
 from seqtrain.recognition.pipeline import Pipeline
-from seqtrain.recognition.spans import best_cut
-from seqtrain.recognition.words import Clock, Found, Transcription, Word
+from seqtrain.recognition.scoring import ScoredAudio
+from seqtrain.recognition.words import Clock, Transcription, Word
 from seqtrain.util.arrays import Floats
 from seqtrain.util.errors import InputError
-from seqtrain.util.scratch import writing_scratch
+from seqtrain.util.row_file import RowFile
 
 # In seconds.
 _UPDATE = 0.3
-_LONGEST_TAIL = 8
-_UNSETTLED = 2
-
-_IN_MEMORY = 1 << 24  # bytes
+_PIECE = 1
 
 
 class Stream:
     """`accept` gives the words so far, and `finish` those of the whole recording.
 
-    Partial results recognise the last few seconds again and again, normalised by all that has been heard. The
-    statistics of the whole are known only at the end, so the audio waits in a temporary file for one last pass.
+    The search gets each frame once its context has arrived, normalised by all that has been heard, and a copy of the
+    search guesses at the newer ones. The statistics of the whole are known only at the end, so the audio waits in a
+    temporary file for one last pass.
     """
 
     def __init__(self, pipeline: Pipeline, sample_rate: int) -> None:
         check_rate(sample_rate)
-        scoring = pipeline.scoring
-        assert scoring.filterbank is not None
         self._pipeline = pipeline
-        self._filterbank = scoring.filterbank
         self._rate = sample_rate
-        self._resampler = Resampler(sample_rate, scoring.rate)
-        self._spool = SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
-        self._samples = 0
-        self._samples_used = 0
-        self._unframed = np.zeros(0, np.float32)
-        self._statistics = np.zeros((2, self._filterbank.dim + 1))
-        self._tail = np.zeros((0, self._filterbank.dim), np.float32)  # features
-        self._tail_start = 0  # in frames of scores, as is the next
-        self._settled_until = 0
-        self._settled: list[Word] = []
-        self._latest = Transcription((), 0.0)
+        self._state = pipeline.search.start(pipeline.front_end.frames_in(_PIECE))
+        self._samples = RowFile(1)
+        self._audio = ScoredAudio(pipeline.front_end, sample_rate, is_live=True)
+        self._searched = 0  # frames
+        self._settled = self._latest = Transcription((), 0.0)
 
     def accept(self, samples: ArrayLike) -> Transcription:
         """Take the next piece, of any size. The last few words of the result may still change."""
         block = mono(samples)
         self._check_open()
-        with writing_scratch():
-            self._spool.write(block.tobytes())
-        self._samples += len(block)
-        if self._samples - self._samples_used >= _UPDATE * self._rate:
+        self._samples.append(block)
+        if len(self._samples) - self._audio.samples >= _UPDATE * self._rate:
             with self._pipeline.running():
-                for waiting in self._spooled(self._samples_used, _LONGEST_TAIL * self._rate):
-                    self._samples_used += len(waiting)
-                    self._update(waiting)
+                for waiting in self._blocks_from(self._audio.samples):
+                    self._audio.add(waiting)
+                    self._update()
         return self._latest
 
     def finish(self) -> Transcription:
         """End the stream, and give exactly what `transcribe` would for all its audio."""
         self._check_open()
-        with self._spool:
-            return self._pipeline.transcribe(Sound(self._rate, self._spooled(0, BLOCK)))
+        self._audio.close()
+        with closing(self._samples):
+            return self._pipeline.transcribe(Sound(self._rate, self._blocks_from(0)))
 
     def _check_open(self) -> None:
-        if self._spool.closed:
+        if self._samples.file.closed:
             raise InputError("this stream has finished; start another")
 
-    def _spooled(self, first: int, size: int) -> Iterator[Floats]:
-        self._spool.seek(4 * first)
-        while data := self._spool.read(4 * size):
-            yield np.frombuffer(data, np.float32).copy()
+    def _blocks_from(self, first: int) -> Iterator[Floats]:
+        return (self._samples[start : start + BLOCK].ravel() for start in range(first, len(self._samples), BLOCK))
 
-    def _update(self, block: Floats) -> None:
-        scoring = self._pipeline.scoring
-        self._add_features(block)
-        skipped = self._settled_until - self._tail_start  # context
-        pieces = list(scoring.pieces(self._tail, self._statistics))
-        if sum(map(len, pieces)) <= skipped:
+    def _update(self) -> None:
+        frames = self._audio.frames
+        if frames == 0:
             return
-        scores = np.concatenate(pieces)[skipped:]
-        words = self._pipeline.search(scores)
-        clock = Clock(scoring.frame_seconds, self._samples_used / self._rate)
-        timed = [clock.word(word.shifted(self._settled_until)) for word in words]
-        self._latest = Transcription((*self._settled, *timed), clock.duration)
-        if len(scores) > scoring.frames_in(_LONGEST_TAIL):
-            self._settle(words, timed, len(scores))
+        scores = self._audio.scores(self._searched, frames)
+        sure = max(0, len(scores) - self._pipeline.front_end.context)
+        self._searched += sure
+        clock = Clock(self._pipeline.model.frame_seconds, self._audio.duration)
+        self._settled = _followed_by(
+            self._settled, list(map(clock.word, self._state.advance(scores[:sure], False))), clock
+        )
+        guessed = copy(self._state).advance(scores[sure:], is_end=True)
+        self._latest = _followed_by(self._settled, list(map(clock.word, guessed)), clock)
 
-    def _add_features(self, block: Floats) -> None:
-        samples = np.concatenate([self._unframed, self._resampler(block)])
-        features = self._filterbank.features(samples)
-        self._unframed = samples[len(features) * self._filterbank.settings.step :]
-        self._tail = np.concatenate([self._tail, features])
-        if len(features):
-            self._statistics += self._pipeline.scoring.statistics(features)
 
-    def _settle(self, words: list[Found], timed: list[Word], frames: int) -> None:
-        scoring = self._pipeline.scoring
-        cut = best_cut(words, frames // 3, frames - scoring.frames_in(_UNSETTLED))
-        self._settled += timed[: sum(word.end <= cut for word in words)]
-        self._settled_until += cut
-        dropped = max(0, self._settled_until - scoring.context - self._tail_start)
-        self._tail = self._tail[dropped * self._pipeline.model.stride :]
-        self._tail_start += dropped
+def _followed_by(before: Transcription, words: list[Word], clock: Clock) -> Transcription:
+    text = " ".join(filter(None, [before.text, *(each.word for each in words)]))
+    return Transcription(before.words + tuple(words), clock.duration, text)

@@ -1,6 +1,6 @@
 """The words that an alignment can pronounce: those of a lexicon, and those that the model's own units can spell."""
 
-from seqtrain.graphs.lang import Lang
+from seqtrain.graphs.lang import LANG_VERSION, Lang
 from seqtrain.graphs.lexicon import Lexicon
 from seqtrain.graphs.phone_set import PhoneSet
 from seqtrain.graphs.units import Units
@@ -34,4 +34,5 @@ class Vocabulary:
             return self._lang.with_words(self._spelled)
         assert self._units is not None
         own = PhoneSet.of_units(self._units)
-        return Lang(1, own.topology_name, own.context, own.phones, own.silence, _PAUSE_PROBABILITY, None, self._spelled)
+        shape = own.topology_name, own.context, own.phones, own.silence
+        return Lang(LANG_VERSION, *shape, _PAUSE_PROBABILITY, None, self._spelled)

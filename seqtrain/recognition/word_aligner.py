@@ -1,4 +1,4 @@
-"""Aligning a short stretch of words, either exactly or with room for what is unspoken, unwritten or unknown.
+"""Aligning a short stretch of loose text, with room for what is unspoken, unwritten or unknown.
 
 The graph reads columns of scores. Besides the model's own there are three: the best of those that stand for a pause,
 and two that match any speech at a price, for speech that the text lacks and for a word that the lexicon lacks.
@@ -17,7 +17,9 @@ import numpy as np
 from seqtrain.decoding.beam_search import BeamSearch, SearchSettings
 from seqtrain.fsa.graph import Graph
 from seqtrain.graphs.lang import Lang
-from seqtrain.recognition.words import Found
+from seqtrain.model.model import Model
+from seqtrain.scorers.protocol import ScorerWeights
+from seqtrain.search.protocol import TimedWord
 from seqtrain.util.arrays import Flags, Floats, Ints
 from seqtrain.util.errors import Skip
 
@@ -28,7 +30,6 @@ _CHANGE_COST_BETWEEN_SENTENCES = 4.0
 _SECONDS_FOR_A_LETTER = 0.03  # the least that an unknown word takes
 _MOST_LETTERS = 20
 _NO_PRUNING = SearchSettings(beam=1e30, max_active=1 << 30)
-_WIDE_BEAM = SearchSettings(beam=60.0, max_active=1 << 30)
 
 
 class Written(NamedTuple):
@@ -38,7 +39,7 @@ class Written(NamedTuple):
 
 
 class Aligned(NamedTuple):
-    words: dict[int, Found]  # by place in the text
+    words: dict[int, TimedWord]  # by place in the text
     is_unwritten: Flags  # by frame: speech that the text lacks
 
 
@@ -61,31 +62,19 @@ class _Arcs:
 
 
 class WordAligner:
-    def __init__(
-        self, lang: Lang, columns: Ints, outputs: int, acoustic_scale: float, frame_seconds: float, has_phones: bool
-    ) -> None:
-        """`columns` has the output that each transition-id reads."""
+    def __init__(self, model: Model[ScorerWeights], lang: Lang, folder: object, acoustic_scale: float | None) -> None:
         topology = lang.topology
+        units = model.outputs.units
+        self.model = model
         self.lang = lang
-        self.columns = columns
-        self.acoustic_scale = acoustic_scale
-        self.frame_seconds = frame_seconds
-        self._has_phones = has_phones
-        self._pause_columns = np.unique(columns[np.isin(topology.phone_of_id, lang.pauses)])
+        self.columns = columns = model.outputs.columns_for(lang, folder)
+        self.acoustic_scale = acoustic_scale or model.outputs.acoustic_scale
+        self._has_phones = units is None or units.kind == "phone"
+        self._pause_columns = np.unique(columns[lang.is_pause])
         self._blank = int(columns[topology.phone_of_id == topology.blank][0]) if topology.blank else None
-        self._pause, self._any_speech, self._unknown = range(outputs, outputs + 3)
-
-    def force(self, words: Sequence[str], scores: Floats) -> list[Found] | None:
-        """Find each of these words of the lexicon, if the frames allow it."""
-        found = self._align([Written(word) for word in words], scores, may_get_lost=False)
-        return None if found is None else list(found.words.values())
+        self._pause, self._any_speech, self._unknown = range(model.outputs.count, model.outputs.count + 3)
 
     def match(self, words: Sequence[Written], scores: Floats) -> Aligned:
-        found = self._align(words, scores, may_get_lost=True)
-        assert found is not None
-        return found
-
-    def _align(self, words: Sequence[Written], scores: Floats, may_get_lost: bool) -> Aligned | None:
         count = len(words)
         arcs = _Arcs(2 * (count + 1))
         for place in range(count + 1):
@@ -95,22 +84,20 @@ class WordAligner:
                 self._add_word(arcs, place, written.word, words[place - 1] if place else None)
             else:
                 self._add_unknown(arcs, place, written.word)
-        if may_get_lost:
-            self._add_lost_states(arcs, words)
+        self._add_lost_states(arcs, words)
         final = np.full(arcs.states, -math.inf)
         final[count] = 0
         source, target, label, output, score = zip(*arcs.rows, strict=True)
         graph = Graph.of(0, source, target, label, output, score, final)
 
-        regrets = self._regrets(scores)
-        columns = np.arange(-1, regrets.shape[1])
-        path = BeamSearch(graph, columns, _NO_PRUNING if may_get_lost else _WIDE_BEAM).decode(regrets)
-        if isinstance(path, Skip) or not path.is_final:
-            return None
+        relative = self._relative_scores(scores)
+        columns = np.arange(-1, relative.shape[1])
+        path = BeamSearch(graph, columns, _NO_PRUNING).decode(relative)
+        assert not isinstance(path, Skip)
         emits = path.labels != 0
-        return self._read_path(words, arcs.phones, path.labels[emits] - 1, path.outputs[emits], regrets)
+        return self._read_path(words, arcs.phones, path.labels[emits] - 1, path.outputs[emits], relative)
 
-    def _regrets(self, scores: Floats) -> Floats:
+    def _relative_scores(self, scores: Floats) -> Floats:
         """Score each column against its frame's best, and add the three that the model lacks."""
         relative = self.acoustic_scale * (scores - scores.max(axis=1, keepdims=True))
         pause = relative[:, self._pause_columns].max(axis=1, initial=-1e4)
@@ -161,7 +148,7 @@ class WordAligner:
     def _shortest_unknown(self, word: str) -> int:
         """CTC speaks in a few frames, and is blank in between."""
         seconds = _SECONDS_FOR_A_LETTER * min(len(word), _MOST_LETTERS)
-        return 1 if self._blank is not None else max(1, round(seconds / self.frame_seconds))
+        return 1 if self._blank is not None else max(1, round(seconds / self.model.frame_seconds))
 
     def _add_lost_states(self, arcs: _Arcs, words: Sequence[Written]) -> None:
         """The way in takes a frame or passes a word, since a search allows no cycle of epsilons."""
@@ -189,7 +176,7 @@ class WordAligner:
     # The best path.
 
     def _read_path(
-        self, words: Sequence[Written], phones: list[tuple[int, str]], columns: Ints, outputs: Ints, regrets: Floats
+        self, words: Sequence[Written], phones: list[tuple[int, str]], columns: Ints, outputs: Ints, relative: Floats
     ) -> Aligned:
         """Both `columns` and `outputs` are by frame."""
         is_between = (columns == self._pause) | (columns == self._any_speech)
@@ -199,11 +186,11 @@ class WordAligner:
             end = start + int(np.argmax(np.r_[is_between[start:limit], True]))
             by_place.setdefault(place, []).append((phone, start, end))
 
-        fit = regrets[np.arange(len(columns)), columns]
+        fit = relative[np.arange(len(columns)), columns]
         found = {}
         for place, own in by_place.items():
             start = own[0][1]
             end = own[-1][2]
             shown = tuple(own) if self._has_phones and words[place].is_known else ()
-            found[place] = Found(words[place].word, start, end, math.exp(fit[start:end].mean()), shown)
+            found[place] = TimedWord(words[place].word, start, end, math.exp(fit[start:end].mean()), shown)
         return Aligned(found, columns == self._any_speech)

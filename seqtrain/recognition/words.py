@@ -1,7 +1,9 @@
 """What recognition and alignment give back."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from seqtrain.search.protocol import TimedWord
 
 
 class Phone(NamedTuple):
@@ -25,24 +27,11 @@ class Word:
 class Transcription:
     words: tuple[Word, ...]
     duration: float  # of the audio
+    text: str = field(default="", repr=False, compare=False)  # the words, with spaces between them
 
-    @property
-    def text(self) -> str:
-        return " ".join(each.word for each in self.words)
-
-
-class Found(NamedTuple):
-    """A word in frames of scores."""
-
-    word: str
-    start: int
-    end: int
-    confidence: float
-    phones: tuple[tuple[str, int, int], ...] = ()
-
-    def shifted(self, frames: int) -> "Found":
-        phones = tuple((phone, start + frames, end + frames) for phone, start, end in self.phones)
-        return self._replace(start=self.start + frames, end=self.end + frames, phones=phones)
+    def __post_init__(self) -> None:
+        if not self.text:  # a stream gives it, so that it need not join all its words again and again
+            object.__setattr__(self, "text", " ".join(each.word for each in self.words))
 
 
 @dataclass(frozen=True)
@@ -55,6 +44,6 @@ class Clock:
     def time(self, frame: int) -> float:
         return round(min(frame * self.frame_seconds, self.duration), 3)
 
-    def word(self, found: Found) -> Word:
+    def word(self, found: TimedWord) -> Word:
         phones = tuple(Phone(phone, self.time(start), self.time(end)) for phone, start, end in found.phones)
         return Word(found.word, self.time(found.start), self.time(found.end), round(found.confidence, 4), phones)

@@ -2,17 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from types import ModuleType
 from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 import numpy as np
 
-from seqtrain.runtime.launcher import launched_ranks, place_in_torch_job
 from seqtrain.util.arrays import offsets_of
 from seqtrain.util.checksums import checksum
 from seqtrain.util.errors import InputError
-from seqtrain.util.extras import from_extra
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
@@ -22,15 +19,6 @@ T = TypeVar("T")
 _LARGEST_MESSAGE = 1 << 27  # elements; MPI counts in 32 bits
 
 
-def _mpi() -> ModuleType:
-    try:
-        return from_extra("mpi", "mpi4py.MPI")
-    except (ImportError, RuntimeError) as error:
-        raise InputError(
-            "mpi4py cannot load an MPI library: load your cluster's MPI, or on one machine run pip install mpich"
-        ) from error
-
-
 class Ranks:
     """Every rank must make the same calls of `gather`, `sum` and `copy_first`, in the same order."""
 
@@ -38,25 +26,6 @@ class Ranks:
         self._world = world
         self.index: int = world.rank if world else 0
         self.count: int = world.size if world else 1
-
-    @classmethod
-    def of_this_job(cls) -> "Ranks":
-        """Join the other processes that the launcher started, if there are any."""
-        if place := place_in_torch_job():
-            from_extra("torch", "torch")
-            from seqtrain.runtime.torch_ranks import GlooRanks
-
-            return GlooRanks(*place)
-        expected = launched_ranks()
-        if expected == 1:
-            return cls()
-        ranks = cls(_mpi().COMM_WORLD)
-        if ranks.count != expected:
-            raise InputError(
-                f"{expected} processes were launched, but MPI sees {ranks.count}: mpi4py's MPI library does not match "
-                "the launcher. Try `srun --mpi=pmi2` or pmix. For separate runs, set SEQTRAIN_NO_MPI=1"
-            )
-        return ranks
 
     @property
     def is_first(self) -> bool:
@@ -95,8 +64,10 @@ class Ranks:
     def sum(self, array: np.ndarray) -> None:
         """Replace each rank's array by the sum of all."""
         if self._world is not None:
+            from mpi4py.MPI import IN_PLACE
+
             for piece in _pieces(array):
-                self._world.Allreduce(_mpi().IN_PLACE, piece)
+                self._world.Allreduce(IN_PLACE, piece)
 
     def copy_first(self, array: np.ndarray) -> None:
         """Replace each rank's array by the first rank's."""

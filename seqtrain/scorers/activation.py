@@ -10,7 +10,7 @@ import numpy as np
 from seqtrain.kernels.jit import inline, loop_kernel
 from seqtrain.kernels.scalar import Real, f32, scramble, sigmoid, tanh, u32
 from seqtrain.scorers.layer import Parameter, flat
-from seqtrain.scorers.settings import ActivationName
+from seqtrain.scorers.layer_settings import ActivationName, LayerSettings
 from seqtrain.streams.chunk import Chunk
 from seqtrain.util.arrays import Flags, Floats, Ints, aligned_empty
 
@@ -47,10 +47,10 @@ class ActivationTape(NamedTuple):
 
 
 class Activation:
-    def __init__(self, width: int, name: ActivationName, layer_norm: bool, dropout: float, depth: int) -> None:
-        self.bias = Parameter((width,), 0.1)
-        self._kind = get_args(ActivationName).index(name)
-        self._layer_norm = layer_norm
+    def __init__(self, layer: LayerSettings, dropout: float, depth: int) -> None:
+        self.bias = Parameter((layer.outputs,), 0.1)
+        self._kind = get_args(ActivationName).index(layer.activation)
+        self._layer_norm = layer.layer_norm
         self._dropout = dropout
         self._salt = np.uint32((depth + 1) * 0x9E3779B9 % 2**32)
 

@@ -18,7 +18,7 @@ class Conformer(nn.Module):
         super().__init__()
         width, heads, kernel = settings.conformer_sizes()
         self.front = _ConvolutionalSubsampling(inputs, width, settings.dropout)
-        self.layers = nn.ModuleList(_Layer(width, heads, kernel, settings.dropout) for _ in range(settings.layers))
+        self.layers = nn.ModuleList(_Layer(width, heads, kernel, settings.dropout) for _ in range(settings.depth))
         self.output = nn.Linear(width, outputs)
 
     def forward(self, x: Tensor, lengths: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ import numpy as np
 from seqtrain.scorers import winograd
 from seqtrain.scorers.activation import Activation, ActivationTape, Bypass
 from seqtrain.scorers.layer import Layer
+from seqtrain.scorers.layer_settings import TdnnLayer
 from seqtrain.scorers.products import Weights
 from seqtrain.streams.chunk import Chunk
 from seqtrain.util.arrays import Floats, aligned_empty
@@ -23,13 +24,13 @@ def _by_frame(x: Floats) -> Floats:
 
 
 class Convolution(Layer):
-    def __init__(self, inputs: int, width: int, dilation: int, activation: Activation, residual: bool) -> None:
-        self._weights = Weights(3, inputs, width, mix=winograd.TAPS)
+    def __init__(self, settings: TdnnLayer, inputs: int, activation: Activation) -> None:
+        self._weights = Weights(3, inputs, settings.width, mix=winograd.TAPS)
         self._activation = activation
-        self._dilation = dilation
-        self._residual = residual
+        self._dilation = settings.dilation
+        self._residual = settings.adds_input(inputs)
         self.parameters = {"weights": self._weights, "bias": activation.bias}
-        self.state_size = 2 * dilation, inputs
+        self.state_size = 2 * settings.dilation, inputs
 
     def forward(self, x: Floats, chunk: Chunk, state: Floats) -> tuple[Floats, Floats, _Tape]:
         dilation = self._dilation

@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
-from seqtrain.scorers.activation import Activation, ActivationTape
+from seqtrain.scorers.activation import Activation, ActivationTape, Bypass
 from seqtrain.scorers.layer import Layer, flat
+from seqtrain.scorers.layer_settings import DenseLayer
 from seqtrain.scorers.products import Weights
 from seqtrain.streams.chunk import Chunk
 from seqtrain.util.arrays import Floats, Ints
@@ -19,13 +20,15 @@ class _Tape(NamedTuple):
 
 
 class Dense(Layer):
-    def __init__(self, inputs: int, width: int, activation: Activation) -> None:
-        self._weights = Weights(inputs, width)
+    def __init__(self, settings: DenseLayer, inputs: int, activation: Activation) -> None:
+        self._weights = Weights(inputs, settings.width)
+        self._residual = settings.adds_input(inputs)
         self._activation = activation
         self.parameters = {"weights": self._weights, "bias": activation.bias}
 
     def forward(self, x: Floats, chunk: Chunk, state: Floats) -> tuple[Floats, Floats, _Tape]:
-        y, activation_tape = self._activation.forward(self._weights.times(x), chunk)
+        bypass = Bypass(x[:0], x) if self._residual else None
+        y, activation_tape = self._activation.forward(self._weights.times(x), chunk, bypass)
         return y, state, _Tape(x, activation_tape)
 
     def backward(self, tape: _Tape, dy: Floats, d_state: Floats, *, to_input: bool) -> tuple[Floats, Floats]:
@@ -33,4 +36,5 @@ class Dense(Layer):
         self._weights.add_gradient(tape.inputs, dz)
         if not to_input:
             return dy, d_state
-        return self._weights.times(dz, transposed=True), d_state
+        dx = self._weights.times(dz, transposed=True)
+        return dx + dy if self._residual else dx, d_state

@@ -13,6 +13,7 @@ from seqtrain.kernels.panels import Packed, product_into
 from seqtrain.kernels.scalar import f32, sigmoid, tanh
 from seqtrain.scorers.activation import Activation, ActivationTape, Bypass
 from seqtrain.scorers.layer import Layer, Parameter, flat
+from seqtrain.scorers.layer_settings import LstmLayer
 from seqtrain.scorers.products import Weights
 from seqtrain.streams.chunk import Chunk
 from seqtrain.util.arrays import Floats, Ints, offsets_of
@@ -180,11 +181,11 @@ def _run_back(
 class Lstm(Layer):
     """If it is bidirectional, each stream must hold a whole utterance, and the output is twice `width` wide."""
 
-    def __init__(self, inputs: int, width: int, activation: Activation, residual: bool, bidirectional: bool) -> None:
-        self._width = width
+    def __init__(self, settings: LstmLayer, inputs: int, activation: Activation) -> None:
+        self._width = width = settings.width
         self._activation = activation
-        self._residual = residual
-        prefixes = ["", "reverse_"] if bidirectional else [""]
+        self._residual = settings.adds_input(inputs)
+        prefixes = ["", "reverse_"] if settings.bidirectional else [""]
         self._directions = [_Recurrence(inputs, width) for _ in prefixes]
         self.parameters = {}
         for prefix, direction in zip(prefixes, self._directions, strict=True):

@@ -1,6 +1,7 @@
 """The built-in scorers: a stack of layers whose parameters lie in one flat array."""
 
 import math
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from seqtrain.scorers.activation import Activation
 from seqtrain.scorers.convolution import Convolution
 from seqtrain.scorers.dense import Dense
 from seqtrain.scorers.layer import Layer, LayerTape, Parameter, flat
+from seqtrain.scorers.layer_settings import DenseLayer, LayerSettings, LstmLayer, TdnnLayer
 from seqtrain.scorers.lstm import Lstm
 from seqtrain.scorers.products import Weights
 from seqtrain.scorers.settings import ScorerSettings
@@ -29,21 +31,20 @@ class Tape(NamedTuple):
     by_layer: list[LayerTape]
 
 
+_LAYERS: Mapping[type[LayerSettings], Callable[..., Layer]] = {
+    DenseLayer: Dense,
+    TdnnLayer: Convolution,
+    LstmLayer: Lstm,
+}
+
+
 def _build_layers(settings: ScorerSettings, inputs: int, outputs: int) -> list[Layer]:
-    layers: list[Layer] = []
-    is_bidirectional = settings.name == "blstm"
+    layers = []
     for depth, hidden in enumerate(settings.hidden_layers()):
-        produced = 2 * hidden.width if is_bidirectional else hidden.width
-        activation = Activation(produced, hidden.activation, settings.layer_norm, settings.dropout, depth)
-        is_residual = settings.residual and depth > 0 and inputs == produced
-        if settings.name == "dnn":
-            layers.append(Dense(inputs, hidden.width, activation))
-        elif settings.name == "tdnn":
-            layers.append(Convolution(inputs, hidden.width, hidden.dilation, activation, is_residual))
-        else:
-            layers.append(Lstm(inputs, hidden.width, activation, is_residual, is_bidirectional))
-        inputs = produced
-    output = Dense(inputs, outputs, Activation(outputs, "linear", layer_norm=False, dropout=0.0, depth=len(layers)))
+        layers.append(_LAYERS[type(hidden)](hidden, inputs, Activation(hidden, settings.dropout, depth)))
+        inputs = hidden.outputs
+    last = DenseLayer(outputs, "linear", layer_norm=False, residual=False)
+    output = Dense(last, inputs, Activation(last, dropout=0.0, depth=len(layers)))
     output.parameters["weights"].bound /= 4  # scores start close to flat
     return [*layers, output]
 
@@ -55,7 +56,7 @@ class Network:
         self.settings = settings
         self.inputs = inputs
         self.outputs = outputs
-        self.can_be_chunked = settings.name != "blstm"
+        self.can_be_chunked = settings.is_causal
         self.delay = settings.delay
         self.subsampling = NO_SUBSAMPLING
         self._layers = _build_layers(settings, inputs, outputs)
@@ -135,7 +136,7 @@ class Network:
         chunk, tapes = tape
         d_state = list(d_state or self.initial_state(len(chunk.reset)))
         dy = d_scores
-        if self.settings.name == "dnn":  # on lattices most frames have no rival, and so no gradient
+        if all(isinstance(layer, Dense) for layer in self._layers):  # on lattices most frames have no gradient
             rows = np.flatnonzero(flat(dy).any(axis=1))
             if len(rows) < _FEW_ROWS * len(flat(dy)):
                 dy = flat(dy)[rows]

@@ -1,28 +1,29 @@
 """The TOML table `[scorer]`."""
 
-from typing import Annotated, Literal, NamedTuple, TypeVar
+from typing import Annotated, TypeVar
 
 from msgspec import UNSET, Meta, UnsetType
 
+from seqtrain.scorers.layer_settings import (
+    ActivationName,
+    AnyLayer,
+    DenseLayer,
+    Dilation,
+    Lookahead,
+    LstmLayer,
+    TdnnLayer,
+)
 from seqtrain.streams.subsampling import Subsampling
 from seqtrain.util.errors import InputError
 from seqtrain.util.settings import BelowOne, Count, Settings
 
 T = TypeVar("T")
 
-BUILT_IN = "dnn", "tdnn", "lstm", "blstm"
+STACK = "stack"
+BUILT_IN = "dnn", "tdnn", "lstm", "blstm", STACK
 CONFORMER = "conformer"
 CONFORMER_SUBSAMPLING = Subsampling(stride=4, span=7)
 IMPORTED = "imported"
-
-ActivationName = Literal["relu", "sigmoid", "tanh", "linear"]
-_Dilation = Annotated[int, Meta(ge=1, le=100)]
-
-
-class HiddenLayer(NamedTuple):
-    width: int
-    activation: ActivationName
-    dilation: int
 
 
 class Origin(Settings, frozen=True):
@@ -41,14 +42,14 @@ class ScorerSettings(Settings, frozen=True):
     """`width`, `activation` and `dilation` take one value for all hidden layers, or a list."""
 
     name: str = "tdnn"  # or module:factory, for PyTorch
-    layers: Annotated[int, Meta(ge=0, le=100)] = 5
+    layers: Annotated[int, Meta(ge=0, le=100)] | Annotated[tuple[AnyLayer, ...], Meta(max_length=100)] = 5
     width: Count | tuple[Count, ...] = 256
     activation: ActivationName | tuple[ActivationName, ...] = "relu"  # dnn, tdnn
     layer_norm: bool = True
     residual: bool = True  # tdnn, lstm, blstm
     dropout: BelowOne = 0.1
-    dilation: _Dilation | tuple[_Dilation, ...] | None = None  # tdnn; by default 1, 1, 2, 2, 3, ...
-    lookahead: Annotated[int, Meta(ge=0, le=100)] = 5  # lstm
+    dilation: Dilation | tuple[Dilation, ...] | None = None  # tdnn; by default 1, 1, 2, 2, 3, ...
+    lookahead: Lookahead = 5  # lstm
     options: dict[str, object] | UnsetType = UNSET  # the keywords of a factory, or an imported model's dropouts
     heads: Count | UnsetType = UNSET  # conformer
     kernel: Count | UnsetType = UNSET  # conformer
@@ -58,6 +59,8 @@ class ScorerSettings(Settings, frozen=True):
         names = (*BUILT_IN, CONFORMER)
         if self.name not in names and not self.is_users_code and not (self.name == IMPORTED and self.imported):
             raise ValueError(f"unknown scorer {self.name}: use one of {', '.join(names)}, or module:factory")
+        if (self.name == STACK) != isinstance(self.layers, tuple):
+            raise ValueError(f'a list of layers goes with name = "{STACK}", and a number with the others')
 
     @property
     def is_module(self) -> bool:
@@ -74,31 +77,35 @@ class ScorerSettings(Settings, frozen=True):
         return self.imported
 
     @property
-    def is_causal(self) -> bool:
-        """Whether it looks only a fixed way ahead."""
-        return self.name in ("dnn", "tdnn", "lstm")
+    def depth(self) -> int:
+        """The number of hidden layers."""
+        return len(self.layers) if isinstance(self.layers, tuple) else self.layers
 
     @property
-    def is_recurrent(self) -> bool:
-        return self.name in ("lstm", "blstm")
+    def is_causal(self) -> bool:
+        """Whether it looks only a fixed way ahead, and so can be cut into chunks."""
+        return not self.is_module and not any(layer.needs_whole_utterance for layer in self.hidden_layers())
 
     @property
     def delay(self) -> int:
-        """The frames that a built-in scorer looks ahead, and so by which its scores lag its input."""
-        if self.name == "tdnn":
-            return sum(layer.dilation for layer in self.hidden_layers())
-        return self.lookahead if self.name == "lstm" else 0
+        """The frames by which a built-in scorer's scores lag its input."""
+        return 0 if self.is_module else sum(layer.delay for layer in self.hidden_layers())
 
-    def hidden_layers(self) -> list[HiddenLayer]:
-        """Describe each hidden layer of a built-in scorer. An LSTM's has no activation but its own gates."""
-        usual_dilations = tuple(1 + depth // 2 for depth in range(self.layers))
-        widths = self._by_layer("width", self.width)
+    def hidden_layers(self) -> tuple[AnyLayer, ...]:
+        """Give the list that a built-in scorer stands for."""
+        return self.layers if isinstance(self.layers, tuple) else tuple(map(self._named_layer, range(self.layers)))
+
+    def _named_layer(self, depth: int) -> AnyLayer:
+        width = self._by_layer("width", self.width)[depth]
         activations: tuple[ActivationName, ...] = self._by_layer("activation", self.activation)
-        dilations = self._by_layer("dilation", usual_dilations if self.dilation is None else self.dilation)
-        return [
-            HiddenLayer(width, "linear" if self.is_recurrent else activation, dilation)
-            for width, activation, dilation in zip(widths, activations, dilations, strict=True)
-        ]
+        dilation = 1 + depth // 2 if self.dilation is None else self._by_layer("dilation", self.dilation)[depth]
+        residual = self.residual and depth > 0
+        if self.name == "dnn":
+            return DenseLayer(width, activations[depth], self.layer_norm, residual=False)
+        if self.name == "tdnn":
+            return TdnnLayer(width, activations[depth], self.layer_norm, residual, dilation)
+        lookahead = self.lookahead if self.name == "lstm" and depth == 0 else 0
+        return LstmLayer(width, "linear", self.layer_norm, residual, self.name == "blstm", lookahead)
 
     def conformer_sizes(self) -> tuple[int, int, int]:
         """Give the width, the attention heads and the convolution's kernel."""
@@ -111,7 +118,7 @@ class ScorerSettings(Settings, frozen=True):
 
     def _by_layer(self, setting: str, value: T | tuple[T, ...]) -> tuple[T, ...]:
         if not isinstance(value, tuple):
-            return (value,) * self.layers
-        if len(value) != self.layers:
-            raise InputError(f"scorer.{setting} has {len(value)} values, but there are {self.layers} layers")
+            return (value,) * self.depth
+        if len(value) != self.depth:
+            raise InputError(f"scorer.{setting} has {len(value)} values, but there are {self.depth} layers")
         return value

@@ -1,13 +1,14 @@
 """The built-in scorers in PyTorch, for a GPU. They take whole utterances."""
 
 import warnings
+from collections.abc import Callable, Mapping
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from seqtrain.scorers.layer_settings import DenseLayer, LayerSettings, LstmLayer, TdnnLayer
 from seqtrain.scorers.network import Network
-from seqtrain.scorers.settings import HiddenLayer
 
 _ACTIVATIONS = {"relu": torch.relu, "sigmoid": torch.sigmoid, "tanh": torch.tanh, "linear": lambda x: x}
 
@@ -18,7 +19,7 @@ class TorchNetwork(nn.Module):
     def __init__(self, network: Network) -> None:
         super().__init__()
         self._settings = network.settings
-        for depth in range(network.settings.layers + 1):
+        for depth in range(network.settings.depth + 1):
             self.add_module(str(depth), nn.Module())
         for full_name, values in network.arrays.items():
             layer, name = full_name.split(".")
@@ -28,32 +29,42 @@ class TorchNetwork(nn.Module):
         """Map `[S, T, inputs]` to `[S, T, outputs]`. The scores lag the input by the network's delay."""
         settings = self._settings
         *layers, output = self.children()
-        for depth, (layer, hidden) in enumerate(zip(layers, settings.hidden_layers(), strict=True)):
-            y, bypass = self._transform(layer, hidden, x, lengths)
+        for layer, hidden in zip(layers, settings.hidden_layers(), strict=True):
+            y, bypass = _PRODUCTS[type(hidden)](hidden, layer, x, lengths)
             y = _ACTIVATIONS[hidden.activation](y + layer.bias)
-            if settings.layer_norm:
+            if hidden.layer_norm:
                 y = functional.layer_norm(y, y.shape[2:])
             y = functional.dropout(y, settings.dropout, self.training)
-            is_residual = settings.residual and settings.name != "dnn" and depth > 0 and y.shape == x.shape
-            x = y + bypass if is_residual else y
+            x = y + bypass if hidden.adds_input(x.shape[2]) else y
         return x @ output.weights + output.bias
 
-    def _transform(self, layer: nn.Module, hidden: HiddenLayer, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        """Return a layer's output before its bias, and its input as a residual connection adds it."""
-        if self._settings.name == "dnn":
-            return x @ layer.weights, x
-        if self._settings.name == "tdnn":
-            dilation = hidden.dilation
-            padded = functional.pad(x, (0, 0, 2 * dilation, 0))
-            middle = padded[:, dilation:-dilation]
-            taps = torch.cat([padded[:, : -2 * dilation], middle, x], 2)
-            return taps @ layer.weights.flatten(0, 1), middle
 
-        y = _lstm(x, layer.input, layer.recurrent, layer.gate_bias)
-        if self._settings.name == "blstm":
-            back = _lstm(_mirrored(x, lengths), layer.reverse_input, layer.reverse_recurrent, layer.reverse_gate_bias)
-            y = torch.cat([y, _mirrored(back, lengths)], 2)
-        return y, x
+def _dense(settings: DenseLayer, layer: nn.Module, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+    return x @ layer.weights, x
+
+
+def _tdnn(settings: TdnnLayer, layer: nn.Module, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+    dilation = settings.dilation
+    padded = functional.pad(x, (0, 0, 2 * dilation, 0))
+    middle = padded[:, dilation:-dilation]
+    taps = torch.cat([padded[:, : -2 * dilation], middle, x], 2)
+    return taps @ layer.weights.flatten(0, 1), middle
+
+
+def _lstm(settings: LstmLayer, layer: nn.Module, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+    y = _recur(x, layer.input, layer.recurrent, layer.gate_bias)
+    if settings.bidirectional:
+        back = _recur(_mirrored(x, lengths), layer.reverse_input, layer.reverse_recurrent, layer.reverse_gate_bias)
+        y = torch.cat([y, _mirrored(back, lengths)], 2)
+    return y, x
+
+
+# Each gives a layer's output before its bias, and its input as a residual connection adds it.
+_PRODUCTS: Mapping[type[LayerSettings], Callable[..., tuple[Tensor, Tensor]]] = {
+    DenseLayer: _dense,
+    TdnnLayer: _tdnn,
+    LstmLayer: _lstm,
+}
 
 
 def _mirrored(x: Tensor, lengths: Tensor) -> Tensor:
@@ -68,7 +79,7 @@ def _in_torch_order(weights: Tensor) -> Tensor:
     return torch.cat([input_gate, forget_gate, candidate, output_gate])
 
 
-def _lstm(x: Tensor, input_weights: Tensor, recurrent_weights: Tensor, gate_bias: Tensor) -> Tensor:
+def _recur(x: Tensor, input_weights: Tensor, recurrent_weights: Tensor, gate_bias: Tensor) -> Tensor:
     width = len(recurrent_weights)
     forget_bias = torch.zeros_like(gate_bias)
     forget_bias[width : 2 * width] = 1

@@ -5,51 +5,33 @@ from collections.abc import Generator
 from pathlib import Path
 
 from seqtrain.engines.inference import scorer_outputs
-from seqtrain.engines.loading import ModelToRun, Runnable
-from seqtrain.graphs.lang import DENOMINATOR_GRAPH, RECORD, TRANSITION_MODEL, load_lang
+from seqtrain.engines.loading import ModelToRun
 from seqtrain.kaldi.data_dir import DataDir, utterances_by_speaker
-from seqtrain.kaldi.fsts import read_graph
-from seqtrain.kaldi.transitions import read_transition_model
 from seqtrain.model.model import Model
-from seqtrain.recognition.graph_decoder import GraphDecoder
+from seqtrain.recognition.adaptation import FRAMES_OF_A_SPEAKER, Adapter, Hypothesis
 from seqtrain.runtime.job import Job
-from seqtrain.training.adaptation import Adapter, ChainGraphs, Hypothesis
+from seqtrain.scorers.building import Runnable
+from seqtrain.search.graph_search import GraphSearch
+from seqtrain.search.protocol import Search
 from seqtrain.util.arrays import Floats
-from seqtrain.util.errors import InputError, Skip
+from seqtrain.util.errors import Skip
 from seqtrain.util.tally import Tally
 
 log = logging.getLogger(__name__)
 
 _LONGEST_UTTERANCE = 6000  # in stored frames, which is a minute at the usual rate
-_FRAMES_OF_A_SPEAKER = 120_000
-
-
-def _chain_graphs(model: Model[Runnable], to_run: ModelToRun, folder: Path) -> ChainGraphs:
-    """Read what adaptation needs from a graph folder, if the model can be adapted at all."""
-    if model.softmax:
-        raise InputError(f"--adapt needs an LF-MMI model, and {to_run} is none")
-    if model.front_end.settings.takes_waveform:
-        raise InputError(f"--adapt is for a small model on stored features, and {to_run} takes waveforms")
-    for name in (RECORD, DENOMINATOR_GRAPH):
-        if not (folder / name).is_file():
-            raise InputError(f"--adapt needs {folder / name}; build the graph with `seqtrain graph --data`")
-    lang = load_lang(folder)
-    if model.phone_set not in (None, lang.phone_set):
-        raise InputError(f"--adapt needs all the phones of {to_run} in {folder}; use `seqtrain lang --model`")
-    transitions = read_transition_model(str(folder / TRANSITION_MODEL))
-    return ChainGraphs(lang, transitions, read_graph(folder / DENOMINATOR_GRAPH))
 
 
 class AdaptedScoring:
-    def __init__(self, model: Model[Runnable], to_run: ModelToRun, data: DataDir, first_pass: GraphDecoder) -> None:
-        graphs = _chain_graphs(model, to_run, first_pass.folder)
+    def __init__(self, model: Model[Runnable], to_run: ModelToRun, data: DataDir, search: Search, folder: Path) -> None:
+        assert isinstance(search, GraphSearch)
+        self._adapter = Adapter(model, folder, to_run.threads)
         data.needed("utt2spk")
         self._model = model
         self._data = data
         self._reader = model.reader(data)
         self._threads = to_run.windows_at_once(model)
-        self._adapter = Adapter(model, graphs, to_run.threads)
-        self._first_pass = first_pass
+        self._first_pass = search.first_pass()
 
     def outputs(self, tally: Tally, job: Job) -> Generator[tuple[str, Floats], None, None]:
         """Score a job's utterances, speaker by speaker. The model adapts to other jobs' shares of a speaker too."""
@@ -72,9 +54,9 @@ class AdaptedScoring:
         features = self._enough_features(keys)
         hypotheses = {}
         for key, outputs in scorer_outputs(self._model, self._reader, features, Tally(), self._threads):
-            words = self._first_pass.quick_words(self._model.log_likelihoods(outputs))
-            if words is not None:
-                hypotheses[key] = Hypothesis(features[key], words)
+            decoded = self._first_pass.best(self._model.outputs.log_likelihoods(outputs))
+            if not (isinstance(decoded, Skip) or decoded.warnings):
+                hypotheses[key] = Hypothesis(features[key], decoded.words)
         return hypotheses
 
     def _enough_features(self, keys: list[str]) -> dict[str, Floats]:
@@ -85,6 +67,6 @@ class AdaptedScoring:
             if not isinstance(features, Skip) and len(features) <= _LONGEST_UTTERANCE:
                 chosen[key] = features
                 frames += len(features)
-            if frames >= _FRAMES_OF_A_SPEAKER:
+            if frames >= FRAMES_OF_A_SPEAKER:
                 break
         return chosen

@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from seqtrain.decoding.alignment import Alignment, align
 from seqtrain.engines.loading import ModelToRun
 from seqtrain.features.frame_shift import USUAL_SHIFT, frame_shift_of
@@ -46,12 +44,11 @@ class Aligner:
     def __init__(self, model: Model[Scorer], data: DataDir, lang_dir: Path) -> None:
         lang = load_lang(lang_dir)
         self._model = model
-        self._columns = model.columns_for(lang, lang_dir)
+        self._columns = model.outputs.columns_for(lang, lang_dir)
         self._text = data.text
-        self.lang = with_spelled_words(lang, model.units, self._text)
+        self.lang = with_spelled_words(lang, model.outputs.units, self._text)
         with located(data.path / "text"):
             self.lang.check_covers(self._text.values())
-        self._is_pause = np.isin(self.lang.topology.phone_of_id, self.lang.pauses)
 
     def each(self, scored: Iterator[tuple[str, Floats]], tally: Tally, threads: int) -> Iterator[tuple[str, Alignment]]:
         """Yield each utterance that can be aligned, and tally all."""
@@ -64,8 +61,8 @@ class Aligner:
                 yield key, found
 
     def _align(self, item: _ToAlign) -> Alignment | Skip:
-        scores = self._model.log_likelihoods(item.outputs)
-        return align(item.graph, self._columns, self._is_pause, scores, self._model.acoustic_scale)
+        scores = self._model.outputs.log_likelihoods(item.outputs)
+        return align(item.graph, self._columns, self.lang.is_pause, scores, self._model.outputs.acoustic_scale)
 
 
 def align_data(

@@ -1,35 +1,33 @@
 """`seqtrain decode`."""
 
 import logging
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Generator, Iterable
 from contextlib import ExitStack, closing
 from pathlib import Path
 
 import numpy as np
 
-from seqtrain.data.inputs import unusable
-from seqtrain.decoding.greedy import greedy_labels
-from seqtrain.decoding.prefix_search import best_prefixes
 from seqtrain.engines.loading import ModelToRun
 from seqtrain.features.losses import check_skips
+from seqtrain.inputs.protocol import unusable
 from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.kaldi.lattices import LATTICE, from_lattice
 from seqtrain.kaldi.matrices import MATRIX
-from seqtrain.kaldi.symbols import names_of
 from seqtrain.kaldi.tables import Table
 from seqtrain.kaldi.writing import write_table
 from seqtrain.model.model import Model
 from seqtrain.model.model_file import load_model
-from seqtrain.recognition.graph_decoder import Decoded, GraphDecoder, GraphOptions
 from seqtrain.runtime.job import WHOLE, Job
 from seqtrain.runtime.threads import map_in_order
 from seqtrain.scorers.protocol import ScorerWeights
-from seqtrain.util.arrays import Floats, Ints
-from seqtrain.util.errors import InputError, Skip, examples, flag
+from seqtrain.search.opening import open_search
+from seqtrain.search.options import SearchOptions
+from seqtrain.search.protocol import Decoded
+from seqtrain.util.arrays import Floats
+from seqtrain.util.errors import InputError, Skip, examples, located
 from seqtrain.util.files import write_text
 from seqtrain.util.guard import Kind
 from seqtrain.util.outputs import reserve, retire, together, whole_file
-from seqtrain.util.settings import merged
 from seqtrain.util.tally import Tally
 
 log = logging.getLogger(__name__)
@@ -38,8 +36,6 @@ LATTICES = "lat.gz"
 NBEST = "nbest"
 DECODED = "data_dir"  # names the directory whose transcripts the words can be scored against
 HYPOTHESES = Kind("hypotheses")
-
-Decoder = Callable[[str, Floats], Decoded | Skip]  # takes a key and its [T, V] log-likelihoods
 
 
 def check_output_folder(folder: Path) -> None:
@@ -51,13 +47,16 @@ def decode(
     to_run: ModelToRun,
     data_dir: Path,
     out_dir: Path,
-    options: GraphOptions,
+    options: SearchOptions,
+    lattices: bool = False,
     job: Job = WHOLE,
     scores: str | None = None,
 ) -> None:
     """With `scores`, a table that `forward` wrote, the scorer is not run."""
-    if scores and options.adapt:
-        raise InputError("--adapt runs the model, so it does not go with --scores")
+    if scores and (options.adapt or to_run != ModelToRun(to_run.path, threads=to_run.threads)):
+        raise InputError(
+            "with --scores the model is not run, so --adapt, --device, --precision and --scorer do not apply"
+        )
     tally = Tally()
     check_output_folder(out_dir)
     with together(), ExitStack() as files:
@@ -65,41 +64,45 @@ def decode(
         running = None if scores else files.enter_context(to_run.open(trainable=options.adapt))
         model: Model[ScorerWeights] = running or load_model(to_run.path)
         data = DataDir(data_dir)
-        graph_decoder = GraphDecoder(model, to_run, options) if options.graph else None
-        decoder = graph_decoder.decode if graph_decoder else _graphless_decoder(model, options)
+        search = open_search(model, options, lattices=lattices)
         if running is None:
             scored = _stored_scores(Table(str(scores), MATRIX), model, job.keys(model.reader(data).keys), tally)
-        elif graph_decoder and options.adapt:
+        elif options.adapt:
             from seqtrain.tasks.adapted_scoring import AdaptedScoring
 
-            scored = AdaptedScoring(running, to_run, data, graph_decoder).outputs(tally, job)
+            scored = AdaptedScoring(running, to_run, data, search, options.folder).outputs(tally, job)
         else:
             scored = to_run.outputs(running, data, tally, job)
         files.enter_context(closing(scored))  # so Ctrl-C stops its threads
 
         def work(entry: tuple[str, Floats]) -> Decoded | Skip:
             key, outputs = entry
-            return decoder(key, outputs if scores else model.log_likelihoods(outputs))
+            with located(key):
+                return search.best(outputs if scores else model.outputs.log_likelihoods(outputs))
 
         text = files.enter_context(whole_file(out_dir / job.file("text"), HYPOTHESES))
-        if options.lattices:
+        if lattices:
             write_lattice = files.enter_context(write_table(out_dir / job.file(LATTICES), LATTICE))
         for (key, _), found in map_in_order(work, scored, to_run.threads):
             if isinstance(found, Skip):
                 tally.skip(key, found)
                 continue
             tally.count(key)
+            for warning in found.warnings:
+                log.warning("%s: %s", key, warning)
             text.write(" ".join([key, *found.words]).encode() + b"\n")
             if found.lattice:
                 write_lattice(key, from_lattice(found.lattice))
         check_skips(tally, data)
-        written, unwritten = (["text", LATTICES], [NBEST]) if options.lattices else (["text"], [LATTICES, NBEST])
+        written, unwritten = (["text", LATTICES], [NBEST]) if lattices else (["text"], [LATTICES, NBEST])
         retire(job.outdated(out_dir, written, unwritten))
         if job.number <= 1:
-            gives_words = options.graph or options.words or (model.units and model.units.kind != "phone")
+            gives_words = (
+                options.graph or options.words or (model.outputs.units and model.outputs.units.kind != "phone")
+            )
             _name_references(out_dir, data_dir if gives_words else None)
 
-    also = f" and {job.file(LATTICES)}" if options.lattices else ""
+    also = f" and {job.file(LATTICES)}" if lattices else ""
     log.info("%s; wrote %s%s", tally, out_dir / job.file("text"), also)
 
 
@@ -119,31 +122,7 @@ def _stored_scores(
             tally.skip(key, Skip("no scores", f"{table.name} has {examples(table.keys())}"))
         elif skip := unusable(scores, "scores"):
             tally.skip(key, skip)
-        elif scores.shape[1] != model.scorer.outputs:
-            raise InputError(
-                f"{table.name}: {key}: {scores.shape[1]} columns, but the model has {model.scorer.outputs}"
-            )
+        elif scores.shape[1] != model.outputs.count:
+            raise InputError(f"{table.name}: {key}: {scores.shape[1]} columns, but the model has {model.outputs.count}")
         else:
             yield key, scores.astype(np.float32, copy=False)
-
-
-def _graphless_decoder(model: Model[ScorerWeights], options: GraphOptions) -> Decoder:
-    others = {
-        name: getattr(options, name) or None for name in ("transition_model", "lattices", "lm", "old_lm", "adapt")
-    }
-    if needless := merged(options.search, others):
-        raise InputError(f"{flag(next(iter(needless)))} needs --graph")
-    if not model.has_blank:
-        raise InputError("only a CTC model can be decoded without a graph; give --graph HCLG.fst --words words.txt")
-    size = options.beam_size
-
-    def labels_of(scores: Floats) -> Ints:
-        return best_prefixes(scores, size)[0] if size else greedy_labels(scores)
-
-    units = model.units
-    if units is not None:
-        if options.words:
-            raise InputError("--words needs --graph: this model knows its own units")
-        return lambda _, scores: Decoded(units.decode(labels_of(scores)))
-    names = names_of(np.arange(1, model.scorer.outputs), options.words, "the model")
-    return lambda _, scores: Decoded([names[label] for label in labels_of(scores)])

@@ -12,17 +12,17 @@ from seqtrain.decoding.error_rate import ErrorRate
 from seqtrain.engines.loading import ModelToRun
 from seqtrain.fsa.graph import Graph
 from seqtrain.graphs.expansion import expand
-from seqtrain.graphs.lang import DECODING_GRAPH, Lang
+from seqtrain.graphs.lang import DECODING_GRAPH, LANG_VERSION, Lang
 from seqtrain.kaldi.fsts import FST, from_graph
 from seqtrain.kaldi.matrices import MATRIX
 from seqtrain.kaldi.specifiers import WriteSpecifier
 from seqtrain.kaldi.tables import read_table
 from seqtrain.kaldi.writing import write_object, write_table
 from seqtrain.model.model_file import load_model
-from seqtrain.recognition.graph_decoder import GraphOptions
 from seqtrain.runtime.ranks import Ranks
+from seqtrain.search.options import SearchOptions
 from seqtrain.tasks.decode import decode
-from seqtrain.tasks.score import Scoring
+from seqtrain.tasks.score import References
 from seqtrain.tasks.train import train
 from seqtrain.training.preparation import RunOptions
 from seqtrain.training.request import Request
@@ -51,19 +51,19 @@ def demo(folder: Path, threads: int, watch: Watcher) -> ErrorRate:
     for part in ("train", "test"):
         _unpack(_CORPUS / part, data / part)
 
-    def train_and_test(exp: Path, init: Path | None, decoding: GraphOptions, **supervision: str) -> ErrorRate:
+    def train_and_test(exp: Path, init: Path | None, decoding: SearchOptions, **supervision: str) -> ErrorRate:
         write_text(exp / "config.toml", read_text(_CORPUS / f"{exp.name}.toml"))
         request = Request.read(exp / "config.toml", {"supervision": supervision})
         train(data / "train", exp, request, RunOptions(init, threads=threads, restart=True), Ranks(), watch)
         decode(ModelToRun(exp, threads=threads), data / "test", exp / "decode_test", decoding)
-        return Scoring(data / "test").rate(exp / "decode_test")
+        return References(data / "test").rate(exp / "decode_test")
 
     log.info("Stage 1: CTC.")
-    after_ctc = train_and_test(ctc, None, GraphOptions())
+    after_ctc = train_and_test(ctc, None, SearchOptions())
 
     log.info("CTC makes %.2f%% word errors. Stage 2: MMI on its own lattices.", after_ctc.percent)
     _write_word_loop(ctc, graph)
-    return train_and_test(mmi, ctc, GraphOptions(str(graph)), graph=str(graph))
+    return train_and_test(mmi, ctc, SearchOptions(str(graph)), graph=str(graph))
 
 
 def _unpack(source: Path, target: Path) -> None:
@@ -76,9 +76,11 @@ def _unpack(source: Path, target: Path) -> None:
 
 def _write_word_loop(model: Path, folder: Path) -> None:
     """Write a graph in which any word may follow any. Each word is one unit."""
-    units = load_model(model).units
+    units = load_model(model).outputs.units
     assert units is not None
-    lang = Lang(1, "ctc", "monophone", units.symbols, None, 0.0, None, {word: [(word,)] for word in units.symbols})
+    lang = Lang(
+        LANG_VERSION, "ctc", "monophone", units.symbols, None, 0.0, None, {word: [(word,)] for word in units.symbols}
+    )
     lang.save(folder)
     words = np.arange(1, len(units.symbols) + 1)
     none = np.zeros_like(words)

@@ -14,10 +14,8 @@ from seqtrain.criteria.gradcheck import gradient_error
 from seqtrain.criteria.objective import Objective
 from seqtrain.criteria.registry import Options, parse_mixture
 from seqtrain.criteria.totals import Totals
-from seqtrain.data.checks import Check, SetUp, check_set_up, lattices_hold_the_alignments
-from seqtrain.data.inputs import unusable
-from seqtrain.data.supervision import Outputs
 from seqtrain.engines.inference import derivatives
+from seqtrain.inputs.protocol import unusable
 from seqtrain.kaldi.codec import Codec
 from seqtrain.kaldi.lattices import LATTICE, from_lattice
 from seqtrain.kaldi.matrices import MATRIX
@@ -26,6 +24,8 @@ from seqtrain.kaldi.sequences import FLOAT, INT_VECTOR
 from seqtrain.kaldi.tables import read_table
 from seqtrain.kaldi.writing import write_table
 from seqtrain.runtime.job import WHOLE, Job
+from seqtrain.supervision.checks import Check, SetUp, check_set_up, lattices_hold_the_alignments
+from seqtrain.supervision.outputs import Outputs
 from seqtrain.training.request import Request
 from seqtrain.util.arrays import Floats
 from seqtrain.util.errors import InputError, Skip
@@ -44,7 +44,8 @@ class _GivenScores:
     def __init__(
         self, rspecifier: str, request: Request, counts: str | None, defaults: Options | None = None, job: Job = WHOLE
     ) -> None:
-        settings = request.config().supervision
+        config = request.config()
+        settings = config.supervision
         parse_mixture(settings.criterion)  # a mistake in it should not wait for a pipe
         self.tally = Tally(settings.max_skipped)
         self._name = rspecifier
@@ -57,8 +58,8 @@ class _GivenScores:
 
         columns = first[1].shape[1]
         log_priors = read_log_priors(counts, columns) if counts else None
-        outputs = Outputs(columns, rspecifier, log_priors=log_priors)
-        self._sources, terms = request.open(outputs, defaults=defaults)
+        outputs = Outputs(columns, has_blank=True, log_priors=log_priors, origin=rspecifier)  # it may have one
+        self._sources, terms = request.open(config, outputs, defaults=defaults)
         if counts and all(term.criterion.takes_logits for term in terms):
             raise InputError(f"--class-frame-counts does not apply to --criterion {settings.criterion}")
         self.objective = Objective.without_model(terms, log_priors)
@@ -96,7 +97,7 @@ def _unusable(scores: Floats) -> Skip | None:
 
 
 @dataclass(frozen=True)
-class OtherOutputs:
+class SideOutputs:
     """Where to write what comes with the derivatives."""
 
     losses: str | None = None
@@ -105,7 +106,7 @@ class OtherOutputs:
 
 
 def write_derivatives(
-    rspecifier: str, wspecifier: str, request: Request, others: OtherOutputs, counts: str | None, job: Job = WHOLE
+    rspecifier: str, wspecifier: str, request: Request, others: SideOutputs, counts: str | None, job: Job = WHOLE
 ) -> None:
     totals = Totals()
     keeps_search = bool(others.alignments or others.lattices)

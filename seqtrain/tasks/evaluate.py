@@ -8,14 +8,15 @@ from pathlib import Path
 import numpy as np
 
 from seqtrain.criteria.objective import Objective
-from seqtrain.criteria.softmax import log_softmax
 from seqtrain.criteria.totals import Totals
-from seqtrain.data.checks import SetUp, check_set_up, tables_have_the_keys
 from seqtrain.engines.inference import derivatives
-from seqtrain.engines.loading import ModelToRun, Runnable
+from seqtrain.engines.loading import ModelToRun
 from seqtrain.features.losses import check_skips
 from seqtrain.kaldi.data_dir import DataDir
+from seqtrain.kernels.softmax import log_softmax
 from seqtrain.model.model import Model
+from seqtrain.scorers.building import Runnable
+from seqtrain.supervision.checks import SetUp, check_set_up, tables_have_the_keys
 from seqtrain.training.request import Request, criterion_defaults
 from seqtrain.util.arrays import Floats, Ints
 from seqtrain.util.errors import Skip
@@ -54,9 +55,12 @@ class Evaluation:
         self._model = model
         self._to_run = to_run
         self._data = DataDir(data_dir)
-        can_spell_text = model.units is not None and model.units.kind != "phone" and self._data.has("text")
+        can_spell_text = (
+            model.outputs.units is not None and model.outputs.units.kind != "phone" and self._data.has("text")
+        )
         self._request = request.with_implied_criterion("ctc" if can_spell_text else None)
-        settings = self._request.config().supervision
+        self._config = self._request.config()
+        settings = self._config.supervision
         self._tally = Tally(settings.max_skipped)
         self.is_labelled = bool(settings.criterion)
 
@@ -64,9 +68,8 @@ class Evaluation:
         """Compute the loss and the statistics per frame, and with alignments the mistakes."""
         model = self._model
         data = self._data
-        defaults = criterion_defaults(model, self._request.config().supervision)
-        sources, terms = self._request.open(model.outputs(self._to_run), [data], defaults)
-        objective = Objective(terms, model.normalisation)
+        sources, terms = self._request.open(self._config, model.outputs, [data], criterion_defaults(model.outputs))
+        objective = Objective(terms, model.outputs)
         reader = model.reader(data)
         tables_have_the_keys(SetUp(sources, objective, reader.keys, reader.name))
 
@@ -75,7 +78,7 @@ class Evaluation:
         for key, outputs, result in derivatives(objective, self._outputs(), self._tally):
             totals.add(result)
             if by_frame and not isinstance(pdfs := sources.alignment(key, len(outputs)), Skip):
-                by_frame.add(outputs, pdfs)
+                by_frame.add(outputs[:, : model.outputs.count], pdfs)
         self._finish()
         check_set_up(SetUp(sources, objective, sorted(self._tally.done), reader.name))
 
@@ -88,7 +91,7 @@ class Evaluation:
         }
 
     def predictions(self, top: int) -> Iterator[tuple[str, Predictions]]:
-        names = self._model.output_names()
+        names = self._model.outputs.names()
 
         def best_of(probabilities: Floats) -> list[tuple[str, float]]:
             columns = np.argsort(-probabilities, kind="stable")[:top]
@@ -96,7 +99,7 @@ class Evaluation:
 
         for key, outputs in self._outputs():
             self._tally.count(key)
-            yield key, [best_of(frame) for frame in np.exp(log_softmax(outputs))]
+            yield key, [best_of(frame) for frame in np.exp(log_softmax(outputs[:, : len(names)]))]
         self._finish()
 
     def _outputs(self) -> Iterator[tuple[str, Floats]]:

@@ -14,7 +14,7 @@ from seqtrain.features.extraction import ARCHIVE, CMVN_ARCHIVE, RECORD, Extracti
 from seqtrain.features.extractor import Extracted, Extractor
 from seqtrain.features.filterbank import Filterbank
 from seqtrain.features.losses import KEPT, Durations, Kept, check_losses
-from seqtrain.features.origins import Audio, Origin, Origins
+from seqtrain.features.origins import Audio, FeatureOrigin, Origins
 from seqtrain.features.recordings import Recording, recordings
 from seqtrain.features.speeds import check_speeds, speed_prefix
 from seqtrain.kaldi.data_dir import DataDir, utterances_by_speaker
@@ -74,7 +74,7 @@ class _Contents:
                 raise InputError(f"--speeds would make a second {key}")
             self.tally.count(key)
             archive.write(f"{key} ".encode())
-            self.origins.utterances[key] = Origin(archive.tell(), number, segments[original])
+            self.origins.utterances[key] = FeatureOrigin(archive.tell(), number, segments[original])
             extracted.copy(stored, archive)
 
             speaker = speed_prefix(speed) + self.speakers[original]

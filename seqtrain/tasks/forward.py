@@ -22,7 +22,7 @@ def write_log_likelihoods(to_run: ModelToRun, data_dir: Path, wspecifier: str, j
         data = DataDir(data_dir)
         with write_table(wspecifier, MATRIX) as write:
             for key, outputs in to_run.outputs(model, data, tally, job):
-                write(key, model.log_likelihoods(outputs))
+                write(key, model.outputs.log_likelihoods(outputs))
                 tally.count(key)
             check_skips(tally, data)
-    log.info("%s; decode with an acoustic scale of %g", tally, model.acoustic_scale)
+    log.info("%s; decode with an acoustic scale of %g", tally, model.outputs.acoustic_scale)

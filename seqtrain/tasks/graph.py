@@ -4,7 +4,6 @@ import logging
 from collections import ChainMap
 from pathlib import Path
 
-from seqtrain.data.transcripts import check_not_empty
 from seqtrain.fsa.graph import Graph
 from seqtrain.graphs.compiler import decoding_graph, denominator_graph, training_graph
 from seqtrain.graphs.lang import DECODING_GRAPH, DENOMINATOR_GRAPH, GRAPH_LM, LEXICON, Lang, load_lang
@@ -14,6 +13,7 @@ from seqtrain.kaldi.writing import write_object, write_table
 from seqtrain.lm.arpa import read_arpa
 from seqtrain.lm.stored import save_ngrams
 from seqtrain.runtime.allocator import memory_limit
+from seqtrain.supervision.transcripts import check_not_empty
 from seqtrain.util.errors import InputError, Skip, located
 from seqtrain.util.outputs import hold, together
 from seqtrain.util.tally import MAX_SKIPPED, Tally

@@ -6,8 +6,8 @@ import tempfile
 from pathlib import Path
 
 from seqtrain.model.model_file import MODEL, load_model, save_model
-from seqtrain.model.stored_module import StoredModule
 from seqtrain.scorers.settings import IMPORTED
+from seqtrain.scorers.stored_module import StoredModule
 from seqtrain.util.errors import InputError, located
 from seqtrain.util.extras import from_extra
 from seqtrain.util.outputs import hold, reserve, retire, together, whole_file
@@ -37,7 +37,7 @@ def export_hf(path: Path, folder: Path) -> None:
         raise InputError(
             f"{path}: only a model that came from `import-hf` can go back; this is a {scorer.settings.name}"
         )
-    if not model.has_blank:
+    if not model.outputs.has_blank:
         raise InputError(f"{path}: transformers decodes only CTC models; train it with --new-output --criterion ctc")
     from_extra("hf", "torch")
     from seqtrain.model.hugging_face import export_model

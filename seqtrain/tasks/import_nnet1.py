@@ -10,7 +10,6 @@ from typing import TypeVar
 
 import numpy as np
 
-from seqtrain.criteria.lattice import ACOUSTIC_SCALE
 from seqtrain.features.front_end import FeatureSettings, FrontEnd
 from seqtrain.kaldi.nnet1 import Component, read_nnet1
 from seqtrain.kaldi.nnet1_options import cmvn_beside, deltas_beside
@@ -20,6 +19,7 @@ from seqtrain.model.model import Model
 from seqtrain.model.model_file import MODEL, save_model
 from seqtrain.scorers.network import Network
 from seqtrain.scorers.settings import ScorerSettings
+from seqtrain.supervision.outputs import POSTERIOR_SCALE, Outputs
 from seqtrain.util.arrays import Floats
 from seqtrain.util.errors import InputError, located
 from seqtrain.util.outputs import reserve, together
@@ -63,15 +63,14 @@ def import_nnet1(
         raise InputError(f"{transition_model} has {transitions.num_pdfs} pdfs, but {nnet} has {scorer.outputs} outputs")
     if ends_in_softmax and log_priors is None:
         log.warning("with no --class-frame-counts the model gives log-posteriors, not log-likelihoods")
-    model = Model(
-        front_end,
-        scorer,
-        ACOUSTIC_SCALE,
+    outputs = Outputs(
+        scorer.outputs,
+        acoustic_scale=POSTERIOR_SCALE,
         softmax=ends_in_softmax or log_priors is not None,
         log_priors=log_priors,
         pdf_of_id=transitions.pdf if transitions else None,
     )
-    save_model(model, out)
+    save_model(Model(front_end, scorer, outputs), out)
     log.info("wrote %s, for features of %d columns, with %d outputs", out, front_end.dim, scorer.outputs)
 
 

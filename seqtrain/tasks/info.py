@@ -25,7 +25,7 @@ from seqtrain.kaldi.specifiers import ReadSpecifier, is_specifier, parse_read
 from seqtrain.kaldi.tables import archive_entries, read_key, read_table, script_entries, split_range, unique
 from seqtrain.kaldi.transitions import parse_transition_model
 from seqtrain.lm.arpa import parse_arpa
-from seqtrain.model.model_file import FINAL_MODEL, format_version, load_model
+from seqtrain.model.model_file import FINAL_MODEL, load_model, stored_version
 from seqtrain.streams.subsampling import NO_SUBSAMPLING
 from seqtrain.tasks.copy import CODECS
 from seqtrain.util.errors import InputError, Skip, located
@@ -180,16 +180,16 @@ def _model(path: Path) -> Facts:
         scorer |= asdict(model.scorer.subsampling)
     return {
         "kind": "seqtrain model",
-        "format_version": format_version(model),
+        "format_version": stored_version(path),
         "feature_dim": model.front_end.dim,
-        "outputs": model.scorer.outputs,
+        "outputs": model.outputs.count,
         "parameters": model.scorer.weights.size,
-        "units": model.units.kind if model.units else None,
-        "phones": len(model.phone_set.phones) if model.phone_set else None,
+        "units": model.outputs.units.kind if model.outputs.units else None,
+        "phones": len(model.outputs.phone_set.phones) if model.outputs.phone_set else None,
         "frame_shift": model.front_end.frame_shift,
-        "priors": model.log_priors is not None,
-        "transition_ids": None if model.pdf_of_id is None else len(model.pdf_of_id) - 1,
-        "acoustic_scale": model.acoustic_scale,
+        "priors": model.outputs.log_priors is not None,
+        "transition_ids": None if model.outputs.pdf_of_id is None else len(model.outputs.pdf_of_id) - 1,
+        "acoustic_scale": model.outputs.acoustic_scale,
         "features": msgspec.to_builtins(model.front_end.settings),
         "scorer": scorer,
     }

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from seqtrain.graphs.lang import LEXICON, Lang, read_words
+from seqtrain.graphs.lang import LANG_VERSION, LEXICON, Lang, read_words
 from seqtrain.graphs.lexicon import Lexicon
 from seqtrain.graphs.phone_set import SPACE, PhoneSet
 from seqtrain.graphs.units import Units
@@ -41,7 +41,7 @@ def make_lang(
             phone_set = _phones_of(lexicon, topology or "chain", context or "monophone", silence)
     fields = {
         **msgspec.structs.asdict(phone_set),
-        "format_version": 2 if phone_set.tree else 1,
+        "format_version": LANG_VERSION,
         "silence_probability": silence_probability,
         "unknown": unknown and normalised(unknown),
         "lexicon": dict(sorted(lexicon.items())),
@@ -72,10 +72,10 @@ def _phones_of(lexicon: Lexicon, topology: str, context: str, silence: str | Non
 def _in_phones_of(model_path: Path, lexicon_path: Path) -> tuple[PhoneSet, Lexicon]:
     """Take a model's phones or units, and keep the words that can be spelled in them."""
     model = load_model(model_path)
-    phone_set = model.named_outputs
+    phone_set = model.outputs.named
     if phone_set is None:
         raise InputError(f"{model_path} does not record its phones; use the lang directory that it was trained with")
-    units = model.units
+    units = model.outputs.units
     needs_phones = units is None or units.kind == "phone"
     lexicon = read_words(lexicon_path, needs_phones)
     spelled = {}
@@ -84,6 +84,10 @@ def _in_phones_of(model_path: Path, lexicon_path: Path) -> tuple[PhoneSet, Lexic
         if kept := [variant for variant in candidates if variant]:
             spelled[word] = kept
     lost = [word for word in lexicon if word not in spelled]
+    if units and not needs_phones:
+        in_other_case = [word for word in lost if units.spell(word.upper()) or units.spell(word.lower())]
+        if len(in_other_case) > len(spelled):
+            raise InputError(f"{lexicon_path}: {examples(in_other_case)} are in another letter case than {model_path}")
     if not spelled:
         raise InputError(f"{lexicon_path}: none of its words can be spelled in {examples(phone_set.phones)}")
     if lost:

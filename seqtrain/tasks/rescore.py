@@ -9,7 +9,7 @@ from pathlib import Path
 
 from seqtrain.decoding.beam_search import Penalty
 from seqtrain.decoding.lattice_paths import best_sequences, oracle_errors
-from seqtrain.decoding.lm_swap import LmSwap
+from seqtrain.decoding.lm_swap import LmSwap, open_swap
 from seqtrain.fsa.lattice import Lattice
 from seqtrain.kaldi.arc_list import ArcList
 from seqtrain.kaldi.lattices import LATTICE, from_lattice, to_lattice
@@ -17,7 +17,6 @@ from seqtrain.kaldi.specifiers import parse_read
 from seqtrain.kaldi.symbols import read_symbols
 from seqtrain.kaldi.tables import Table, read_table
 from seqtrain.kaldi.writing import write_table
-from seqtrain.recognition.graph_decoder import open_swap
 from seqtrain.runtime.job import WHOLE
 from seqtrain.tasks.decode import HYPOTHESES, LATTICES, NBEST, check_output_folder
 from seqtrain.tasks.score import read_text_table
@@ -34,7 +33,7 @@ from seqtrain.util.text import normalised
 log = logging.getLogger(__name__)
 
 
-class Weights(Settings, frozen=True):
+class PathWeights(Settings, frozen=True):
     acoustic_scale: NonNegative
     lm_scale: NonNegative
     insertion_penalty: Penalty
@@ -55,7 +54,9 @@ Entries = Iterable[tuple[str, ArcList]]
 Lattices = Iterator[tuple[str, Lattice]]
 
 
-def _adapted(read: Callable[[], Lattices], names: dict[int, str], weights: Weights, topics: TopicOptions) -> Lattices:
+def _adapted(
+    read: Callable[[], Lattices], names: dict[int, str], weights: PathWeights, topics: TopicOptions
+) -> Lattices:
     """Read the lattices twice: for each recording's best words, and then to adapt them to its topics."""
     model = TopicModel.load(topics.model)
     heard = dict[str, list[int]]()
@@ -104,7 +105,7 @@ def rescore(
     rspecifier: str,
     out_dir: Path,
     words: Path,
-    weights: Weights,
+    weights: PathWeights,
     lms: tuple[str, str] | None = None,
     nbest: int | None = None,
     oracle: str | None = None,

@@ -36,7 +36,7 @@ def read_text_table(name: FileName) -> Transcripts:
     return {normalised(key): words for key, words in transcripts.items()}
 
 
-class Scoring:
+class References:
     """With a lexicon, hypotheses are phones and the reference is spelled as phones too."""
 
     def __init__(

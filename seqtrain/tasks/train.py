@@ -2,16 +2,16 @@
 
 import logging
 from contextlib import closing, nullcontext
-from dataclasses import replace
 from pathlib import Path
 
-from seqtrain.engines.loading import open_engine, set_precision
+from seqtrain.engines.loading import open_engine
 from seqtrain.model.model_file import FINAL_MODEL
 from seqtrain.runtime.ranks import Ranks
+from seqtrain.scorers.building import set_precision
 from seqtrain.scorers.precision import tile_for
 from seqtrain.training.experiment import Experiment
 from seqtrain.training.preparation import Preparation, Prepared, RunOptions
-from seqtrain.training.record import Record
+from seqtrain.training.record import RECORD, Record
 from seqtrain.training.request import Request
 from seqtrain.training.tensorboard import Events, tensorboard_library
 from seqtrain.training.trainer import Diverged, Trainer
@@ -29,25 +29,26 @@ def train(data_dir: Path, exp_dir: Path, request: Request, options: RunOptions, 
     if options.tensorboard:
         tensorboard_library()  # if it is missing, say so before the survey
     with Experiment(exp_dir, options.restart) if ranks.is_first else nullcontext() as experiment:
-        earlier = experiment.earlier_record() if experiment is not None else None
-        if ranks.gather(earlier is not None and not earlier.normalises_text, bool)[0]:
-            request = replace(request, verbatim_text=True)
-        preparation = Preparation(data_dir, request, options, ranks, ranks.gather(earlier is not None, bool)[0])
-        _check_one_job(preparation.record, exp_dir, ranks)
-        if experiment is not None:
-            experiment.check(preparation.record)  # the settings now, for a quick refusal, and the data later
-        run = preparation.complete()
-        del preparation  # with its copy of the initial model
+        earlier = ranks.gather(experiment.earlier_record() if experiment is not None else None, Record | None)[0]
+
+        def check(record: Record) -> None:
+            _check_one_job(record, exp_dir, ranks)
+            if experiment is not None:
+                experiment.check(record)
+
+        run = Preparation(data_dir, request, options, ranks, earlier, check).complete()
         if _has_finished(run.record, experiment, ranks):
             log.info("this run has finished already: %s is up to date", exp_dir / FINAL_MODEL)
             return False
 
+        if earlier:
+            log.info("settings that are not given again come from %s", exp_dir / RECORD)
         _log_set_up(run)
         set_precision(run.model.scorer, run.config.training.precision)
-        if not options.cuda and tile_for("bf16") and not request.gives("training", "precision"):
+        if not (options.cuda or earlier or request.gives("training", "precision")) and tile_for("bf16"):
             log.info("this CPU has bf16 instructions, so --precision bf16 would train faster")
         _train_to_the_end(run, options, experiment, ranks, watch)
-        if options.valid_dir and run.valid:
+        if "valid" in run.record.paths and run.valid:
             log.info("validation: %s", run.valid.tally)
         log.info("%s; wrote %s", run.corpus.tally, exp_dir / FINAL_MODEL)
     return True

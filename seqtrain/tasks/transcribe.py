@@ -19,13 +19,13 @@ from seqtrain.features.resampling import check_rate
 from seqtrain.kaldi.data_dir import as_key
 from seqtrain.recognition.audio import BLOCK, Sound, mono, opened
 from seqtrain.recognition.formats import FORMATS
-from seqtrain.recognition.graph_decoder import GraphOptions
-from seqtrain.recognition.pipeline import Pipeline, Transcript
-from seqtrain.recognition.segments import Segment
+from seqtrain.recognition.pipeline import GivenText, Pipeline
+from seqtrain.recognition.segments import AgreedSegment
 from seqtrain.recognition.stream import Stream
 from seqtrain.recognition.typed_text import is_spoken
 from seqtrain.recognition.words import Transcription
-from seqtrain.util.errors import InputError
+from seqtrain.search.options import SearchOptions
+from seqtrain.util.errors import InputError, flag
 from seqtrain.util.files import write_text
 from seqtrain.util.guard import OF_THE_COMMAND, Overwrite, current_guard
 from seqtrain.util.tally import Tally
@@ -48,17 +48,19 @@ class TranscribeOptions:
 def transcribe(
     to_run: ModelToRun,
     paths: Sequence[Path],
-    graph: GraphOptions,
+    search: SearchOptions,
     options: TranscribeOptions,
     show_partial: Callable[[str], None],
 ) -> None:
     files = [file for path in paths for file in (_audio_in(path) if path.is_dir() else [path])]
     _check(files, options)
-    transcript = Transcript.read(options.transcript) if options.transcript else None
+    if options.transcript and (needless := search.given().keys() - {"graph", "acoustic_scale"}):
+        raise InputError(f"{flag(min(needless))} is for recognising, and does not go with --transcript")
+    transcript = GivenText.read(options.transcript) if options.transcript else None
     if options.out_dir:
         _check_targets(files, options)
-    pipeline = Pipeline(to_run, graph)
-    rate = pipeline.scoring.rate
+    pipeline = Pipeline(to_run, search)
+    rate = pipeline.front_end.rate
     tally = Tally()
     for file in files:
         try:
@@ -112,7 +114,7 @@ def _check_targets(files: Sequence[Path], options: TranscribeOptions) -> None:
 
 
 def _from_sound(
-    pipeline: Pipeline, sound: Sound, transcript: Transcript | None, file: Path, data_dir: Path | None = None
+    pipeline: Pipeline, sound: Sound, transcript: GivenText | None, file: Path, data_dir: Path | None = None
 ) -> Transcription:
     if transcript is None:
         return pipeline.transcribe(sound)
@@ -127,7 +129,7 @@ def _from_sound(
 
 
 def _from_pipe(
-    pipeline: Pipeline, rate: int, transcript: Transcript | None, show_partial: Callable[[str], None]
+    pipeline: Pipeline, rate: int, transcript: GivenText | None, show_partial: Callable[[str], None]
 ) -> Transcription:
     check_rate(rate)
     if transcript is not None or not pipeline.model.scorer.settings.is_causal:
@@ -156,7 +158,7 @@ def _raw_samples() -> Iterator[np.ndarray]:
         data = data[2 * whole :] + more
 
 
-def _write_segments(segments: Sequence[Segment], file: Path, data_dir: Path) -> None:
+def _write_segments(segments: Sequence[AgreedSegment], file: Path, data_dir: Path) -> None:
     if not segments:
         raise InputError(f"{file}: no stretch of it agrees with the transcript, so {data_dir} is not written")
     name = as_key(file.stem)

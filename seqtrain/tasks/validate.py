@@ -6,16 +6,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from seqtrain.criteria.objective import Objective
+from seqtrain.criteria.registry import main_class
 from seqtrain.criteria.term import Term
-from seqtrain.data.checks import SetUp, faults_of
-from seqtrain.data.inputs import Inputs
-from seqtrain.data.readers import open_inputs
-from seqtrain.data.transcripts import check_not_empty
+from seqtrain.inputs.protocol import Inputs
+from seqtrain.inputs.readers import open_inputs
 from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.model.model_file import load_model
 from seqtrain.scorers.settings import CONFORMER, CONFORMER_SUBSAMPLING
 from seqtrain.streams.subsampling import NO_SUBSAMPLING, Subsampling
+from seqtrain.supervision.checks import SetUp, faults_of
+from seqtrain.supervision.transcripts import check_not_empty
 from seqtrain.training.request import Request
+from seqtrain.training.resolve import CorpusSize, resolve
 from seqtrain.util.errors import InputError, Skip, check_shared_key
 from seqtrain.util.files import fields, read_keyed_lines
 
@@ -59,8 +61,9 @@ def validate(data_dir: Path, request: Request, model_path: Path | None = None) -
     data = DataDir(data_dir)
     model = load_model(model_path) if model_path else None
     request = request.with_implied_criterion()
-    is_supervised = bool(request.config().supervision.criterion)
-    config = request.training_config(model) if is_supervised else request.config()
+    config = request.config()
+    if criterion := config.supervision.criterion:
+        config = resolve(request.given, initial=model, criterion=main_class(criterion), size=CorpusSize())
 
     report = Report()
     reader = open_inputs(data, model.front_end.settings if model else config.features)
@@ -77,10 +80,10 @@ def validate(data_dir: Path, request: Request, model_path: Path | None = None) -
 
     sources = None
     terms: list[Term] = []
-    if is_supervised:
+    if criterion:
         with report.noting():
             keeps_outputs = not config.fine_tuning.new_output
-            sources, terms = request.open(model.outputs(model_path) if model and keeps_outputs else None, [data])
+            sources, terms = request.open(config, model.outputs if model and keeps_outputs else None, [data])
     subsampling = CONFORMER_SUBSAMPLING if config.scorer.name == CONFORMER else NO_SUBSAMPLING
     if model:
         reader = model.reader(data)

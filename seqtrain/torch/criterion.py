@@ -13,10 +13,10 @@ from seqtrain.criteria.objective import Objective, Supervisions
 from seqtrain.criteria.protocol import Derivative
 from seqtrain.criteria.registry import build_terms
 from seqtrain.criteria.term import Term
-from seqtrain.data.checks import SetUp, check_set_up
-from seqtrain.data.sources import Sources
-from seqtrain.data.supervision import SupervisionSettings
 from seqtrain.runtime.device import finite_flags
+from seqtrain.supervision.checks import SetUp, check_set_up
+from seqtrain.supervision.settings import SupervisionSettings
+from seqtrain.supervision.sources import Sources
 from seqtrain.torch.autograd import WithGradients, as_numpy, takes_kernels
 from seqtrain.util.errors import InputError, Skip
 from seqtrain.util.tally import Tally
@@ -28,12 +28,15 @@ class CriterionLoss(torch.nn.Module):
     """`criterion` is what `--criterion` takes, or an object with `prepare` and `compute`.
 
     The keywords are the flags of `seqtrain derivs`, with `_` for `-`. `labels` and `alignments` may also be mappings
-    from keys to integer sequences.
+    from keys to integer sequences. `blank` is the column of CTC's blank.
     """
 
-    def __init__(self, criterion: object, *, num_outputs: int, **options: object) -> None:
+    def __init__(self, criterion: object, *, num_outputs: int, blank: int = 0, **options: object) -> None:
         super().__init__()
-        self._arguments = criterion, num_outputs, options
+        if blank not in range(num_outputs):
+            raise InputError(f"blank is {blank}, and there are {num_outputs} columns")
+        self._blank = blank
+        self._arguments = criterion, num_outputs, blank, options
         self._sources, self._objective = _build(*self._arguments)
         self._tally = Tally(self._sources.settings.max_skipped)
         self._next_check = _ENOUGH_TO_JUDGE
@@ -69,6 +72,9 @@ class CriterionLoss(torch.nn.Module):
             self._objective.prepare(key, n) if n else Skip("no frames") for key, n in zip(keys, frames, strict=True)
         ]
         unpadded = [x[:n] for x, n in zip(scores, frames, strict=True)]
+        if self._blank:
+            order = [self._blank, *range(self._blank), *range(self._blank + 1, columns)]
+            unpadded = [x[:, order] for x in unpadded]
         losses = WithGradients.apply(partial(self._compute, keys, prepared), False, *unpadded)
         self._check_set_up()
         return losses
@@ -117,12 +123,14 @@ class CriterionLoss(torch.nn.Module):
             self._next_check = 2 * seen
 
 
-def _build(criterion: object, num_outputs: int, keywords: Mapping[str, object]) -> tuple[Sources, Objective]:
+def _build(
+    criterion: object, num_outputs: int, blank: int, keywords: Mapping[str, object]
+) -> tuple[Sources, Objective]:
     plain = {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in keywords.items()}
     supervision = {name: value for name, value in plain.items() if name in SupervisionSettings.__struct_fields__}
     options = {name: value for name, value in plain.items() if name not in supervision}
     name = criterion if isinstance(criterion, str) else type(criterion).__name__
-    sources = Sources.of(num_outputs, criterion=name, **supervision)
+    sources = Sources.of(num_outputs, blank, criterion=name, **supervision)
     if isinstance(criterion, str):
         terms = build_terms(sources, {}, options, {})
     elif is_criterion(criterion) and plain.keys() <= {"max_skipped"}:

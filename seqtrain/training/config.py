@@ -4,15 +4,16 @@ from typing import Literal
 
 import msgspec
 
-from seqtrain.data.supervision import SupervisionSettings
 from seqtrain.engines.settings import ALL_ALIKE, EngineSettings, OptimiserSettings, ParameterGroup
 from seqtrain.features.front_end import FeatureSettings
 from seqtrain.features.spec_augment import SpecAugmentSettings
 from seqtrain.scorers.settings import ScorerSettings
+from seqtrain.supervision.settings import SupervisionSettings
 from seqtrain.util.settings import BelowOne, Count, Natural, NonNegative, Positive, Settings
 
 
 class TrainingSettings(Settings, frozen=True):
+    preset: Literal["large-vocabulary"] | None = None
     epochs: Count = 20
     seed: Natural = 0
     window_utterances: Count = 12
@@ -27,7 +28,7 @@ class TrainingSettings(Settings, frozen=True):
     valid_share: BelowOne = 0.05
     patience: Natural = 0  # stop after so many epochs with no better validation loss; 0 never does
     checkpoint_minutes: NonNegative = 5.0
-    keep_models: Natural = 3
+    keep_models: Natural | None = None  # of the last so many epochs; by default 3, or none of a large model
     speeds: tuple[float, ...] = (1.0,)  # of the copies of each waveform
 
     @property

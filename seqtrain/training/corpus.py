@@ -9,8 +9,8 @@ from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
 from seqtrain.criteria.objective import Objective, Supervisions
-from seqtrain.data.inputs import Inputs
 from seqtrain.features.speeds import without_speed_prefix
+from seqtrain.inputs.protocol import Inputs
 from seqtrain.streams.subsampling import Subsampling
 from seqtrain.util.arrays import Floats, bytes_in
 from seqtrain.util.checksums import checksum

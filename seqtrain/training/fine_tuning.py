@@ -6,31 +6,16 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
-from msgspec import structs
-
-from seqtrain.engines.loading import Runnable
-from seqtrain.engines.output_layer import output_layer
 from seqtrain.engines.settings import ALL_ALIKE, ParameterGroup
 from seqtrain.model.model import Model
+from seqtrain.scorers.building import Runnable
+from seqtrain.scorers.output_layer import output_layer
 from seqtrain.training.config import Config
 from seqtrain.util.errors import InputError, examples
 
 log = logging.getLogger(__name__)
 
 _NEW_LAYER_RATE = 1e-3
-_NEW_LAYER_UPDATES = 200
-
-
-def with_head_start(config: Config, utterances: int) -> Config:
-    """Let a pretrained model's new output layer learn alone at first, for at most a third of the run.
-
-    Until that layer has found the alignments, LF-MMI teaches the encoder to give one phone all the speech.
-    """
-    if not (config.scorer.imported and config.fine_tuning.new_output):
-        return config
-    updates = config.training.epochs * utterances // config.training.window_utterances
-    fine_tuning = structs.replace(config.fine_tuning, freeze_steps=min(_NEW_LAYER_UPDATES, updates // 3))
-    return structs.replace(config, fine_tuning=fine_tuning)
 
 
 def parameter_groups(model: Model[Runnable], config: Config) -> tuple[ParameterGroup, ...]:
@@ -45,7 +30,7 @@ def parameter_groups(model: Model[Runnable], config: Config) -> tuple[ParameterG
 
     sizes = model.scorer.trained_sizes
     needs_output_layer = output_rate or (settings.freeze_steps and not settings.freeze_at_first)
-    output = output_layer(model.scorer, model.unit_names) if needs_output_layer else set()
+    output = output_layer(model.scorer, model.outputs.unit_names) if needs_output_layer else set()
     frozen = _matching(settings.freeze, sizes)
     waiting = _matching(settings.freeze_at_first, sizes) or sizes.keys() - output
     if not settings.freeze_steps:

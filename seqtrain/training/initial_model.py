@@ -1,26 +1,29 @@
 """The model that a run starts from."""
 
 import logging
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from seqtrain.criteria.lattice import ACOUSTIC_SCALE
-from seqtrain.criteria.protocol import Criterion
-from seqtrain.data.feature_reader import FeatureReader
-from seqtrain.data.sources import Sources
-from seqtrain.engines.loading import Runnable, copy_scorer, new_scorer
-from seqtrain.engines.output_layer import with_new_output
+from seqtrain.criteria.protocol import TrainingData
+from seqtrain.criteria.term import Term
+from seqtrain.engines.inference import score_utterances
+from seqtrain.engines.window import Utterance
 from seqtrain.features.cmvn import mean_and_deviation, statistics
 from seqtrain.features.extraction import recorded_extraction
 from seqtrain.features.frame_shift import frame_shift_of
 from seqtrain.features.front_end import FrontEnd, expand
-from seqtrain.graphs.phone_set import names_of_outputs
+from seqtrain.inputs.feature_reader import FeatureReader
 from seqtrain.model.model import Model
-from seqtrain.model.stored_module import StoredModule
 from seqtrain.runtime.device import Device
 from seqtrain.runtime.ranks import Ranks
+from seqtrain.scorers.building import Runnable, copy_scorer, new_scorer
 from seqtrain.scorers.network import Network
+from seqtrain.scorers.output_layer import with_new_output
+from seqtrain.scorers.stored_module import StoredModule
+from seqtrain.supervision.outputs import Outputs
+from seqtrain.supervision.sources import Sources
 from seqtrain.training.config import Config
 from seqtrain.training.corpus import Corpus
 from seqtrain.util.arrays import Floats
@@ -31,11 +34,10 @@ log = logging.getLogger(__name__)
 _SAMPLED_UTTERANCES = 500
 
 
-def random_scorer(config: Config, dim: int, sources: Sources, gpu: Device | None) -> Runnable:
+def random_scorer(config: Config, dim: int, outputs: Outputs, gpu: Device | None) -> Runnable:
     """Make a scorer for stored features of `dim` columns."""
     inputs = config.features.output_dim(dim)
-    names = names_of_outputs(sources.units)
-    scorer = new_scorer(config.scorer, inputs, sources.num_outputs, config.training.seed, gpu, names)
+    scorer = new_scorer(config.scorer, inputs, outputs.width, config.training.seed, gpu, outputs.unit_names)
     if config.features.subsampling > 1 and scorer.subsampling.stride > 1:
         strides = config.features.subsampling, scorer.subsampling.stride
         log.warning("the front end subsamples by %d and the scorer by %d more; see --subsampling", *strides)
@@ -43,38 +45,30 @@ def random_scorer(config: Config, dim: int, sources: Sources, gpu: Device | None
 
 
 def given_scorer(
-    given: Model[Network | StoredModule], config: Config, sources: Sources, gpu: Device | None
+    given: Model[Network | StoredModule], config: Config, outputs: Outputs, gpu: Device | None
 ) -> Runnable:
     """Copy the scorer of --init, with a new output layer if that is wanted."""
-    scorer = copy_scorer(given, config.scorer, gpu)
+    scorer = copy_scorer(given.scorer, config.scorer, gpu, given.outputs.unit_names)
     if not config.fine_tuning.new_output:
         return scorer
-    return with_new_output(scorer, sources.num_outputs, config.training.seed, gpu, names_of_outputs(sources.units))
+    return with_new_output(scorer, outputs.width, config.training.seed, gpu, outputs.unit_names)
 
 
-def suited_to(
-    main: Criterion[object], model: Model[Runnable], corpus: Corpus, sources: Sources, ranks: Ranks, is_new: bool
-) -> Model[Runnable]:
-    """Record what the outputs will mean, which the main criterion decides."""
-    settings = sources.settings
-    learns_labels = main.takes_logits and "labels" in main.reads and bool(settings.labels or sources.units)
-    learns_posteriors = bool(settings.alignments) and "alignments" in main.reads and (is_new or main.takes_logits)
-    if learns_labels:
-        model = replace(model, softmax=True, has_blank=True, log_priors=None, acoustic_scale=1.0)
-    elif learns_posteriors:
-        scale = ACOUSTIC_SCALE if model.log_priors is None else model.acoustic_scale
-        log_priors = _log_priors(corpus, sources, ranks)
-        model = replace(model, softmax=True, has_blank=False, log_priors=log_priors, acoustic_scale=scale)
-    elif main.takes_logits:
-        model = replace(model, softmax=True)
-
-    if main.acoustic_scale is not None:
-        model = replace(model, acoustic_scale=float(main.acoustic_scale))
+def outputs_after_training(
+    main: Term, model: Model[Runnable], corpus: Corpus, sources: Sources, ranks: Ranks, is_new: bool
+) -> Outputs:
+    """Ask the main criterion what the outputs will mean, and add what the transition model tells."""
+    data = TrainingData(
+        has_labels=bool(sources.settings.labels or sources.units),
+        has_alignments=bool(sources.settings.alignments),
+        starts_at_random=is_new,
+        frame_seconds=model.frame_seconds,
+        count_priors=lambda: _log_priors(_aligned_pdfs(main, model, corpus, sources, ranks), sources, ranks),
+    )
+    outputs = main.criterion.outputs_after(model.outputs, data)
     if sources.transitions is not None:
-        model = replace(model, pdf_of_id=sources.transitions.pdf)
-    if model.named_outputs is None:
-        model = replace(model, phone_set=sources.phone_set)
-    return model
+        outputs = replace(outputs, pdf_of_id=sources.transitions.pdf)
+    return outputs if outputs.named else replace(outputs, phone_set=sources.phone_set)
 
 
 def front_end_for(corpus: Corpus) -> FrontEnd:
@@ -101,15 +95,29 @@ def front_end_for(corpus: Corpus) -> FrontEnd:
     )
 
 
-def _log_priors(corpus: Corpus, sources: Sources, ranks: Ranks) -> Floats:
+def _aligned_pdfs(
+    main: Term, model: Model[Runnable], corpus: Corpus, sources: Sources, ranks: Ranks
+) -> Iterator[object]:
+    """Yield this rank's share of the stored alignments, or else align a sample with the model."""
+    keys = list(corpus.lengths)
+    if sources.settings.alignments:
+        yield from (sources.alignment(key, corpus.lengths[key]) for key in ranks.share(keys))
+        return
+    for key in ranks.share(keys[:: 1 + len(keys) // _SAMPLED_UTTERANCES]):
+        features, _, supervisions = corpus.example(key)
+        (outputs,) = score_utterances(model.scorer, [Utterance(key, model.front_end.inputs(features))])
+        if np.isfinite(outputs).all():
+            yield main.searched(outputs[:, : model.outputs.count], supervisions[0])
+
+
+def _log_priors(alignments: Iterable[object], sources: Sources, ranks: Ranks) -> Floats:
     """Count the aligned pdfs. Each count is raised by a half.
 
     A pdf that never occurs gets the mean prior. Dividing its posterior by a tiny one would make it win everywhere.
     """
     counts = np.zeros(sources.num_outputs)
-    for key, length in ranks.share(list(corpus.lengths.items())):
-        pdfs = sources.alignment(key, length)
-        if not isinstance(pdfs, Skip):
+    for pdfs in alignments:
+        if isinstance(pdfs, np.ndarray):
             counts += np.bincount(pdfs, minlength=len(counts))
     ranks.sum(counts)
     if unseen := np.count_nonzero(counts == 0):

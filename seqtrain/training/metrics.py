@@ -37,6 +37,7 @@ class EpochMetrics(msgspec.Struct, kw_only=True):
     valid: dict[str, float]
     valid_error_rate: float | None = None  # a percentage, where the criterion can count errors
     valid_error_unit: str | None = None
+    valid_word_error_rate: float | None = None
     valid_skipped: int = 0  # utterances, in this epoch
     learning_rate: float
     frames_per_second: float  # as stored, before subsampling

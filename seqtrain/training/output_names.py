@@ -7,20 +7,20 @@ from pathlib import Path
 
 import numpy as np
 
-from seqtrain.data.sources import Sources
 from seqtrain.kaldi.symbols import names_of
 from seqtrain.model.model import Model
 from seqtrain.scorers.protocol import ScorerWeights
+from seqtrain.supervision.sources import Sources
 from seqtrain.util.arrays import Ints
 from seqtrain.util.errors import InputError
 
 
 def output_names(model: Model[ScorerWeights], sources: Sources) -> list[str]:
     """Name each output by its unit, or else by its phone and its place among that phone's pdfs, as in `AH 2`."""
-    names = model.output_names()
-    if model.units:
+    names = model.outputs.names()
+    if model.outputs.units:
         return names
-    if phone_set := model.phone_set:
+    if phone_set := model.outputs.phone_set:
         topology = phone_set.topology
         recorded = dict(enumerate([*phone_set.phones, "<blank>"], 1))
         return _by_phone(names, topology.pdf_of_id, topology.phone_of_id, recorded)

@@ -4,8 +4,8 @@ import logging
 
 import numpy as np
 
-from seqtrain.engines.loading import Runnable
 from seqtrain.model.model import Model
+from seqtrain.scorers.building import Runnable
 from seqtrain.scorers.network import Network
 from seqtrain.text.vectors import WordVectors
 from seqtrain.util.errors import InputError, examples
@@ -19,12 +19,12 @@ def start_from_vectors(model: Model[Runnable], name: str) -> WordVectors:
 
     They share one scale, which makes them as large as random weights would be.
     """
-    units = model.units
-    if units is None or units.kind != "word" or not model.has_blank or not isinstance(model.scorer, Network):
+    units = model.outputs.units
+    if units is None or units.kind != "word" or not model.outputs.has_blank or not isinstance(model.scorer, Network):
         raise InputError("--init-output needs --criterion ctc, --units word and a built-in scorer")
     wanted = {normalised(spelling) for word in units.symbols for spelling in (word, word.lower())}
     vectors = WordVectors.read(name, lambda word: normalised(word) in wanted)
-    weights = model.scorer.arrays[f"{model.scorer.settings.layers}.weights"]  # [hidden, outputs]
+    weights = model.scorer.arrays[f"{model.scorer.settings.depth}.weights"]  # [hidden, outputs]
     dim = vectors.values.shape[1]
     if dim != len(weights):
         raise InputError(

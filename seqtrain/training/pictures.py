@@ -50,9 +50,9 @@ def save_pictures(folder: Path, run: Prepared, validation: Epoch, epoch: int) ->
     if isinstance(result, Skip):
         return
 
-    scores = model.log_likelihoods(outputs)
+    scores = model.outputs.log_likelihoods(outputs)
     occupancies = objective.occupancies(outputs, utterance.supervisions)
-    shown = _telling_outputs(scores, list(occupancies.values()), result.grad)
+    shown = _telling_outputs(scores, list(occupancies.values()), result.grad[:, : model.outputs.count])
     pictures = {"scores": scores, **occupancies, "derivatives": result.grad}
     names = run.output_names
     frames = min(len(scores), _MAX_FRAMES)

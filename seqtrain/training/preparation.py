@@ -1,42 +1,50 @@
 """All that comes before a run's first step: its settings are checked, its data surveyed, and its first model made."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from seqtrain.criteria.objective import Objective
-from seqtrain.criteria.registry import parse_mixture
-from seqtrain.data.inputs import Inputs
-from seqtrain.data.readers import open_inputs
-from seqtrain.data.supervision import OtherOutputs, SupervisionSettings
-from seqtrain.engines.loading import Runnable, placed, unnamed_code
+from seqtrain.criteria.registry import main_class
+from seqtrain.criteria.searching import Searching
+from seqtrain.engines.loading import unnamed_code
 from seqtrain.engines.settings import ParameterGroup
 from seqtrain.features.losses import Durations, Kept, check_losses
 from seqtrain.graphs.phone_set import SPACE
+from seqtrain.inputs.protocol import Inputs
+from seqtrain.inputs.readers import open_inputs
 from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.model.model import Model
 from seqtrain.model.model_file import load_model
 from seqtrain.runtime.device import claim_gpu
 from seqtrain.runtime.ranks import Ranks
+from seqtrain.scorers.building import Runnable, placed
+from seqtrain.scorers.output_layer import add_to_bias
 from seqtrain.streams.subsampling import NO_SUBSAMPLING, Subsampling
+from seqtrain.supervision.outputs import OtherOutputs, Outputs
 from seqtrain.training.config import Config
 from seqtrain.training.corpus import Corpus, held_out_keys
-from seqtrain.training.fine_tuning import parameter_groups, with_head_start
-from seqtrain.training.initial_model import front_end_for, given_scorer, random_scorer, suited_to
+from seqtrain.training.fine_tuning import parameter_groups
+from seqtrain.training.initial_model import front_end_for, given_scorer, outputs_after_training, random_scorer
 from seqtrain.training.output_names import output_names
 from seqtrain.training.output_vectors import start_from_vectors
-from seqtrain.training.record import Record
+from seqtrain.training.record import RECORD, Record
 from seqtrain.training.request import Request, criterion_defaults
+from seqtrain.training.resolve import CorpusSize, resolve, with_head_start
+from seqtrain.training.settings_file import as_data
 from seqtrain.training.survey import survey
-from seqtrain.training.training_config import searches
+from seqtrain.training.word_errors import WordErrorCounter, word_error_counter
 from seqtrain.util.checksums import checksum, checksum_text
-from seqtrain.util.errors import InputError, examples
+from seqtrain.util.errors import InputError, examples, located
+from seqtrain.util.settings import merged
 
 log = logging.getLogger(__name__)
 
 _LARGE_MODEL = 25_000_000  # parameters
+_KEPT_MODELS = 3
 
 
 @dataclass(frozen=True)
@@ -50,6 +58,17 @@ class RunOptions:
     cuda: bool = False
     restart: bool = False
     tensorboard: bool = False
+
+    def over(self, earlier: Record) -> "RunOptions":
+        """Take from a stopped run the paths that are not given again."""
+        paths = {name: Path(path) for name, path in earlier.paths.items()}
+        vectors = self.init_output or (str(paths["vectors"]) if paths.get("vectors", Path()).is_file() else None)
+        return replace(
+            self,
+            init=self.init or paths.get("init"),
+            valid_dir=self.valid_dir or paths.get("valid"),
+            init_output=vectors,
+        )
 
 
 @dataclass(frozen=True)
@@ -65,53 +84,77 @@ class Prepared:
     groups: tuple[ParameterGroup, ...]
     is_large: bool  # so its folder keeps few copies of it
     kept_models: int
+    count_word_errors: WordErrorCounter | None  # for validation
 
 
 class Preparation:
-    """Making one is quick, and gives a `record` of the settings.
+    """Making one settles the settings and builds the criteria, and `complete` reads the data.
 
-    `complete` reads the data, and adds their checksums. A run that is resumed has passed the checks of its start.
+    `check` is shown the run's record as it grows, so that a difference from the `earlier` run is refused at once.
+    That run has passed the checks of its start.
     """
 
     def __init__(
-        self, data_dir: Path, request: Request, options: RunOptions, ranks: Ranks, is_resumed: bool = False
+        self,
+        data_dir: Path,
+        request: Request,
+        options: RunOptions,
+        ranks: Ranks,
+        earlier: Record | None = None,
+        check: Callable[[Record], None] = lambda record: None,
     ) -> None:
+        self._options = options = options.over(earlier) if earlier else options
         if options.init and options.init_output:
             raise InputError("--init-output starts a new model, so it does not go with --init")
-        request.check_scorer_named()
-        self._options = options
+        self._request = request
         self._ranks = ranks
-        self._is_resumed = is_resumed
+        self._earlier = earlier
         self._gpu = claim_gpu() if options.cuda else None
-        self._given = given = load_model(options.init) if options.init else None
-        if given and given.scorer.settings.is_users_code and not request.config().scorer.is_users_code:
-            raise InputError(f"{options.init}: {unnamed_code(given.scorer.settings.name)}")
-        self._config = request.training_config(given)
-        _check_schedule(self._config, options, ranks)
-        self._continued = None if self._config.fine_tuning.new_output else given  # with its output layer
+        self._given = load_model(options.init) if options.init else None
+        self._data = [DataDir(path) for path in (data_dir, options.valid_dir) if path]
+        self._config = config = self._resolved()
+        _check_schedule(config, options, ranks)
+        paths = {"data": data_dir, "valid": options.valid_dir, "init": options.init, "vectors": options.init_output}
+        self.record = Record.of(config, paths)
+        check(self.record)
+
+        self._continued = None if config.fine_tuning.new_output else self._given  # with its output layer
         if self._continued and self._continued.lacks_output_layer:
             raise InputError(f"{options.init} has no output layer, so it needs --new-output")
-        if self._continued is None and not is_resumed:
-            _check_can_start(self._config.supervision, has_init=given is not None)
-
-        self._is_keeping_given = request.gives("training", "keep_models")
-        self._is_waiting_given = request.gives("fine_tuning", "freeze_steps")
-        self._data = [DataDir(path) for path in (data_dir, options.valid_dir) if path]
-        outputs = self._continued.outputs(options.init) if self._continued else None
-        defaults = criterion_defaults(self._continued, self._config.supervision)
+        outputs = self._continued.outputs if self._continued else None
+        recorded = earlier.config["criteria"] if earlier else None
         with self._advising_new_output():
-            self._sources, self._terms = request.open(outputs, self._data, defaults)
-        paths = {"data": data_dir, "valid": options.valid_dir, "init": options.init}
-        self.record = Record.of(self._config, self._terms, paths, normalises_text=not request.verbatim_text)
+            self._sources, self._terms = request.open(
+                config, outputs, self._data, criterion_defaults(outputs), recorded
+            )
+        self.record.note_criteria(self._terms)
+        check(self.record)
+
+    def _resolved(self) -> Config:
+        given = self._request.given
+        with located(RECORD):
+            stored = as_data(self._earlier.config, given) if self._earlier else None
+        criterion = main_class(merged(stored or {}, given).get("supervision", {}).get("criterion"))
+        config = resolve(given, stored=stored, initial=self._given, criterion=criterion, size=_size_of(self._data[0]))
+        if config.scorer.is_users_code and "name" not in merged(self._request.flags).get("scorer", {}):
+            source = self._options.init or (RECORD if self._earlier else self._request.file)
+            raise InputError(f"{source}: {unnamed_code(config.scorer.name)}")
+        is_new = self._given is None or config.fine_tuning.new_output
+        aligns = issubclass(criterion, Searching) and config.supervision.graph
+        if is_new and not self._earlier and (criterion.refines or aligns):
+            advice = "train a new output layer with ce, ctc or lfmmi first" if self._given else "give --init"
+            why = "searches with the model" if aligns else "only refines a model"
+            raise InputError(f"--criterion {config.supervision.criterion} {why}, so it needs a trained one; {advice}")
+        return config
 
     def complete(self) -> Prepared:
         speeds = self._config.training.speeds
         data = self._data[0]
         reader = self._given.reader(data, speeds) if self._given else open_inputs(data, self._config.features, speeds)
         # Only a module can tell how it subsamples, and the survey counts the frames that are left.
-        scorer = self._first_scorer(reader) if self._config.scorer.is_module else None
-        subsampling = scorer.subsampling if scorer else NO_SUBSAMPLING
         with self._advising_new_output():
+            scorer = self._first_scorer(reader) if self._config.scorer.is_module else None
+            subsampling = scorer.subsampling if scorer else NO_SUBSAMPLING
             corpus = self._survey(reader, subsampling)
         self.record.data |= {name: checksum_text(total) for name, total in self._sources.file_checksums().items()}
         if self._config.supervision.graph:
@@ -125,9 +168,16 @@ class Preparation:
             if shared := sorted(valid.lengths.keys() & corpus.lengths.keys()):
                 log.warning("%d validation utterances are also trained on: %s", len(shared), examples(shared))
         _warn_of_short_windows(self._config, model.scorer.outputs)
-        objective = Objective(self._terms, model.normalisation)
+        objective = Objective(self._terms, model.outputs)
+        with self._advising_new_output():
+            for term in self._terms:
+                objective.columns_of(term)
         is_large = sum(model.scorer.trained_sizes.values()) > _LARGE_MODEL
-        config = self._config if self._is_waiting_given else with_head_start(self._config, len(corpus.lengths))
+        config = self._config
+        is_unrecorded = self._earlier and "fine_tuning.freeze_steps" in self._earlier.unrecorded
+        if is_unrecorded and not self._request.gives("fine_tuning", "freeze_steps"):
+            config = with_head_start(config, len(corpus.lengths))
+        kept_models = config.training.keep_models
         return Prepared(
             config=config,
             record=self.record,
@@ -139,7 +189,8 @@ class Preparation:
             output_names=output_names(model, self._sources),
             groups=parameter_groups(model, config),
             is_large=is_large,
-            kept_models=0 if is_large and not self._is_keeping_given else self._config.training.keep_models,
+            kept_models=(0 if is_large else _KEPT_MODELS) if kept_models is None else kept_models,
+            count_word_errors=word_error_counter(model, self._sources, self._terms),
         )
 
     @contextmanager
@@ -155,7 +206,7 @@ class Preparation:
         objective = Objective.without_model(self._terms)
         corpus, description = survey(reader, subsampling, self._sources, objective, self._ranks)
         self.record.data |= {prefix + name: value for name, value in description.items()}
-        if not self._is_resumed:
+        if not self._earlier:
             data = reader.data
             check_losses(corpus.tally, data, Durations(data), Kept.read(data.path))
             self._sources.check_transcripts(set(map(reader.original, corpus.lengths)), data)
@@ -169,41 +220,42 @@ class Preparation:
         self.record.data["held-out keys"] = checksum_text(checksum(list(valid.lengths)))
         return corpus.subset(corpus.lengths.keys() - held), valid
 
+    @cached_property
+    def _outputs(self) -> Outputs:
+        """What the outputs are before training."""
+        if self._continued:
+            return self._continued.outputs
+        heads = {term.name: term.criterion.head_columns for term in self._terms if term.criterion.head_columns}
+        return Outputs(self._sources.num_outputs, units=self._sources.units, heads=heads)
+
     def _first_scorer(self, reader: Inputs) -> Runnable:
         if self._given:
-            return given_scorer(self._given, self._config, self._sources, self._gpu)
+            return given_scorer(self._given, self._config, self._outputs, self._gpu)
         if reader.dim is None:
             reader.find_dim()
-        return random_scorer(self._config, reader.dim or 1, self._sources, self._gpu)  # with none, the survey stops
+        return random_scorer(self._config, reader.dim or 1, self._outputs, self._gpu)  # with none, the survey stops
 
     def _first_model(self, scorer: Runnable, corpus: Corpus) -> Model[Runnable]:
         given = self._given
-        vectors = self._options.init_output
         if given:
-            arrays = given.scorer.weights, given.log_priors, given.front_end.shift, given.front_end.scale
+            arrays = given.scorer.weights, given.outputs.log_priors, given.front_end.shift, given.front_end.scale
             self.record.data["init"] = checksum_text(checksum(arrays))
-        if self._continued:
-            model = self._continued.with_scorer(scorer)
-        else:
-            front_end = given.front_end if given else front_end_for(corpus)
-            model = Model(front_end, scorer, acoustic_scale=1.0, softmax=False, units=self._sources.units)
+        model = Model(given.front_end if given else front_end_for(corpus), scorer, self._outputs)
         is_new = self._continued is None
-        model = suited_to(self._terms[0].criterion, model, corpus, self._sources, self._ranks, is_new)
-        if vectors:
+        outputs = outputs_after_training(self._terms[0], model, corpus, self._sources, self._ranks, is_new)
+        if self._config.supervision.graph and outputs.log_priors is not None and not is_new:
+            if not model.outputs.softmax:  # likelihoods become posteriors, and the first scores stay as they were
+                add_to_bias(scorer, outputs.log_priors, outputs.unit_names)
+            if not (self._earlier and self._earlier.unrecorded):  # a run of version 1 aligned with the old priors
+                self._sources.outputs = outputs
+        model = replace(model, outputs=outputs)
+        if vectors := self._options.init_output:
             self.record.data["init-output"] = checksum_text(checksum(start_from_vectors(model, vectors)))
-        return model.with_scorer(placed(model.scorer, self._gpu))
+        return model.with_scorer(placed(scorer, self._gpu))
 
 
-def _check_can_start(supervision: SupervisionSettings, has_init: bool) -> None:
-    """Refuse to give random weights to a criterion that only refines."""
-    if searches(supervision):
-        why = "searches with the model"
-    elif next(iter(parse_mixture(supervision.criterion))) in ("mmi", "smbr", "mpfe"):
-        why = "refines the model that made the lattices"
-    else:
-        return
-    advice = "train a new output layer with ce, ctc or lfmmi first" if has_init else "give --init"
-    raise InputError(f"--criterion {supervision.criterion} {why}, so it needs a trained one; {advice}")
+def _size_of(data: DataDir) -> CorpusSize:
+    return CorpusSize(len(data.listed_besides(())))
 
 
 def _check_schedule(config: Config, options: RunOptions, ranks: Ranks) -> None:

@@ -4,20 +4,22 @@ import platform
 from collections.abc import Iterator, Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
+from seqtrain import migrations
 from seqtrain.criteria.term import Term
-from seqtrain.data.options import PATH_OPTIONS
 from seqtrain.scorers.settings import BUILT_IN
+from seqtrain.supervision.options import PATH_OPTIONS
 from seqtrain.training.config import Config
-from seqtrain.util.array_file import check_version
+from seqtrain.util.array_file import check_version, migrated
 from seqtrain.util.errors import located
 from seqtrain.util.files import read_text, write_text
 from seqtrain.util.guard import WORKING
-from seqtrain.util.settings import Table, convert, from_json, merged
+from seqtrain.util.settings import Table, as_recorded, convert, from_json, merged
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RECORD = "run.json"
 
 # Files are compared by what they hold, and the next three cannot change the weights.
@@ -29,26 +31,26 @@ _OF_BUILT_GRAPHS = "graph", "transcripts", "validation transcripts"
 
 class Record(msgspec.Struct, kw_only=True):
     format_version: int = FORMAT_VERSION
-    config: dict[str, object]  # every setting, defaults and the seed included
+    config: dict[str, dict[str, Any]]  # every setting, defaults and the seed included
     criterion_defaults: dict[str, object] = {}  # by criterion, for the options that an older run does not have
-    normalises_text: bool = False
+    unrecorded: list[str] = []  # settings whose values the run's release did not write down
     has_free_separators: bool = False  # in graphs of characters, which are built for each run
     paths: dict[str, str]
     data: dict[str, str] = {}  # a size or a checksum of each part, as training sees it
     versions: dict[str, str]
 
     @classmethod
-    def of(
-        cls, config: Config, terms: Sequence[Term], paths: Mapping[str, Path | None], normalises_text: bool
-    ) -> "Record":
+    def of(cls, config: Config, paths: Mapping[str, object]) -> "Record":
         libraries = {name: version(name) for name in ("seqtrain", "numpy", "numba")}
         return cls(
-            config={**_as_table(config), "criteria": {term.name: _recordable(term.options) for term in terms}},
-            criterion_defaults={term.name: _recordable(term.defaults) for term in terms},
-            normalises_text=normalises_text,
+            config=as_recorded(msgspec.structs.asdict(config)) | {"criteria": {}},
             paths={name: str(path) for name, path in paths.items() if path},
             versions=libraries | {"python": platform.python_version()},
         )
+
+    def note_criteria(self, terms: Sequence[Term]) -> None:
+        self.config["criteria"] = {term.name: as_recorded(term.options) for term in terms}
+        self.criterion_defaults = {term.name: as_recorded(term.defaults) for term in terms}
 
     @classmethod
     def read(cls, folder: Path) -> "Record":
@@ -56,18 +58,19 @@ class Record(msgspec.Struct, kw_only=True):
         with located(folder / RECORD):
             fields = from_json(text, dict)
             check_version(fields, FORMAT_VERSION)
-            return convert(fields, cls)
+            record = convert(migrated(fields, migrations.run_record), cls)
+            convert(record.config, Config)
+        return record
 
     def write(self, folder: Path) -> None:
         write_text(folder / RECORD, msgspec.json.format(msgspec.json.encode(self)).decode() + "\n", WORKING)
 
     def settings(self, criterion_defaults: Table | None = None) -> dict[str, object]:
-        """List the settings by dotted name. One that is newer than this run has its default."""
-        defaults = {**_as_table(Config()), "criteria": criterion_defaults or {}}
-        return dict(_flattened(merged(defaults, self.config)))
+        """List the settings by dotted name. A criterion's option that is newer than this run has its default."""
+        return dict(_flattened(merged({"criteria": criterion_defaults or {}}, self.config)))
 
     def differences(self, now: "Record") -> list[str]:
-        """Say in what way `now` is another run. The data are compared once both have been surveyed."""
+        """Say in what way `now` is another run. The criteria and the data are compared once it has opened them."""
         changes = self._changes(now)
         return [change for name, change in changes.items() if name not in _FREE and name not in _LAYOUT]
 
@@ -82,31 +85,20 @@ class Record(msgspec.Struct, kw_only=True):
     def _changes(self, now: "Record") -> dict[str, str]:
         before = self.settings(now.criterion_defaults)
         after = now.settings(now.criterion_defaults)
+        if not now.config["criteria"]:
+            before = {name: value for name, value in before.items() if not name.startswith("criteria.")}
         if now.data:
             before |= self.data
             after |= now.data
-        if now.has_free_separators and not self.has_free_separators:
-            before |= {name: after.get(name) for name in _OF_BUILT_GRAPHS}
+        has_other_graphs = now.has_free_separators and not self.has_free_separators
+        before |= {
+            name: after.get(name) for name in (*self.unrecorded, *(_OF_BUILT_GRAPHS if has_other_graphs else ()))
+        }
         return {
             name: f"{name} was {before.get(name, 'not given')}, and is now {after.get(name, 'not given')}"
             for name in before | after
             if before.get(name) != after.get(name)
         }
-
-
-def _as_table(config: Config) -> Table:
-    return msgspec.json.decode(msgspec.json.encode(config, order="deterministic"))
-
-
-def _recordable(options: Mapping[str, object]) -> dict[str, object]:
-    """Give each option the value that it will read back as. Of one that JSON cannot hold, only the type is kept."""
-    recorded = {}
-    for name, value in options.items():
-        try:
-            recorded[name] = msgspec.json.decode(msgspec.json.encode(value, order="deterministic"))
-        except TypeError:
-            recorded[name] = type(value).__name__
-    return recorded
 
 
 def _flattened(table: Table, prefix: str = "") -> Iterator[tuple[str, object]]:

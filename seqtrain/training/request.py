@@ -1,22 +1,23 @@
-"""What the user asked for. Flags override the TOML file, that the initial model, and that the preset."""
+"""What the user asked for, by flags and in the TOML file."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from enum import StrEnum
 from pathlib import Path
+
+from msgspec.structs import fields
 
 from seqtrain.criteria.registry import Options, build_terms
 from seqtrain.criteria.term import Term
-from seqtrain.data.sources import Sources
-from seqtrain.data.supervision import Outputs, SupervisionSettings
 from seqtrain.kaldi.data_dir import DataDir
-from seqtrain.model.model import Model
-from seqtrain.scorers.protocol import ScorerWeights
+from seqtrain.supervision.outputs import Outputs
+from seqtrain.supervision.sources import Sources
 from seqtrain.training.config import Config
-from seqtrain.training.settings_file import read_settings, unnamed_in_flags
-from seqtrain.training.training_config import training_config
-from seqtrain.util.errors import located
+from seqtrain.training.settings_file import read_settings
 from seqtrain.util.settings import Table, convert, merged
 
+_TABLE_OF = {key: table.name for table in fields(Config) for key in getattr(table.type, "__struct_fields__", ())}
+_RENAMED = {"scorer": ("scorer", "name"), "bmuf": ("bmuf", "windows")}
 _CRITERION_IMPLIED_BY = {
     "den_graph": "lfmmi",
     "num_graphs": "lfmmi",
@@ -32,12 +33,9 @@ _CRITERION_IMPLIED_BY = {
 }
 
 
-def criterion_defaults(model: Model[ScorerWeights] | None, settings: SupervisionSettings) -> Options:
+def criterion_defaults(outputs: Outputs | None) -> Options:
     """Give the options in which `train` and `evaluate` differ from `derivs`, which has no model."""
-    defaults = {"output_l2": 5e-5}
-    if model:
-        defaults["acoustic_scale"] = model.search_scale if settings.graph else model.acoustic_scale
-    return defaults
+    return {"output_l2": 5e-5, **({"acoustic_scale": outputs.acoustic_scale} if outputs else {})}
 
 
 @dataclass(frozen=True)
@@ -48,32 +46,32 @@ class Request:
     criterion_flags: Options = field(default_factory=dict)
     file: Path | None = None
     from_file: Table = field(default_factory=dict)
-    verbatim_text: bool = False  # for resuming a run that did not normalise its text
-    preset: str | None = None
 
     @classmethod
     def read(cls, file: Path | None, flags: Table, criterion_flags: Options | None = None) -> "Request":
         """Read the file, which happens only here, since it may be a pipe."""
         return cls(flags, criterion_flags or {}, file, read_settings(file, flags) if file else {})
 
-    def check_scorer_named(self) -> None:
-        """Refuse a scorer's code that only the file names. It is for a command that would import that code."""
-        scorer = self.config().scorer
-        if scorer.is_users_code and "name" not in merged(self.flags).get("scorer", {}):
-            with located(self.file):
-                raise unnamed_in_flags("scorer.name", "--scorer", scorer.name)
+    @classmethod
+    def of_flags(cls, file: Path | None, flags: Table) -> "Request":
+        """A flag overrides the TOML key of its name. One that has none is an option of the criteria."""
+        tables: dict[str, dict[str, object]] = {}
+        for name, value in merged(flags).items():
+            table, key = _RENAMED.get(name) or (_TABLE_OF.get(name, "criteria"), name)
+            tables.setdefault(table, {})[key] = str(value) if isinstance(value, StrEnum) else value
+        criterion_flags = tables.pop("criteria", {})
+        return cls.read(file, tables, criterion_flags)
 
-    def config(self) -> Config:
-        """Fill in the plain defaults."""
-        return convert(self._given(), Config)
-
-    def training_config(self, initial: Model[ScorerWeights] | None) -> Config:
-        """Fill in the defaults that suit the criterion, the preset, and the scorer or else the initial model."""
-        return training_config(self._given(), self.preset, initial)
+    @property
+    def given(self) -> Table:
+        return merged(self.from_file, self.flags)
 
     def gives(self, section: str, key: str) -> bool:
-        """Say whether the user has set this, in the file or by a flag."""
-        return key in self._given().get(section, {})
+        return key in self.given.get(section, {})
+
+    def config(self) -> Config:
+        """Fill in the plain defaults, for a command that trains nothing."""
+        return convert(self.given, Config)
 
     def with_implied_criterion(self, otherwise: str | None = None) -> "Request":
         """With no --criterion, take the plainest that reads the files given. It is for commands that train nothing."""
@@ -83,12 +81,13 @@ class Request:
         return replace(self, flags=merged(self.flags, {"supervision": {"criterion": criterion}}))
 
     def open(
-        self, outputs: Outputs | None, data: Iterable[DataDir] = (), defaults: Options | None = None
+        self,
+        config: Config,
+        outputs: Outputs | None,
+        data: Iterable[DataDir] = (),
+        defaults: Options | None = None,
+        recorded: Table | None = None,
     ) -> tuple[Sources, list[Term]]:
         """Open the supervision, and build the criteria on it."""
-        config = self.config()
-        sources = Sources(config.supervision, outputs, data, verbatim_text=self.verbatim_text)
-        return sources, build_terms(sources, config.criteria, self.criterion_flags, defaults or {})
-
-    def _given(self) -> Table:
-        return merged(self.from_file, self.flags)
+        sources = Sources(config.supervision, outputs, data)
+        return sources, build_terms(sources, config.criteria, self.criterion_flags, defaults or {}, recorded)

@@ -3,10 +3,10 @@
 import tomllib
 from pathlib import Path
 
-from seqtrain.data.options import PATH_OPTIONS
 from seqtrain.kaldi.commands import Allowed, allowed_commands, file_behind, refusal_of
 from seqtrain.kaldi.filenames import command_in
 from seqtrain.kaldi.specifiers import is_specifier
+from seqtrain.supervision.options import PATH_OPTIONS
 from seqtrain.training.config import Config
 from seqtrain.util.errors import InputError, located
 from seqtrain.util.files import read_text
@@ -22,18 +22,21 @@ def read_settings(path: Path, flags: Table) -> Table:
         except tomllib.TOMLDecodeError as error:
             raise InputError(str(error)) from None
         convert(table, Config)  # so that an error in it names the file
-        overridden = merged(flags).get("supervision", {})
-        used = {name: value for name, value in table.get("supervision", {}).items() if name not in overridden}
-        if ":" in used.get("criterion", ""):
-            raise unnamed_in_flags("supervision.criterion", "--criterion", used["criterion"])
-        for name in sorted(used.keys() & set(PATH_OPTIONS)):
-            with located(f"supervision.{name}"):
-                table["supervision"][name] = _without_command(used[name])
-    return table
+        return as_data(table, merged(flags))
 
 
-def unnamed_in_flags(key: str, flag: str, name: str) -> InputError:
-    return InputError(f"{key}: a file cannot name Python code. If you trust it, give {flag} {name}")
+def as_data(table: Table, overriding: Table) -> Table:
+    """Take the commands out of settings that a file holds, and refuse a criterion's code."""
+    supervision = dict(table.get("supervision", {}))
+    overridden = overriding.get("supervision", {})
+    used = {name: value for name, value in supervision.items() if value and name not in overridden}
+    if ":" in (criterion := used.get("criterion", "")):
+        advice = f"If you trust it, give --criterion {criterion}"
+        raise InputError(f"supervision.criterion: a file cannot name Python code. {advice}")
+    for name in sorted(used.keys() & set(PATH_OPTIONS)):
+        with located(f"supervision.{name}"):
+            supervision[name] = _without_command(used[name])
+    return {**table, "supervision": supervision}
 
 
 def _without_command(name: str) -> str:

@@ -33,13 +33,15 @@ def epoch_metrics(
     progress: Progress, config: Config, corpus: Corpus, valid_corpus: Corpus | None, valid: Outcome
 ) -> EpochMetrics:
     train = progress.so_far
-    errors = valid.totals.word_errors or valid.errors
+    word_errors = valid.totals.word_errors or valid.word_errors
+    errors = valid.totals.word_errors or valid.errors or word_errors
     return EpochMetrics(
         epoch=progress.epoch,
         train=train.totals.means(),
         valid=valid.totals.means(),
         valid_error_rate=errors.percent if errors else None,
         valid_error_unit=errors.unit if errors else None,
+        valid_word_error_rate=word_errors.percent if word_errors else None,
         valid_skipped=len(valid.skips),
         learning_rate=progress.curve[-1].learning_rate,
         frames_per_second=frames_per_second(progress, config),
@@ -61,8 +63,7 @@ def _worst(outcome: Outcome, corpus: Corpus) -> list[Worst]:
 
 def validation_summary(valid: Outcome) -> str:
     parts = [f"valid {valid.totals}"]
-    if valid.errors:
-        parts.append(f"{valid.errors.unit} error rate {valid.errors.percent:.2f}%")
+    parts += [f"{each.unit} error rate {each.percent:.2f}%" for each in (valid.errors, valid.word_errors) if each]
     if valid.skips:
         parts.append(f"{len(valid.skips)} skipped")
     return ", ".join(parts)

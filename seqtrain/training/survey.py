@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from seqtrain.criteria.objective import Objective
-from seqtrain.data.checks import SetUp, check_set_up, tables_have_the_keys
-from seqtrain.data.inputs import Inputs
-from seqtrain.data.sources import Evidence, Sources
+from seqtrain.inputs.protocol import Inputs
 from seqtrain.runtime.ranks import Ranks
 from seqtrain.streams.subsampling import Subsampling
+from seqtrain.supervision.checks import SetUp, check_set_up, tables_have_the_keys
+from seqtrain.supervision.sources import Evidence, Sources
 from seqtrain.training.corpus import Corpus, Examples
 from seqtrain.util.checksums import checksum_text
 from seqtrain.util.errors import Skip

@@ -123,7 +123,7 @@ class Trainer:
     # An epoch.
 
     def _pass_over(self, corpus: Corpus, number: int) -> Epoch:
-        return Epoch(corpus, number, self._run.model.front_end, self._run.config)
+        return Epoch(corpus, number, self._run.model.front_end, self._run.config, self._run.count_word_errors)
 
     def _train_epoch(self, watch: Watcher) -> None:
         progress = self._progress

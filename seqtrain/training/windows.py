@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from seqtrain.runtime.threads import one_ahead
 from seqtrain.streams.plan import plan_epoch
 from seqtrain.training.config import Config
 from seqtrain.training.corpus import Corpus
+from seqtrain.training.word_errors import WordErrorCounter
 from seqtrain.util.errors import InputError
 
 
@@ -32,6 +34,7 @@ class Epoch:
     number: int
     front_end: FrontEnd
     config: Config
+    count_word_errors: WordErrorCounter | None = None
 
     def plan(self, outputs: int) -> list[PlannedWindow]:
         """Plan the windows.
@@ -52,7 +55,8 @@ class Epoch:
         """Read an utterance. Its masks and its dropout depend on the seed, the epoch and the key alone."""
         features, _, supervisions = self.corpus.example(key)
         if self.number == 0:
-            return Utterance(key, self.front_end.inputs(features), supervisions)
+            count = self.count_word_errors and partial(self.count_word_errors, self.corpus.reader.original(key))
+            return Utterance(key, self.front_end.inputs(features), supervisions, count_word_errors=count)
         rng = np.random.default_rng([self.config.training.seed, self.number, zlib.crc32(key.encode())])
         settings = self.front_end.settings
         if settings.takes_waveform:

@@ -7,11 +7,11 @@ import struct
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, BinaryIO, TypeVar, cast
+from typing import IO, Any, BinaryIO, TypeVar, cast
 
 import msgspec
 import numpy as np
@@ -45,6 +45,14 @@ def check_version(fields: object, newest: int) -> None:
         raise kind(f"its format version is {version}, and this seqtrain reads up to version {newest}; upgrade")
 
 
+def migrated(fields: dict[str, Any], migrate: Callable[[dict[str, Any]], object]) -> object:
+    """Run a migration, which takes the fields of its version on trust."""
+    try:
+        return migrate(fields)
+    except (LookupError, TypeError, AttributeError, ArithmeticError) as error:
+        raise InputError(f"damaged: a field is missing or wrong ({error})") from None
+
+
 class Contents:
     """The header and the arrays of an open file. Arrays are read-only, and checked as they are read."""
 
@@ -56,8 +64,8 @@ class Contents:
         check_version(self._fields, newest)
         self.unread = {name.removesuffix(".npy") for name in archive.namelist() if name != header_name}
 
-    def header(self, kind: type[T]) -> T:
-        return convert(self._fields, kind)
+    def header(self, kind: type[T], migrate: Callable[[dict[str, Any]], object] = dict) -> T:
+        return convert(migrated(self._fields, migrate), kind)
 
     def array(self, name: str, dtype: DTypeLike, *shape: int) -> np.ndarray:
         """Read an array of this shape, or with no shape a vector of any length."""

@@ -62,3 +62,14 @@ def merged(*layers: Table) -> Table:
             elif value is not None:
                 result[key] = value
     return result
+
+
+def as_recorded(options: Table) -> dict[str, Any]:
+    """Give each option the value that it will read back as. Of one that JSON cannot hold, only the type is kept."""
+    recorded = {}
+    for name, value in options.items():
+        try:
+            recorded[name] = msgspec.json.decode(msgspec.json.encode(value, order="deterministic"))
+        except TypeError:
+            recorded[name] = type(value).__name__
+    return recorded

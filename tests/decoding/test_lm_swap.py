@@ -44,6 +44,34 @@ def test_each_path_gains_the_difference_of_the_two_models(run, here, seed):
     best = tuple(best_words(narrow, narrow.scores(0.5)))
     assert max(score for (words, _), score in expected.items() if words == best) == pytest.approx(top, abs=1e-4)
 
+    def after_b_a(words):
+        sentence = ["b", "a", *(NAMES[word] for word in words)]
+        return (new.sentence(sentence) - old.sentence(sentence)) * np.log(10)
+
+    continued = {path: score + after_b_a(path[0]) for path, score in totals(lattice).items()}
+    chosen = tuple(word for word in lattice.word[swap.best_arcs(lattice, lattice.scores(0.5), [2, 1])] if word)
+    assert max(score for (words, _), score in continued.items() if words == chosen) == pytest.approx(
+        max(continued.values())
+    )
+
+
+def test_a_word_that_the_new_model_lacks_keeps_its_old_score(run, here):
+    for name, words in ("old", ["a", "b"]), ("new", ["a"]):
+        write_sentences("text", random_sentences(0, words, 80))
+        run("lm", "text", name, "--order", 1, "--no-keys")
+    graph, x, _ = random_search(1)
+    lattice = (
+        BeamSearch(graph, np.arange(-1, 3), SearchSettings(0.5, 1e3, 100, 0.0, 1e3)).decode(x, lattice=True).lattice
+    )
+    old, new = PlainModel("old"), PlainModel("new")
+    expected = {}
+    for words, _, score, _ in lattice_paths(lattice):
+        known = ["a"] * words.count(1)
+        expected[words] = score + (new.sentence(known) - old.sentence(known)) * np.log(10)
+    swapped = LmSwap(NAMES, read_arpa("old"), read_arpa("new")).apply(lattice)
+    assert any(2 in words for words in expected)
+    assert {words: score for words, _, score, _ in lattice_paths(swapped)} == pytest.approx(expected, abs=1e-4)
+
 
 def test_decode_with_another_model_is_decode_and_rescore(run, fails, corpus):
     flat_start(run, ("chain", "monophone"))

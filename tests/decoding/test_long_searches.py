@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from seqtrain.decoding.beam_search import BeamSearch, SearchSettings
-from seqtrain.decoding.greedy import greedy_labels, without_sure_blanks
+from seqtrain.decoding.greedy import greedy_labels
 from seqtrain.decoding.lattice_paths import best_sequences
 from seqtrain.decoding.token_passing import advance
 from seqtrain.fsa.graph import Graph
@@ -81,12 +81,6 @@ def test_the_memory_of_a_search_does_not_follow_its_tokens_over_time():
     tracemalloc.stop()
     assert words == greedy_labels(scores).tolist()
     assert peak < 8e6  # a link for each of the two million tokens would take 40 MB
-
-
-def test_a_run_of_sure_blanks_becomes_one_frame():
-    scores = np.array([[0, 5.0], [11, 0], [12, 0], [13, 0], [0, 5], [9, 0], [14, 0], [9, 0]])
-    assert without_sure_blanks(scores, 10).max(1).tolist() == [5, 11, 5, 9, 14, 9]
-    assert len(without_sure_blanks(scores[:0], 10)) == 0
 
 
 def test_a_search_in_a_thread_stops_when_its_caller_is_interrupted(monkeypatch):

@@ -12,11 +12,12 @@ import pytest
 from seqtrain.criteria.adapter import as_criterion
 from seqtrain.criteria.objective import Objective
 from seqtrain.criteria.term import Term
-from seqtrain.engines.loading import open_engine, placed
+from seqtrain.engines.loading import open_engine
 from seqtrain.engines.settings import EngineSettings, OptimiserSettings
 from seqtrain.engines.window import Utterance, Window
 from seqtrain.model.model_file import load_model
 from seqtrain.runtime.ranks import Ranks
+from seqtrain.scorers.building import placed
 from tests.helpers.networks import network, utterances, whole_utterance_loss
 from tests.helpers.paths import ROOT, STORED
 from tests.helpers.processes import python, stopped, succeed
@@ -76,7 +77,7 @@ def test_the_attention_example_learns_and_is_imported_only_when_named(run, fails
         ("train", "data", "again", *SUPERVISION["ctc"], "--init", "exp"),
     ):
         fails(*command, saying="give --scorer attention:build")
-    assert json.loads(run("info", "exp", "--json").out)["format_version"] == 2
+    assert json.loads(run("info", "exp", "--json").out)["format_version"] == 6
     run("validate", "data", *SUPERVISION["ctc"], "--model", "exp")
     run("report", "exp")
     assert "attention" not in sys.modules

@@ -6,10 +6,10 @@ import kaldi_native_fbank as peer
 import numpy as np
 import pytest
 
-from seqtrain.data.feature_reader import FeatureReader
 from seqtrain.features.extraction import ExtractionSettings
 from seqtrain.features.filterbank import Filterbank
 from seqtrain.features.front_end import FeatureSettings
+from seqtrain.inputs.feature_reader import FeatureReader
 from seqtrain.kaldi.data_dir import DataDir
 from tests.helpers.audio import encoded, noise, recordings
 from tests.helpers.synthetic import matrices

@@ -3,9 +3,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from seqtrain.data.feature_reader import FeatureReader
 from seqtrain.features.front_end import FeatureSettings, expand
 from seqtrain.features.spec_augment import SpecAugmentSettings, spec_augment
+from seqtrain.inputs.feature_reader import FeatureReader
 from seqtrain.kaldi.data_dir import DataDir
 from tests.helpers.synthetic import assert_same, matrices
 

@@ -11,7 +11,10 @@ from seqtrain.decoding.alignment import align
 from seqtrain.fsa.graph_sum import graph_occupancy
 from seqtrain.graphs.compiler import training_graph
 from seqtrain.graphs.lang import load_lang
-from seqtrain.recognition.word_aligner import WordAligner
+from seqtrain.model.model_file import load_model
+from seqtrain.recognition.word_aligner import WordAligner, Written
+from seqtrain.search.opening import open_search
+from seqtrain.search.options import SearchOptions
 from tests.helpers.paths import STORED
 from tests.helpers.runs import table
 from tests.helpers.synthetic import write_matrices
@@ -51,5 +54,8 @@ def test_the_aligners_take_each_frame_as_it_is(release, frames):
     by_pdf = replace(graph, label=pdfs[graph.label] + 1)
     assert graph_occupancy(by_pdf, scores)[0] == pytest.approx(0, abs=1e-6)  # one path, counted once
 
-    words = WordAligner(lang, pdfs, len(COLUMNS), 1.0, 0.02, False).force(["a", "b"], scores)
+    model = load_model(Path("finished/chars.model"))
+    words = WordAligner(model, lang, "graph-chars", 1.0).match([Written("a"), Written("b")], scores).words.values()
     assert [(each.start, each.confidence) for each in words] == [(frames.index("a"), 1), (frames.index("b"), 1)]
+    timed = open_search(model, SearchOptions("graph-chars")).timed([scores])
+    assert [each[:2] for each in timed] == [("a", frames.index("a")), ("b", frames.index("b"))]

@@ -23,7 +23,10 @@ def users_model(name, text, **options):
 @pytest.mark.parametrize("count", [20, 26, 5000])
 def test_learnt_pieces_give_back_the_text_as_it_was(count):
     units = WordPieces.learn(SENTENCES * 3, count)
-    assert len(units.symbols) == count or 26 < len(units.symbols) < 100
+    if count < 100:
+        assert len(units.symbols) == count
+    else:  # the text is too small for so many, so every word has become one piece
+        assert all(len(units.encode([word], None)) == 1 for word in ("the", "theme", "then", "t\u00fcr"))
     for words in SENTENCES:
         assert units.decode(units.encode(words, None)) == words
     assert units.encode(["the", "zoo"], None) == Skip("word that the pieces cannot spell", "zoo")
@@ -43,7 +46,7 @@ def test_the_model_file_keeps_the_users_pieces(run, fails, corpus):
     users_model("other", ["a b c d e"] * 5)
     train = "train", "data", "--criterion", "ctc", "--config", "small.toml", "--subsampling", 1, "--epochs", 30
     run(*train, "exp", "--bpe-model", "pieces")
-    assert load_model(Path("exp")).units.model == Path("pieces").read_bytes()
+    assert load_model(Path("exp")).outputs.units.model == Path("pieces").read_bytes()
     Path("pieces").unlink()
     run("decode", "exp", "data", "out")
     assert json.loads(run("score", "data", "out", "--json").out)["errors"] <= 5

@@ -24,7 +24,7 @@ def test_a_model_of_every_format_version_gives_the_scores_that_it_gave(run, here
     for model in path, "saved":
         run("forward", model, ".", "ark:out")
         assert_same(matrices("out"), matrices(path.with_suffix(".txt")), 1e-4)
-    assert load_model(here / "saved").units == load_model(path).units
+    assert load_model(here / "saved").outputs.units == load_model(path).outputs.units
 
 
 @pytest.mark.parametrize("version", [1, 2])
@@ -51,6 +51,7 @@ def test_a_newer_format_and_a_pickle_are_refused(fails, here):
 
 def test_a_damaged_model_is_refused_or_whole(here):
     data = (STORED / "v1-tdnn.model").read_bytes()
+    save_model(load_model(STORED / "v1-tdnn.model"), Path("whole"))
     rng = np.random.default_rng(0)
     for place in rng.integers(0, len(data), 400):
         Path("model").write_bytes(data[:place] + (rng.bytes(2) + data[place + 2 :]) * bool(place % 5))
@@ -58,4 +59,4 @@ def test_a_damaged_model_is_refused_or_whole(here):
             save_model(load_model(Path("model")), Path("saved"))
         except InputError:
             continue
-        assert Path("saved").read_bytes() == data
+        assert Path("saved").read_bytes() == Path("whole").read_bytes()

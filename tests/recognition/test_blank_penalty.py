@@ -44,10 +44,13 @@ def test_a_large_reward_for_blank_silences_a_recording(run, trained):
     assert not run("transcribe", model, "a.wav", "--graph", graph, "--blank-penalty", -100).out.strip()
 
 
-def test_it_needs_a_ctc_model_and_a_graph(fails, trained):
+def test_it_needs_a_ctc_model_but_no_graph(fails, trained):
     rest = trained / "data", "out", "--blank-penalty", 1
     fails("decode", trained / "lfmmi", *rest, "--graph", trained / "graph", saying="needs a CTC model")
-    fails("decode", trained / "ctc", *rest, saying="--blank-penalty needs --graph")
+    rng = np.random.default_rng(0)
+    samples = spoken(sentence(rng, 4), rng)[0]
+    assert Recogniser.load(trained / "ctc", blank_penalty=0.0).transcribe(samples).words
+    assert not Recogniser.load(trained / "ctc", blank_penalty=-100).transcribe(samples).words
 
 
 @pytest.mark.parametrize(

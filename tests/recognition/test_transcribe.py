@@ -32,7 +32,7 @@ def ctc(trained):
 
 
 def test_every_kind_of_model_finds_the_words_and_times_of_a_long_recording(run, system):
-    """Two minutes are scored in several pieces, and searched in several spans."""
+    """Two minutes are scored in several pieces, and searched in several stretches."""
     model, graph = system
     words, samples, times = speech(200)
     soundfile.write("long.wav", samples, RATE)
@@ -127,11 +127,10 @@ def test_a_wrong_set_up_is_refused(fails, trained, ctc):
             ctc.transcribe(array)
 
 
-def test_an_hour_would_take_under_500_megabytes(trained):
+def test_memory_does_not_follow_the_length_of_a_recording(trained):
     samples = speech(50)[1]
-    minutes = 2, 12
     peaks = []
-    for length in minutes:
-        soundfile.write("long.wav", np.resize(samples, 60 * RATE * length), RATE)
+    for minutes in 1, 20, 60:  # the first run may compile
+        soundfile.write("long.wav", np.resize(samples, 60 * RATE * minutes), RATE)
         peaks.append(peak_megabytes("transcribe", trained / "lfmmi", "long.wav", "--graph", trained / "graph")[0])
-    assert np.polyval(np.polyfit(minutes, peaks, 1), 60) < 500
+    assert peaks[2] < min(500, peaks[1] + 20)

@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 
 from seqtrain.model.model_file import load_model
+from tests.helpers.paths import STORED
 from tests.helpers.runs import GRAPH, training
 from tests.helpers.synthetic import SUPERVISION, transition_model
 
 
 @pytest.mark.parametrize("criterion", ["mmi", "smbr", "mpfe"])
 def test_lattice_training_needs_a_trained_model(fails, corpus, criterion):
-    fails(*training(criterion), saying="give --init")
+    fails("train", "data", "exp", *SUPERVISION[criterion], saying="give --init")
 
 
 def test_a_new_output_layer_cannot_be_frozen(run, fails, corpus):
@@ -22,7 +23,7 @@ def test_a_new_output_layer_cannot_be_frozen(run, fails, corpus):
 
 def test_a_pdf_that_never_occurs_has_the_mean_prior(run, corpus):
     run("train", "data", "exp", "--criterion", "ce", "--alignments", "pdfs.txt", "--num-outputs", 10, "--epochs", 1)
-    priors = np.exp(load_model(Path("exp")).log_priors)
+    priors = np.exp(load_model(Path("exp")).outputs.log_priors)
     np.testing.assert_allclose(priors[8:], 0.1, rtol=1e-6)
     assert priors[:8].sum() == pytest.approx(1, abs=0.01)
 
@@ -72,3 +73,8 @@ def test_an_nnet1_network_gets_the_features_that_it_was_trained_on(run, fails, h
     run("import-nnet1", "final.nnet", "model", *flags)
     settings = load_model(Path("model")).front_end.settings
     assert (settings.cmvn, settings.deltas) == expected
+
+
+def test_words_in_another_case_than_the_models_units_are_told_so(fails, here):
+    Path("words.txt").write_text("AB\nCAB\n")
+    fails("lang", "words.txt", "lang", "--model", STORED / "release-4ccdf13/finished/chars.model", saying="letter case")

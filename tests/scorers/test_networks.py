@@ -61,7 +61,8 @@ def in_torch(torch, scorer, weights, features):
         return torch.func.functional_call(torch.nn.LSTM(x.shape[1], settings.width).double(), parameters, x)[0]
 
     x = torch.tensor(np.pad(features, ((0, scorer.delay), (0, 0)), "edge"), dtype=torch.float64)
-    for depth, (_, _, dilation) in enumerate(settings.hidden_layers()):
+    for depth in range(settings.layers):
+        dilation = 1 + depth // 2
         bypass = x
         bias = weights[f"{depth}.bias"]
         if settings.name == "dnn":

@@ -151,7 +151,8 @@ def test_the_output_layer_starts_from_vectors(run, fails, corpus):
     assert ratio.min() == pytest.approx(ratio.max(), rel=1e-3) and weights[:, 1].std() == pytest.approx(
         weights.std(), 0.4
     )
-    fails("train", "data", "exp", *words, "--learning-rate", 1e-9, saying="init-output was #")
+    WordVectors(["a"], vectors[:1]).write("other")
+    fails("train", "data", "exp", *words, "--learning-rate", 1e-9, "--init-output", "other", saying="init-output was #")
     fails("train", "data", "new", *words, "--units", "char", "--init-output", "vectors", saying="--units word")
     for names, dim, saying in (
         (["a"], 5, "have 5 values, but the scorer's last hidden layer has 32"),

@@ -66,3 +66,21 @@ def test_labels_may_be_a_mapping_that_grows():
     x = torch.randn(5, 2, 3, generator=torch.manual_seed(0))
     expected = torch.nn.functional.ctc_loss(x.log_softmax(2), torch.tensor([1, 2, 2]), (5, 4), (2, 1), reduction="none")
     torch.testing.assert_close(loss(x.transpose(0, 1), ["a", "b"], [5, 4]), expected)
+
+
+@pytest.mark.parametrize("blank", [2, 4])
+def test_the_blank_may_be_any_column(blank):
+    x = torch.randn(1, 9, 5, generator=torch.manual_seed(0), requires_grad=True)
+    labels = [0, 3, 1, 0]
+    ctc = losses.CriterionLoss("ctc", num_outputs=5, blank=blank, labels={"a": labels})(x, ["a"])
+    arguments = x.transpose(0, 1).log_softmax(2), torch.tensor([labels]), (9,), (4,), blank, "none"
+    expected = torch.nn.functional.ctc_loss(*arguments)
+    torch.testing.assert_close(torch.autograd.grad(ctc, x), torch.autograd.grad(expected, x))
+
+    order = [blank, *(column for column in range(5) if column != blank)]
+    moved = {"labels": {"a": list(map(order.index, labels))}, "word_separator": order.index(3)}
+    mwer = losses.CriterionLoss("mwer", num_outputs=5, blank=blank, labels={"a": labels}, word_separator=3)(x, ["a"])
+    expected = losses.CriterionLoss("mwer", num_outputs=5, **moved)(x[..., order], ["a"])
+    torch.testing.assert_close(torch.autograd.grad(mwer, x), torch.autograd.grad(expected, x))
+    with pytest.raises(ValueError, match=f"{blank} is blank"):
+        losses.CriterionLoss("mwer", num_outputs=5, blank=blank, labels={"a": [blank]})(x, ["a"])

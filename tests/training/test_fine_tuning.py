@@ -51,7 +51,12 @@ def test_a_new_output_layer_takes_other_units_and_keeps_the_rest(run, fails, sco
     fails(*further, "--num-outputs", 5, saying="--new-output")
     run(*further, "--new-output", "--freeze-steps", 1000, "--epochs", 25, "--output-learning-rate", 0.05)
     model = load_model(Path("exp"))
-    assert (model.scorer.outputs, model.has_blank, model.log_priors, model.pdf_of_id) == (5, True, None, None)
+    assert (model.scorer.outputs, model.outputs.has_blank, model.outputs.log_priors, model.outputs.pdf_of_id) == (
+        5,
+        True,
+        None,
+        None,
+    )
     assert len(changes()) == len(model.scorer.arrays) - 2
     assert not any(each.any() for each in changes().values())
     assert errors(run, "--words", "words.txt", *scorer) < 36  # of 72

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -84,11 +85,11 @@ def test_block_momentum_learns_and_on_one_rank_changes_nothing(run, mpiexec):
 BLOCKS = """
 import numpy as np
 from seqtrain.engines.engine import EngineState
-from seqtrain.runtime.ranks import Ranks
+from seqtrain.runtime.joining import ranks_of_this_job
 from seqtrain.training.block_momentum import BlockMomentum
 from seqtrain.training.config import BmufSettings
 
-ranks = Ranks.of_this_job()
+ranks = ranks_of_this_job()
 given = np.load("given.npz")
 momentum = BlockMomentum(BmufSettings(1, {momentum}, {rate}), 5, ranks)
 state = EngineState(dict(weights=given["start"], mean=np.zeros(5, np.float32)), 0)
@@ -151,3 +152,14 @@ def test_ranks_that_disagree_or_cannot_meet_are_refused(fails, mpiexec, monkeypa
     monkeypatch.setitem(sys.modules, "mpi4py.MPI", None)
     fails(*training("ce"), saying='".[mpi]"')
     assert not Path("exp").exists()
+
+
+@pytest.mark.parametrize("has_mpi4py", [True, False])
+def test_the_shell_of_an_interactive_slurm_job_is_told_how_to_run_alone(run, fails, monkeypatch, has_mpi4py):
+    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "8")
+    alone = SimpleNamespace(COMM_WORLD=SimpleNamespace(rank=0, size=1))
+    monkeypatch.setitem(sys.modules, "mpi4py.MPI", alone if has_mpi4py else None)
+    monkeypatch.setattr("seqtrain.cli.process.joined_world", lambda: None)
+    fails(*training("ce"), saying=["8 processes", "SEQTRAIN_NO_MPI=1"])
+    monkeypatch.setenv("SEQTRAIN_NO_MPI", "1")
+    run(*training("ce"), "--epochs", 1)

@@ -135,7 +135,7 @@ def test_a_run_that_fails_before_its_first_checkpoint_does_not_block_its_folder(
         Path("exp/checkpoints").mkdir()
         Path("exp/checkpoints/000001-000000000.checkpoint").touch()
     run(*training("ctc"), "--epochs", 1)
-    assert load_model(Path("exp")).has_blank
+    assert load_model(Path("exp")).outputs.has_blank
 
 
 @pytest.mark.parametrize("failing", ["_EndRecData", "ZipFile.read"])

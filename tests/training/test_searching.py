@@ -68,7 +68,7 @@ def test_it_lowers_the_expected_errors(run, kind, criterion, scorer):
         assert any(name.endswith("best path word errors") for name in figures)
         assert "mwer" in criterion or any(name.endswith("lattice depth") for name in figures)
     assert last.valid_error_unit == "word"
-    assert load_model(Path("exp")).has_blank == (kind == "ctc")
+    assert load_model(Path("exp")).outputs.has_blank == (kind == "ctc")
     run("decode", "exp", "data", "exp/decode", "--graph", "graph")
 
 

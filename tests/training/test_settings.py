@@ -6,8 +6,10 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
+from seqtrain.criteria.registry import main_class
 from seqtrain.model.model_file import load_model
 from seqtrain.training.request import Request
+from seqtrain.training.resolve import CorpusSize, resolve
 from tests.helpers.paths import ROOT, STORED
 from tests.helpers.runs import start_for, training
 from tests.helpers.synthetic import (
@@ -16,6 +18,12 @@ from tests.helpers.synthetic import (
 )
 
 pytestmark = pytest.mark.usefixtures("corpus")
+
+PRESET = {"training": {"preset": "large-vocabulary"}}
+
+
+def resolved(given, initial=None):
+    return resolve(given, initial=initial, criterion=main_class(given["supervision"]["criterion"]), size=CorpusSize())
 
 
 def test_the_manual_shows_the_true_defaults():
@@ -31,9 +39,14 @@ def test_the_manual_shows_the_true_preset():
     toml = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/training.md").read_text(), re.DOTALL)[1]
     Path("shown.toml").write_text(toml)
     flags = {"supervision": {"criterion": "lfmmi"}}
-    preset = Request(flags, preset="large-vocabulary").training_config(None)
-    assert preset == Request.read(Path("shown.toml"), flags).training_config(None)
-    assert preset != Request(flags).training_config(None)
+    preset = resolved(flags | PRESET)
+    unnamed = replace(preset, training=replace(preset.training, preset=None))
+    assert unnamed == resolved(Request.read(Path("shown.toml"), flags).given) != resolved(flags)
+
+
+def test_a_preset_leaves_a_refining_criterion_its_schedule():
+    config = resolved({"supervision": {"criterion": "smbr"}} | PRESET, load_model(STORED / "v1-tdnn.model"))
+    assert (config.training.epochs, config.masking.bands) == (4, 2)
 
 
 def test_the_file_the_flags_and_an_initial_model_override_a_preset(run):
@@ -45,7 +58,7 @@ def test_the_file_the_flags_and_an_initial_model_override_a_preset(run):
 
     flags = {"supervision": {"criterion": "ce"}}
     initial = load_model(STORED / "v1-tdnn.model")
-    config = Request(flags, preset="large-vocabulary").training_config(initial)
+    config = resolved(flags | PRESET, initial)
     assert (config.scorer, config.features) == (initial.scorer.settings, initial.front_end.settings)
     assert config.masking.bands == 2
 

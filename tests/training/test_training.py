@@ -63,7 +63,7 @@ def test_lattice_training_improves_its_objective_and_keeps_the_priors(run, name)
         json.loads(run("evaluate", each, "data", *SUPERVISION[name], "--json").out) for each in ("ce", "exp")
     )
     assert after["loss"] < before["loss"] - 1e-3
-    np.testing.assert_array_equal(load_model(Path("exp")).log_priors, load_model(Path("ce")).log_priors)
+    np.testing.assert_array_equal(load_model(Path("exp")).outputs.log_priors, load_model(Path("ce")).outputs.log_priors)
 
 
 @pytest.mark.parametrize("name", SUPERVISION)
@@ -136,7 +136,7 @@ def test_the_model_records_its_front_end(run, scope):
 
 def test_what_does_not_fit_the_model(run, fails):
     run(*training("ce", "ce"), "--epochs", 1)
-    fails(*training("ce", "ce"), saying=["already holds a trained model", "training.epochs was 1, and is now 20"])
+    fails(*training("ce", "ce"), "--epochs", 2, saying=["already holds a trained model", "epochs was 1, and is now 2"])
     fails(
         *training("mmi"),
         "--init",

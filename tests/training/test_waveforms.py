@@ -158,10 +158,24 @@ def test_a_new_output_layer_on_a_pretrained_model_starts_flat_and_learns_alone_a
     save_tiny("original")
     run("import-hf", "original", "model")
     flags = "--init", "model", *CHARS, "--new-output", "--epochs", 2, "--threads", 1
-    assert "frozen for the first 3 updates" in run("train", "data", "exp", *flags).err
+    assert "frozen for the first 4 updates" in run("train", "data", "exp", *flags).err
+    assert json.loads(Path("exp/run.json").read_text())["config"]["fine_tuning"]["freeze_steps"] == 4
     still = "--freeze-steps", 0, "--output-learning-rate", 1e-9
     assert "for the first" not in run("train", "data", "still", *flags, *still).err
     assert np.abs(load_model(Path("still")).scorer.arrays["output.weight"]).max() < 1e-7
+
+
+def test_a_run_of_version_1_resumes_with_the_head_start_that_it_did_not_record(run, stopped_by_a_full_disk):
+    save_tiny("original")
+    run("import-hf", "original", "model")
+    flags = "--init", "model", *CHARS, "--new-output", "--epochs", 2, "--threads", 1
+    run("train", "data", "alone", *flags, "--freeze-steps", 3)  # it counted only what was not held out
+    stopped_by_a_full_disk("train", "data", "exp", *flags, "--freeze-steps", 3)
+    record = json.loads(Path("exp/run.json").read_text()) | {"format_version": 1, "normalises_text": True}
+    record["config"]["fine_tuning"]["freeze_steps"] = 0
+    Path("exp/run.json").write_text(json.dumps(record))
+    assert "frozen for the first 3 updates" in run("train", "data", "exp", *flags).err
+    np.testing.assert_array_equal(weights("exp"), weights("alone"))
 
 
 def test_two_gloo_ranks_train_the_model_of_one_process(run):

@@ -1,1 +1,0 @@
-"""What training and scoring read: features, supervision, and the checks that the two belong together."""

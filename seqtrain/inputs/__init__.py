@@ -1,0 +1,1 @@
+"""Reading what a scorer takes, by key: stored features or waveforms."""

@@ -1,0 +1,1 @@
+"""The one search, from scores to words with times. `opening.py` chooses its kind."""

@@ -1,0 +1,153 @@
+"""CTC's searches with no graph. Nothing is remembered across a blank, so a long recording is cut at sure ones."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from seqtrain.criteria.ctc import BLANK
+from seqtrain.criteria.ctc_loss import utterance_loss
+from seqtrain.decoding.alignment import align
+from seqtrain.decoding.beam_search import LATTICE_PIECE
+from seqtrain.decoding.greedy import greedy_labels
+from seqtrain.decoding.prefix_search import best_prefixes
+from seqtrain.fsa.graph import Graph
+from seqtrain.graphs.expansion import expand
+from seqtrain.graphs.topology import Topology
+from seqtrain.graphs.units import Units
+from seqtrain.graphs.word_pieces import WORD_MARK
+from seqtrain.kaldi.symbols import names_of
+from seqtrain.search.options import SearchOptions
+from seqtrain.search.protocol import PIECES_IN_DOUBT, Decoded, Search, TimedWord, with_blank_penalty
+from seqtrain.supervision.outputs import Outputs
+from seqtrain.util.arrays import Floats, Ints
+from seqtrain.util.errors import Skip
+
+
+class CtcSearch(Search):
+    """Takes the best output of each frame. With no units, each label is a word."""
+
+    def __init__(self, outputs: Outputs, options: SearchOptions) -> None:
+        self.options = options
+        self.columns = outputs.count
+        self._units = outputs.units
+        self._names = {} if outputs.units else names_of(np.arange(1, outputs.count), options.words, "the model")
+
+    def labels(self, scores: Floats) -> Ints:
+        return greedy_labels(scores)
+
+    def path(self, scores: Floats) -> Ints:
+        """Give the output of each frame on the best alignment of `labels`."""
+        return scores.argmax(axis=1)
+
+    def best(self, scores: Floats) -> Decoded:
+        parts = _cut_at_blanks(with_blank_penalty(scores, self.options.blank_penalty), LATTICE_PIECE)
+        return Decoded(self._spelled(np.concatenate([self.labels(part) for part in parts])))
+
+    def start(self, piece: int) -> "_CtcState":
+        return _CtcState(self, piece)
+
+    def words_on(self, path: Ints, scores: Floats) -> list[TimedWord]:
+        """A word's confidence is that of its spelling, over all its alignments between its neighbours."""
+        is_label = path != BLANK
+        starts = np.flatnonzero(is_label & (np.diff(path, prepend=BLANK) != 0))
+        ends = np.flatnonzero(is_label & (np.diff(path, append=BLANK) != 0)) + 1
+        labels = path[starts].astype(np.int32)
+        places = list(_word_places(self._units, labels))
+
+        words = []
+        for index, (first, last) in enumerate(places):
+            before = places[index - 1][1] + 1 if index else 0  # the labels between two words belong to both
+            after = places[index + 1][0] if index + 1 < len(places) else len(labels)
+            frames = slice(ends[before - 1] if before else 0, starts[after] if after < len(labels) else len(scores))
+            loss, _ = utterance_loss(np.ascontiguousarray(scores[frames], np.float32), labels[before:after], BLANK)
+            if spelling := "".join(self._spelled(labels[first : last + 1])):
+                words.append(TimedWord(spelling, int(starts[first]), int(ends[last]), min(1.0, math.exp(-loss))))
+        return words
+
+    def _spelled(self, labels: Ints) -> list[str]:
+        return self._units.decode(labels.tolist()) if self._units else [self._names[each] for each in labels.tolist()]
+
+
+class PrefixSearch(CtcSearch):
+    """Finds the labels that are likeliest over all their alignments."""
+
+    def __init__(self, outputs: Outputs, options: SearchOptions) -> None:
+        super().__init__(outputs, options)
+        self._topology = Topology("ctc", "monophone", outputs.count - 1)
+
+    def labels(self, scores: Floats) -> Ints:
+        return best_prefixes(scores, self.options.beam_size or 1)[0]
+
+    def path(self, scores: Floats) -> Ints:
+        labels = self.labels(scores)
+        states = np.arange(len(labels) + 1)
+        chain = Graph.of(
+            0, states[:-1], states[1:], labels, labels, 0 * labels, np.where(states == len(labels), 0, -np.inf)
+        )
+        columns = self._topology.pdf_of_id
+        found = align(expand(chain, self._topology), columns, columns == BLANK, scores, 1.0)
+        assert not isinstance(found, Skip)
+        return columns[found.ids]
+
+
+class _CtcState:
+    """It replaces its arrays and never changes them, so a shallow copy goes on by itself."""
+
+    def __init__(self, search: CtcSearch, piece: int) -> None:
+        self._search = search
+        self._piece = piece
+        self._start = 0  # the frame of the first score
+        self._scores = np.zeros((0, search.columns), np.float32)
+        self._path = np.zeros(0, int)  # of the first so many scores
+
+    def advance(self, scores: Floats, is_end: bool) -> list[TimedWord]:
+        search = self._search
+        self._scores = np.concatenate([self._scores, with_blank_penalty(scores, search.options.blank_penalty)])
+        parts = _cut_at_blanks(self._scores[len(self._path) :], self._piece)
+        paths = [search.path(part) for part in (parts if is_end else parts[:-1]) if len(part)]
+        if not (paths or is_end):
+            return []
+        self._path = np.concatenate([self._path, *paths])
+        words = search.words_on(self._path, self._scores[: len(self._path)])
+        may_go_on = not is_end and words and words[-1].start > len(self._path) - PIECES_IN_DOUBT * self._piece
+        settled = [word.shifted(self._start) for word in (words[:-1] if may_go_on else words)]
+        cut = (settled[-1].end - self._start if settled else 0) if may_go_on else len(self._path)
+        self._start += cut
+        self._scores = self._scores[cut:]
+        self._path = self._path[cut:]
+        return settled
+
+
+def _cut_at_blanks(scores: Floats, longest: int) -> list[Floats]:
+    """Cut where blank leads most, and never inside a label. Later frames cannot move a cut."""
+    parts = []
+    while len(scores) > longest:
+        window = scores[longest // 2 : longest + 1]
+        best = window.argmax(axis=1)
+        lead = window[1:, BLANK] - window[1:, 1:].max(axis=1)
+        cut = longest // 2 + 1 + int(np.argmax(np.where((best[1:] == best[:-1]) & (best[1:] != BLANK), -np.inf, lead)))
+        parts.append(scores[:cut])
+        scores = scores[cut:]
+    return [*parts, scores]
+
+
+def _word_places(units: Units | None, labels: Ints) -> Iterator[tuple[int, int]]:
+    """Yield the places of each word's first and last label."""
+    if units is None or units.kind in ("word", "phone"):
+        yield from ((place, place) for place in range(len(labels)))
+        return
+    mark = " " if units.kind == "char" else WORD_MARK
+    first = None
+    for place, label in enumerate(labels.tolist()):
+        symbol = units.symbols[label - 1]
+        if first is not None and symbol.startswith(mark):
+            yield first, place - 1
+            first = None
+        if first is None and symbol != mark:
+            first = place
+        if first is not None and symbol.endswith(mark):
+            yield first, place
+            first = None
+    if first is not None:
+        yield first, len(labels) - 1

@@ -1,0 +1,69 @@
+"""The options of a search: the flags of `decode` and `transcribe`, and the keywords of `Recogniser.load`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from seqtrain.util.errors import InputError, flag, located
+
+_OF_A_GRAPH = "lm", "old_lm", "adapt", "transition_model", "blank_margin"
+BEAM_OPTIONS = "acoustic_scale", "insertion_penalty", "beam", "max_active", "lattice_beam"
+
+
+@dataclass(frozen=True)
+class SearchOptions:
+    """None means "not given". What can be checked without the model is checked here."""
+
+    graph: Annotated[
+        str | None, Option(metavar="GRAPH", help="A graph folder, or an FST, to search. A CTC model needs none.")
+    ] = None
+    lm: Annotated[str | None, Option(metavar="ARPA", help="A larger language model, in the place of the graph's.")] = (
+        None
+    )
+    beam_size: Annotated[int | None, Option(help="With no graph: keep so many prefixes, and not only the best.")] = None
+    adapt: Annotated[
+        bool, Option("--adapt", help="Train an LF-MMI model on each speaker's own hypotheses, and search again.")
+    ] = False
+    acoustic_scale: Annotated[float | None, Option(help="[default: the model's]")] = None
+    insertion_penalty: Annotated[float | None, Option(help="A cost for each word. [default: 0]")] = None
+    blank_penalty: Annotated[float | None, Option(help="A cost for each frame of CTC's blank. [default: 0]")] = None
+    beam: Annotated[float | None, Option(help="[default: 16]")] = None
+    max_active: Annotated[int | None, Option(help="[default: 7000]")] = None
+    lattice_beam: Annotated[float | None, Option(help="[default: 8]")] = None
+    blank_margin: Annotated[
+        float | None, Option(help="Pass over frames whose blank leads by this log ratio. [default: 10]")
+    ] = None
+    words: Annotated[
+        Path | None, Option(metavar="words.txt", help="Names for the output numbers. [default: beside the graph]")
+    ] = None
+    old_lm: Annotated[str | None, Option(metavar="ARPA", help="With --lm: the graph's. [default: beside it]")] = None
+    transition_model: Annotated[str | None, Option(metavar="FILE", help="Maps the graph's labels to pdfs.")] = None
+
+    def __post_init__(self) -> None:
+        from seqtrain.decoding.beam_search import Penalty, SearchSettings
+        from seqtrain.decoding.prefix_search import PrefixCount
+        from seqtrain.util.settings import Positive, convert
+
+        convert(self.given(*BEAM_OPTIONS), SearchSettings)
+        for name, kind in ("blank_penalty", Penalty), ("blank_margin", Positive), ("beam_size", PrefixCount):
+            with located(name):
+                convert(getattr(self, name), kind | None)
+        if not self.graph and (needless := self.given(*BEAM_OPTIONS, *_OF_A_GRAPH)):
+            raise InputError(f"{flag(next(iter(needless)))} needs --graph")
+        if self.graph and self.beam_size:
+            raise InputError("--beam-size is for a search with no --graph; in a graph, --max-active limits the search")
+        if self.old_lm and not self.lm:
+            raise InputError("--old-lm needs --lm")
+
+    def given(self, *names: str) -> dict[str, object]:
+        """List those of these options that are set, or with no names all that are."""
+        values = {name: getattr(self, name) for name in names or vars(self)}
+        return {name: value for name, value in values.items() if value is not None and value is not False}
+
+    @property
+    def folder(self) -> Path:
+        """The graph's, which may have its words, its lexicon and its language model."""
+        graph = Path(self.graph or "")
+        return graph if graph.is_dir() else graph.parent
