@@ -1,7 +1,5 @@
 """Recognition from Python."""
 
-import os
-from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
@@ -43,11 +41,12 @@ class Recogniser:
         """Open a model file or an experiment folder. The keywords are the flags of `seqtrain transcribe`."""
         is_cuda = convert(device, Literal["cpu", "cuda"]) == "cuda"
         to_run = ModelToRun(Path(model), scorer, is_cuda, convert(threads, Count), convert(precision, Precision))
-        paths = {
-            name: os.fspath(value) for name, value in {"graph": graph, **search}.items() if isinstance(value, PathLike)
+        given: dict[str, Any] = {"graph": graph, **search}
+        files: dict[str, Any] = {
+            name: Path(value) for name, value in given.items() if isinstance(value, str | PathLike)
         }
-        options = SearchOptions(**{"graph": graph, **search, **paths})
-        pipeline = Pipeline(to_run, replace(options, words=Path(options.words)) if options.words else options)
+        options = SearchOptions(**given | files)  # as paths, so that no name is taken for a command
+        pipeline = Pipeline(to_run, options)
         if options.graph and (Path(options.graph).is_file() or (options.folder / DECODING_GRAPH).exists()):
             pipeline.search  # noqa: B018, so that a fault shows now. A folder with only a lexicon serves for aligning.
         return cls(pipeline)

@@ -8,7 +8,7 @@ from typing import ClassVar, Generic, TypeVar
 from seqtrain.runtime.device import Array, Tensor, on_host
 from seqtrain.supervision.options import FILE_OPTIONS
 from seqtrain.supervision.outputs import Outputs
-from seqtrain.util.arrays import Floats
+from seqtrain.util.arrays import Floats, read_only
 from seqtrain.util.errors import Skip
 from seqtrain.util.settings import Table
 
@@ -112,10 +112,3 @@ class Criterion(ABC, Generic[Supervision]):
             nearest = next(vars(each) for each in cls.__mro__ if {changed, dependent} & vars(each).keys())
             if dependent not in nearest:
                 setattr(cls, dependent, getattr(Criterion, dependent))
-
-
-def read_only(scores: Floats) -> Floats:
-    """Guard scores that the next criterion of a sum will get too."""
-    view = scores.view()
-    view.flags.writeable = False
-    return view

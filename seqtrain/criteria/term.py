@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from seqtrain.criteria.protocol import Criterion, Derivative, ErrorCount, read_only
+from seqtrain.criteria.protocol import Criterion, Derivative, ErrorCount
 from seqtrain.criteria.searching import Searching
 from seqtrain.runtime.device import Array, beside, finite_flags
-from seqtrain.util.arrays import Floats
+from seqtrain.util.arrays import Floats, read_only
 from seqtrain.util.errors import InputError, Skip
 from seqtrain.util.plugins import blamed_on
 

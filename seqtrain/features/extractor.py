@@ -8,7 +8,6 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from seqtrain.features.audio_file import AudioFile, UnusableAudio
-from seqtrain.features.cmvn import statistics
 from seqtrain.features.filterbank import Filterbank
 from seqtrain.features.recordings import Recording, Segment
 from seqtrain.features.resampling import resampled
@@ -95,17 +94,12 @@ class Extractor:
         start = spool.tell()
         spool.write(float_matrix_header(0, dim))
         values_start = spool.tell()
-        sound = np.zeros((2, dim + 1))
-        silence = np.zeros((2, dim + 1))
+        sound_and_silence = np.zeros((2, 2, dim + 1))
         frames = 0
         for block in blocks:
             spool.write(block.data)
             frames += len(block)
-            is_silent = self.filterbank.is_digital_silence(block)
-            if is_silent.any():
-                silence += statistics(block[is_silent])
-                block = block[~is_silent]
-            sound += statistics(block)
+            sound_and_silence += self.filterbank.statistics_apart(block)
         if frames == 0:
             return Skip("shorter than a frame", "a frame takes 25 ms")
 
@@ -119,7 +113,7 @@ class Extractor:
             spool.seek(start)
             spool.write(float_matrix_header(frames, dim))
         spool.seek(end)
-        return Stored(start, end - start, frames, sound, silence)
+        return Stored(start, end - start, frames, *sound_and_silence)
 
 
 def finite_blocks(blocks: Iterable[Floats]) -> Iterator[Floats]:

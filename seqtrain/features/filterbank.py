@@ -78,10 +78,17 @@ class Filterbank:
         found[np.clip(pairs[:, None] + np.arange(-_OVERLAP, _OVERLAP + 2), 0, len(found) - 1)] = True
         return found
 
+    def statistics_apart(self, features: Floats) -> Floats:
+        """Compute CMVN's statistics of the sound, and those of the digital silence."""
+        is_silent = self.is_digital_silence(features)
+        return np.stack(
+            [statistics(features[~is_silent] if is_silent.any() else features), statistics(features[is_silent])]
+        )
+
     def statistics_of_sound(self, features: Floats) -> Floats:
         """Compute CMVN's statistics without digital silence, unless there is nothing else."""
-        is_silent = self.is_digital_silence(features)
-        return statistics(features[~is_silent] if is_silent.any() and not is_silent.all() else features)
+        sound, silence = self.statistics_apart(features)
+        return sound if sound[0, -1] else silence
 
     def _from_energies(self, mel_energies: Floats, energies: Floats) -> Floats:
         features = np.log(np.maximum(mel_energies, _FLOOR))

@@ -7,7 +7,7 @@ import numpy as np
 from seqtrain.engines.inference import score_utterances
 from seqtrain.engines.window import Utterance
 from seqtrain.features.audio_file import UnusableAudio
-from seqtrain.features.cmvn import normalise, statistics
+from seqtrain.features.cmvn import normalise
 from seqtrain.features.filterbank import Filterbank
 from seqtrain.features.resampling import Resampler
 from seqtrain.features.waveform import as_waveform, normalised_waveform
@@ -56,7 +56,7 @@ class ScoredAudio:
         self._is_live = is_live
         self._resampler = Resampler(sample_rate, front_end.rate)
         self._unframed = np.zeros(0, np.float32)
-        self._of_sound, self._of_silence = np.zeros((2, 2, self._model.front_end.dim + 1))  # CMVN's statistics
+        self._statistics = np.zeros((2, 2, self._model.front_end.dim + 1))  # of the sound, and of digital silence
 
     @property
     def duration(self) -> float:
@@ -77,9 +77,7 @@ class ScoredAudio:
         features = filterbank.features(samples)
         self._unframed = samples[len(features) * filterbank.settings.step :]
         self.stored.append(features)
-        is_silent = filterbank.is_digital_silence(features)
-        self._of_sound += statistics(features[~is_silent])
-        self._of_silence += statistics(features[is_silent])
+        self._statistics += filterbank.statistics_apart(features)
 
     def pieces(self) -> Iterator[Floats]:
         """Yield the log-likelihoods of all frames."""
@@ -108,7 +106,8 @@ class ScoredAudio:
         if settings.cmvn == "none":
             return stored
         if settings.cmvn_scope == "speaker" or (settings.cmvn_scope == "utterance" and self._is_live):
-            stats: Floats = self._of_sound if self._of_sound[0, -1] else self._of_silence
+            sound, silence = self._statistics
+            stats: Floats = sound if sound[0, -1] else silence
         else:
             stats = filterbank.statistics_of_sound(stored) if front_end.global_stats is None else front_end.global_stats
         return normalise(stored, stats, settings.cmvn == "mean-var")

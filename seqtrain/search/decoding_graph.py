@@ -45,7 +45,8 @@ class DecodingGraph:
     @classmethod
     def read(cls, outputs: Outputs, options: SearchOptions) -> "DecodingGraph":
         folder = options.folder
-        place = folder / DECODING_GRAPH if folder == Path(str(options.graph)) else str(options.graph)
+        given = options.graph or ""
+        place: FileName = folder / DECODING_GRAPH if folder == Path(given) else given
         words = options.words or (folder / WORDS if (folder / WORDS).is_file() else None)
         old_lm = _old_lm(options, words)
         lang = load_lang(folder) if options.transition_model is None and (folder / RECORD).is_file() else None
@@ -60,7 +61,7 @@ class DecodingGraph:
             columns = _columns_of_labels(outputs, options.transition_model, str(place), fst)
         used = np.unique(fst.word[fst.word != 0])
         names = names_of(used, words, str(place))
-        swap = open_swap({word: names[word] for word in used.tolist()}, old_lm, str(options.lm)) if old_lm else None
+        swap = open_swap({word: names[word] for word in used.tolist()}, old_lm, options.lm or "") if old_lm else None
         has_its_words = lang and used.max(initial=0) <= len(lang.lexicon)
         return cls(fst, columns, names, lang if has_its_words else None, swap, str(place))
 

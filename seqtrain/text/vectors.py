@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from seqtrain.kaldi.codec import numbers
-from seqtrain.kaldi.filenames import open_output
+from seqtrain.kaldi.filenames import FileName, open_output
 from seqtrain.kaldi.transcripts import lines_of
 from seqtrain.text.corpus import find_word, numbered
 from seqtrain.util.arrays import Floats
@@ -47,7 +47,7 @@ class WordVectors:
                 stream.write((layout % (word, *vector.tolist())).encode())
 
     @classmethod
-    def read(cls, name: str, is_wanted: Callable[[str], bool] = lambda word: True) -> "WordVectors":
+    def read(cls, name: FileName, is_wanted: Callable[[str], bool] = lambda word: True) -> "WordVectors":
         """Read the wanted vectors. The first line, with the two sizes, may be absent, as in Stanford's files."""
         words = []
         rows = []

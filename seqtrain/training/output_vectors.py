@@ -4,6 +4,7 @@ import logging
 
 import numpy as np
 
+from seqtrain.kaldi.filenames import FileName
 from seqtrain.model.model import Model
 from seqtrain.scorers.building import Runnable
 from seqtrain.scorers.network import Network
@@ -14,7 +15,7 @@ from seqtrain.util.text import normalised
 log = logging.getLogger(__name__)
 
 
-def start_from_vectors(model: Model[Runnable], name: str) -> WordVectors:
+def start_from_vectors(model: Model[Runnable], name: FileName) -> WordVectors:
     """Set the weights of each word that has a vector, and return the vectors that were read.
 
     They share one scale, which makes them as large as random weights would be.

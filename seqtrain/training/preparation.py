@@ -17,6 +17,7 @@ from seqtrain.graphs.phone_set import SPACE
 from seqtrain.inputs.protocol import Inputs
 from seqtrain.inputs.readers import open_inputs
 from seqtrain.kaldi.data_dir import DataDir
+from seqtrain.kaldi.filenames import FileName
 from seqtrain.model.model import Model
 from seqtrain.model.model_file import load_model
 from seqtrain.runtime.device import claim_gpu
@@ -52,7 +53,7 @@ class RunOptions:
     """What `train` takes besides its settings."""
 
     init: Path | None = None
-    init_output: str | None = None
+    init_output: FileName | None = None
     valid_dir: Path | None = None
     threads: int = 1
     cuda: bool = False
@@ -62,7 +63,7 @@ class RunOptions:
     def over(self, earlier: Record) -> "RunOptions":
         """Take from a stopped run the paths that are not given again."""
         paths = {name: Path(path) for name, path in earlier.paths.items()}
-        vectors = self.init_output or (str(paths["vectors"]) if paths.get("vectors", Path()).is_file() else None)
+        vectors = self.init_output or (paths["vectors"] if paths.get("vectors", Path()).is_file() else None)
         return replace(
             self,
             init=self.init or paths.get("init"),
@@ -255,7 +256,8 @@ class Preparation:
 
 
 def _size_of(data: DataDir) -> CorpusSize:
-    return CorpusSize(len(data.listed_besides(())))
+    lists = (data.path / name for name in ("segments", "wav.scp", "feats.scp") if data.has(name))
+    return CorpusSize(next((len(path.read_bytes().splitlines()) for path in lists), 0))
 
 
 def _check_schedule(config: Config, options: RunOptions, ranks: Ranks) -> None:

@@ -74,3 +74,13 @@ def test_the_time_left_of_a_resumed_run_follows_its_own_pace(monkeypatch, caplog
         now[0] = 60
         watch(0.9, "epoch 10")
     assert "epoch 10, 0:01:00 left" in caplog.text
+
+
+def test_a_path_in_a_record_is_never_taken_for_a_command(fails, stopped_by_a_full_disk):
+    stopped_by_a_full_disk("train", "data", "exp", "--criterion", "ctc", "--units", "word", "--epochs", 3)
+    Path("touch ran |").write_text("no vectors")
+    record = json.loads(Path("exp/run.json").read_text())
+    record["paths"]["vectors"] = "touch ran |"
+    Path("exp/run.json").write_text(json.dumps(record))
+    fails("train", "data", "exp", saying="touch ran |")
+    assert not Path("ran").exists()

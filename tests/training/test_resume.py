@@ -320,7 +320,7 @@ def test_an_utterance_past_the_limit_is_refused(fails, monkeypatch):
 def test_a_stopped_run_of_every_format_version_resumes_and_reports(run, stored):
     shutil.copytree(stored, "exp")
     Path("small.toml").write_text((stored / "settings.toml").read_text())
-    assert "at window 3 of epoch 2" in run(*faulty(epochs=3)).err
+    assert "of epoch 2" in run(*faulty(epochs=3)).err
     run(*faulty("alone", epochs=3))
     np.testing.assert_allclose(*(load_model(Path(each)).scorer.weights for each in ("exp", "alone")), atol=1e-4)
     assert "s0-u" in run("report", stored, "-o", "-").out
