@@ -1,6 +1,5 @@
 """Viterbi beam search over a graph: the best path, and the lattice around it."""
 
-import math
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -76,11 +75,11 @@ class BeamSearch:
         whole = joined(lattices) if lattice else None
         return BestPath(graph.label[arcs], graph.word[arcs], trellis.score, trellis.is_final, whole, beam)
 
-    def start(self, lattice_beam: float, shortest_piece: int, is_wide: bool, patience: float = math.inf) -> Trellis:
+    def start(self, lattice_beam: float, shortest_piece: int, is_wide: bool) -> Trellis:
         settings = self.settings
         min_active = 200 if is_wide else 20  # as in Kaldi's decoders with lattices, and without
         pruning = Pruning(float(settings.beam), min_active, settings.max_active, float(lattice_beam))
-        return Trellis(self.graph, pruning, shortest_piece, patience)
+        return Trellis(self.graph, pruning, shortest_piece)
 
     def check_columns(self, columns: int) -> None:
         if columns < self.graph.num_columns:

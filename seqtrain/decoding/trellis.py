@@ -19,6 +19,8 @@ from seqtrain.util.errors import Skip
 
 MAX_LINKS = 50_000_000  # that are in doubt at once
 
+PIECES_IN_DOUBT = 8  # after so many, a search settles the older half
+
 _FIRST_ROOM = 1 << 12  # moves in a frame
 _ROOMS_OF_LINKS = 8
 _FRAMES_AT_ONCE = 256  # Ctrl-C acts only between kernels
@@ -38,16 +40,17 @@ class Piece(NamedTuple):
 
 
 class Trellis:
-    """No piece but the last is under `shortest_piece` frames. A stretch in doubt is halved after `patience` frames."""
+    """No piece but the last is under `shortest_piece` frames. With 0, each is as short as it can be."""
 
-    def __init__(self, graph: SearchGraph, pruning: Pruning, shortest_piece: int, patience: float = math.inf) -> None:
+    def __init__(self, graph: SearchGraph, pruning: Pruning, shortest_piece: int) -> None:
         self.score = -math.inf  # of the best path, once the search is over
         self.is_final = False
         self._graph = graph
         self._pruning = pruning
         self._shortest_piece = shortest_piece
-        self._patience = patience
+        self._patience = PIECES_IN_DOUBT * shortest_piece or math.inf
         self._cut_at = 0
+        self._step = min(_FRAMES_AT_ONCE, shortest_piece) or _FRAMES_AT_ONCE
         self._beam = pruning.lattice_beam and pruning.lattice_beam + _SLACK
         self._room = Room.of(len(graph.final), _FIRST_ROOM)
         self._tokens = Tokens.empty(_FIRST_ROOM)
@@ -73,7 +76,8 @@ class Trellis:
             if is_end and self._at.frame == frames:
                 yield self._last_piece()
                 return
-            if self._at.frame > self._cut_at + self._patience:
+            may_cut = self._at.frame % self._step == 0  # so the pieces do not depend on how the scores arrive
+            if may_cut and self._at.frame > self._cut_at + self._patience:
                 at = self._at
                 _narrow(
                     self._links[: at.links],
@@ -85,7 +89,7 @@ class Trellis:
             if self._at.links > MAX_LINKS:
                 yield Skip("too long to search", f"over {MAX_LINKS:,} steps are in doubt at once; cut it into segments")
                 return
-            cut = _last_bottleneck(self._links[: self._at.links])
+            cut = _last_bottleneck(self._links[: self._at.links]) if may_cut else 0
             if cut and self._links[cut]["frame"] >= self._cut_at + self._shortest_piece:
                 self._cut_at = self._links[cut]["frame"]
                 yield self._take(cut)
@@ -95,7 +99,7 @@ class Trellis:
         size = 2 * at.links + _ROOMS_OF_LINKS * len(self._room.moves)  # twice, so that pruning stays linear
         if len(self._links) < size:
             self._links = _grown(self._links[: at.links], size + size // 4)
-        stop = min(_FRAMES_AT_ONCE, len(scores)) if at.frame != NO_FRAME else 0
+        stop = min(self._step - at.frame % self._step, len(scores)) if at.frame != NO_FRAME else 0
         x = np.ascontiguousarray(scores[:stop] * scale if stop else np.zeros((1, 1)), np.float32)
         work = self._room, self._tokens, self._links
         self._at = Position(*advance(self._graph.arcs, x, is_end and stop == len(scores), self._pruning, *work, at))

@@ -11,6 +11,7 @@ from seqtrain.decoding.alignment import align
 from seqtrain.decoding.beam_search import LATTICE_PIECE
 from seqtrain.decoding.greedy import greedy_labels
 from seqtrain.decoding.prefix_search import best_prefixes
+from seqtrain.decoding.trellis import PIECES_IN_DOUBT
 from seqtrain.fsa.graph import Graph
 from seqtrain.graphs.expansion import expand
 from seqtrain.graphs.topology import Topology
@@ -18,7 +19,7 @@ from seqtrain.graphs.units import Units
 from seqtrain.graphs.word_pieces import WORD_MARK
 from seqtrain.kaldi.symbols import names_of
 from seqtrain.search.options import SearchOptions
-from seqtrain.search.protocol import PIECES_IN_DOUBT, Decoded, Search, TimedWord, with_blank_penalty
+from seqtrain.search.protocol import Decoded, Search, TimedWord, with_blank_penalty
 from seqtrain.supervision.outputs import Outputs
 from seqtrain.util.arrays import Floats, Ints
 from seqtrain.util.errors import Skip

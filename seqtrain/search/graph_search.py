@@ -7,7 +7,6 @@ import numpy as np
 
 from seqtrain.decoding.beam_search import BeamSearch, SearchSettings
 from seqtrain.decoding.greedy import is_sure_blank
-from seqtrain.decoding.lattice_paths import best_words
 from seqtrain.decoding.trellis import Piece
 from seqtrain.features.audio_file import UnusableAudio
 from seqtrain.fsa.lattice import Lattice, joined
@@ -15,7 +14,7 @@ from seqtrain.model.model import Model
 from seqtrain.scorers.protocol import ScorerWeights
 from seqtrain.search.decoding_graph import DecodingGraph
 from seqtrain.search.options import BEAM_OPTIONS, SearchOptions
-from seqtrain.search.protocol import PIECES_IN_DOUBT, Decoded, Search, TimedWord, with_blank_penalty
+from seqtrain.search.protocol import Decoded, Search, TimedWord, with_blank_penalty
 from seqtrain.search.word_times import WordTimer
 from seqtrain.util.arrays import Floats, Ints
 from seqtrain.util.errors import Skip, located
@@ -71,16 +70,15 @@ class GraphSearch(Search):
         if found.lattice and found.lattice_beam < settings.lattice_beam:
             warnings.append(f"its lattice grew too large, so in places the beam is only {found.lattice_beam:.1f}")
         words = found.words
-        lattice: Lattice | Skip | None = found.lattice
-        if self.swap and found.lattice:
-            beam = settings.lattice_beam if self._gives_lattices else 0.0
-            lattice = self.swap.apply(found.lattice, found.lattice.scores(settings.acoustic_scale), beam)
-            words = [] if isinstance(lattice, Skip) else best_words(lattice, lattice.scores(settings.acoustic_scale))
-        if isinstance(lattice, Skip):
-            return lattice
-        return Decoded(
-            [self._names[word] for word in words], lattice if self._gives_lattices else None, tuple(warnings)
-        )
+        lattice = found.lattice
+        if self.swap and lattice:
+            score = lattice.scores(settings.acoustic_scale)
+            arcs = self.swap.best_arcs(lattice, score)
+            if isinstance(arcs, Skip):
+                return arcs
+            words = [word for word in lattice.word[arcs].tolist() if word]
+            lattice = _usable(self.swap.apply(lattice, score, settings.lattice_beam)) if self._gives_lattices else None
+        return Decoded([self._names[word] for word in words], lattice, tuple(warnings))
 
     def start(self, piece: int) -> "_GraphState":
         return _GraphState(self, piece)
@@ -101,7 +99,7 @@ class _GraphState:
     def __init__(self, search: GraphSearch, piece: int) -> None:
         self._search = search
         lattice_beam = search.settings.lattice_beam
-        self._trellis = search.beam_search.start(lattice_beam, piece, bool(search.swap), PIECES_IN_DOUBT * piece)
+        self._trellis = search.beam_search.start(lattice_beam, piece, is_wide=bool(search.swap))
         self._timer = copy(search.timer)
         self._unsearched: Floats | None = None  # the newest frame, since the last of all is searched with no pruning
         self._follows_sure_blank = False

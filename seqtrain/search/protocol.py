@@ -9,8 +9,6 @@ from seqtrain.fsa.lattice import Lattice
 from seqtrain.util.arrays import Floats
 from seqtrain.util.errors import Skip
 
-PIECES_IN_DOUBT = 8  # after so many, a search settles the older half
-
 
 class Decoded(NamedTuple):
     words: list[str]
