@@ -37,12 +37,12 @@ def train(data_dir: Path, exp_dir: Path, request: Request, options: RunOptions, 
                 experiment.check(record)
 
         run = Preparation(data_dir, request, options, ranks, earlier, check).complete()
+        if earlier:
+            log.info("settings that are not given again come from %s; --restart starts afresh", exp_dir / RECORD)
         if _has_finished(run.record, experiment, ranks):
             log.info("this run has finished already: %s is up to date", exp_dir / FINAL_MODEL)
             return False
 
-        if earlier:
-            log.info("settings that are not given again come from %s", exp_dir / RECORD)
         _log_set_up(run)
         set_precision(run.model.scorer, run.config.training.precision)
         if not (options.cuda or earlier or request.gives("training", "precision")) and tile_for("bf16"):
