@@ -45,8 +45,8 @@ class Recogniser:
         files: dict[str, Any] = {
             name: Path(value) for name, value in given.items() if isinstance(value, str | PathLike)
         }
-        options = SearchOptions(**given | files)  # as paths, so that no name is taken for a command
-        pipeline = Pipeline(to_run, options)
+        pipeline = Pipeline(to_run, SearchOptions(**given | files))  # as paths, so that no name is taken for a command
+        options = pipeline.options
         if options.graph and (Path(options.graph).is_file() or (options.folder / DECODING_GRAPH).exists()):
             pipeline.search  # noqa: B018, so that a fault shows now. A folder with only a lexicon serves for aligning.
         return cls(pipeline)

@@ -35,7 +35,9 @@ def run_record(fields: Fields) -> Fields:
     config = fields["config"]
     unused = ("num_pieces", "bpe_model", "graph", "text", "beam", "lattice_beam", "max_active")
     added: dict[str, Fields] = {
-        "training": {"window_scores": 1 << 25, "precision": "float32", "speeds": [1.0], "preset": None},
+        "training": {"window_scores": 1 << 25, "precision": "float32", "speeds": [1.0], "guided_start": False},
+        "augmentation": dict.fromkeys(["tempo", "warp", "reverberation", "noise", "telephone", "silence"], 0.0),
+        "scorer": {"channels": [], "bands": 40},
         "fine_tuning": {"new_output": False, "output_learning_rate": None, "freeze_steps": 0},
         "supervision": {**dict.fromkeys(unused), "graph_lm": False},
     }
@@ -44,7 +46,7 @@ def run_record(fields: Fields) -> Fields:
     config |= {table: values | config.get(table, {}) for table, values in added.items()}
     if config["training"]["keep_models"] == 3:  # a large model kept none unless they were asked for
         config["training"]["keep_models"] = None
-    unrecorded = ["training.preset"]
+    unrecorded = []
     if "imported" in config["scorer"] and config["fine_tuning"]["new_output"]:
         unrecorded += [] if config["fine_tuning"]["freeze_steps"] else ["fine_tuning.freeze_steps"]
     return fields | {"format_version": 2, "unrecorded": unrecorded}

@@ -5,6 +5,7 @@ Each command imports what it needs when it runs, so that `--help` loads neither 
 
 from seqtrain.cli import (  # noqa: F401
     audio_commands,
+    build_command,
     criterion_commands,
     data_commands,
     decoding_commands,

@@ -15,7 +15,7 @@ data_command = command_group("data", "Import a corpus as a data directory, or sp
 Source = Annotated[Path, Argument(metavar="DATA_DIR", help="A data directory.")]
 Target = Annotated[Path, Argument(metavar="NEW_DIR", help="The data directory to write.")]
 
-Case = StrEnum("Case", {"upper_case": "upper", "lower_case": "lower"})
+Case = StrEnum("Case", {"upper_case": "upper", "lower_case": "lower", "usual": "usual"})
 
 
 class CorpusFormat(StrEnum):
@@ -25,6 +25,7 @@ class CorpusFormat(StrEnum):
     librispeech = "librispeech"
     audiofolder = "audiofolder"
     files = "files"
+    kaldi = "kaldi"
 
 
 @data_command("recordings data/all --case lower --strip-punctuation")
@@ -32,16 +33,18 @@ def import_(
     sources: Annotated[list[Path], Argument(metavar="SOURCE...", help="Manifests, or folders of audio.")],
     target: Target,
     kind: Annotated[CorpusFormat | None, Option("--format", help="[default: as the sources show]")] = None,
-    case: Annotated[Case | None, Option(help="Put the transcripts in this case.")] = None,
+    case: Annotated[
+        Case | None, Option(help="Put the transcripts in this case, or in the one that most of their letters have.")
+    ] = None,
     strip_punctuation: Annotated[
         bool, Option("--strip-punctuation", help="Remove all but the apostrophes inside words.")
     ] = False,
     max_skipped: MaxSkipped = MAX_SKIPPED,
 ) -> None:
     """List a corpus from lhotse, NeMo, Common Voice, LibriSpeech or Hugging Face, or audio with transcripts."""
-    from seqtrain.tasks.data import import_data
+    from seqtrain.tasks.data import imported_lists
 
-    import_data(sources, target, plain(kind), plain(case), strip_punctuation, max_skipped)
+    imported_lists(sources, plain(kind), plain(case), strip_punctuation, max_skipped).write(target)
 
 
 @data_command("data/all data/train data/dev --share 0.1")
@@ -51,13 +54,14 @@ def split(
     held_out: Annotated[Path, Argument(metavar="HELD_OUT_DIR", help="For the others.")],
     share: Annotated[float, Option(help="Of the utterances, to hold out.")] = 0.1,
     seed: int = 0,
+    by_utterance: Annotated[bool, Option("--by-utterance", help="Let speakers be on both sides.")] = False,
 ) -> None:
     """Divide a data directory in two, with no speaker on both sides."""
     from seqtrain.tasks.data import split_data
 
     if not 0 < share < 1:
         raise BadParameter("expected a number between 0 and 1", param_hint="--share")
-    split_data(source, rest, held_out, share, seed)
+    split_data(source, rest, held_out, share, seed, by_utterance)
 
 
 @data_command("data/train data/few --first 100")

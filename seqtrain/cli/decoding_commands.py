@@ -15,12 +15,14 @@ from seqtrain.cli.options import (
     ModelPath,
     Running,
     named,
+    parse_numbers,
 )
 from seqtrain.runtime.job import Job
 from seqtrain.search.options import SearchOptions
 from seqtrain.util.errors import InputError
 
 OutDir = Annotated[Path, Argument(help="The folder to write.")]
+StoredScores = Annotated[str | None, named("Take what `forward` wrote, and do not run the model again.", "RSPEC")]
 
 
 @command("exp data/test exp/test", "exp data/test exp/test --graph graph --lm 4gram.arpa --lattices")
@@ -33,7 +35,7 @@ def decode(
     lattices: Annotated[
         bool, Option("--lattices", help="Also write OUT_DIR/lat.gz. In `train`, this flag reads them.")
     ] = False,
-    scores: Annotated[str | None, named("Take what `forward` wrote, and do not run the model again.", "RSPEC")] = None,
+    scores: StoredScores = None,
     job: JobOption = None,
 ) -> None:
     """Write each utterance's best words to OUT_DIR/text, or to text.J with --job."""
@@ -41,6 +43,30 @@ def decode(
 
     keep_warnings_in(out_dir, "decode", Job.parse(job))
     decode(running.model(model), data_dir, out_dir, search, lattices, Job.parse(job), scores)
+
+
+@command("exp data/dev --graph graph", "exp data/dev --graph graph --lm 4gram.arpa")
+def tune(
+    model: ModelPath,
+    data_dir: Annotated[Path, Argument(help="Held-out data, with its transcripts.")],
+    search: SearchOptions,
+    running: Running,
+    scales: Annotated[str | None, named("Try only these acoustic scales, and in every combination.", "1,1.2")] = None,
+    penalties: Annotated[str | None, named("The same for the insertion penalty.", "0,1")] = None,
+    blank_penalties: Annotated[str | None, named("The same for the blank penalty.", "0,2")] = None,
+    store: Annotated[bool, Option(help="Keep the search and its weights in the model.")] = True,
+    scores: StoredScores = None,
+) -> None:
+    """Find the weights with the fewest errors, and store the search in the model."""
+    from seqtrain.tasks.tune import tune
+
+    lists = {
+        "acoustic_scale": parse_numbers(scales, "--scales"),
+        "insertion_penalty": parse_numbers(penalties, "--penalties"),
+        "blank_penalty": parse_numbers(blank_penalties, "--blank-penalties"),
+    }
+    candidates = {name: values for name, values in lists.items() if values}
+    print(tune(running.model(model), data_dir, search, candidates, scores, store))
 
 
 @command("exp data/train lang ali")

@@ -8,11 +8,11 @@ if TYPE_CHECKING:
     from typer._click import Context, HelpFormatter
 
 _SECTIONS = {
-    "Try it": "demo",
+    "Start here": "build demo",
     "Prepare the data": "data features lang tree lm graph validate",
     "Train": "train evaluate report",
     "Bring a model in, or take it out": "import-hf import-nnet1 export export-hf",
-    "Recognise and score": "transcribe decode align rescore score forward",
+    "Recognise and score": "transcribe decode tune align rescore score forward",
     "Use a criterion with another toolkit": "derivs gradcheck",
     "Look at files": "info copy",
     "Learn from text": "embed neighbours topics",
@@ -20,7 +20,7 @@ _SECTIONS = {
 _USUAL = "Usual options"
 _OTHER = "More options"
 _GROUPS = {
-    "The network and the schedule": "preset subsampling speeds learning-rate patience seed",
+    "The network and the schedule": "subsampling speeds learning-rate patience seed",
     "Fine-tuning": "new-output output-learning-rate freeze freeze-steps init-output",
     "The units of CTC": "units num-pieces bpe-model lexicon labels text word-separator",
     "The search": "graph-lm beam-size adapt nbest beam max-active lattice-beam blank-margin",

@@ -32,11 +32,11 @@ def join_ranks() -> "Ranks":
     return ranks
 
 
-def parse_speeds(listed: str) -> list[float]:
+def parse_numbers(listed: str | None, option: str) -> list[float] | None:
     try:
-        return [float(speed) for speed in listed.split(",")]
+        return None if listed is None else [float(number) for number in listed.split(",")]
     except ValueError:
-        raise BadParameter("expected numbers such as 0.9,1,1.1", param_hint="--speeds") from None
+        raise BadParameter("expected numbers such as 0.9,1,1.1", param_hint=option) from None
 
 
 def named(help: str, metavar: str) -> OptionInfo:

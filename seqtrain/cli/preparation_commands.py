@@ -9,7 +9,7 @@ from typer import Argument, BadParameter, Option
 from seqtrain.cli.app import command
 from seqtrain.cli.display import progress
 from seqtrain.cli.messages import keep_warnings_in
-from seqtrain.cli.options import DataDir, MaxSkipped, ModelPath, Running, Threads, named, parse_speeds, plain
+from seqtrain.cli.options import DataDir, MaxSkipped, ModelPath, Running, Threads, named, parse_numbers, plain
 from seqtrain.util.tally import MAX_SKIPPED
 
 FeatureKind = StrEnum("FeatureKind", "fbank mfcc")
@@ -27,6 +27,7 @@ def features(
     use_energy: Annotated[bool, Option("--use-energy", help="Log energy first; for mfcc, in place of C0.")] = False,
     sample_rate: Annotated[int | None, Option(help="Resample all recordings to this.")] = None,
     channel: Annotated[int | None, Option(min=0, help="Of recordings with several; 0 is the first.")] = None,
+    mix_channels: Annotated[bool, Option("--mix-channels", help="Take their mean, as `transcribe` does.")] = False,
     speeds: Annotated[str, named("A copy of each utterance at each speed. Needs --out.", "0.9,1,1.1")] = "1",
     out: Annotated[Path | None, named("Write a new data directory.", "DIR")] = None,
     compress: Annotated[bool, Option("--compress", help="A quarter of the size, and less exact.")] = False,
@@ -46,14 +47,22 @@ def features(
         "sample_rate": sample_rate,
     }
     options = FeatureOptions(
-        extraction, out, parse_speeds(speeds), channel, compress, keep_digital_silence, threads, max_skipped
+        extraction,
+        out,
+        parse_numbers(speeds, "--speeds") or [],
+        channel,
+        compress,
+        keep_digital_silence,
+        threads,
+        max_skipped,
+        mix_channels,
     )
     keep_warnings_in(out or data_dir, "features")
     with progress() as watch:
         compute_features(data_dir, options, watch)
 
 
-@command('lexicon.txt lang --unknown "<unk>"', "words.txt lang --model exp")
+@command('lexicon.txt lang --unknown "<unk>"', "words.txt lang --model exp --language en-us")
 def lang(
     lexicon: Annotated[Path, Argument(help="A word and its phones on each line.")],
     lang_dir: Annotated[Path, Argument(help="The folder to write.")],
@@ -67,6 +76,12 @@ def lang(
     unknown: Annotated[
         str | None, named("Stands for words that the lexicon lacks. [default: skip them]", "WORD")
     ] = None,
+    language: Annotated[
+        str | None, named("Pronounce the words that have no phones: by espeak-ng, or with `letters`.", "en-us")
+    ] = None,
+    word_positions: Annotated[
+        bool, Option("--word-positions", help="Tell a word's first, inner and last phones apart.")
+    ] = False,
 ) -> None:
     """Number a lexicon's words and phones, and give the phones a topology."""
     from seqtrain.tasks.lang import make_lang
@@ -81,6 +96,8 @@ def lang(
         silence=silence_phone,
         silence_probability=silence_probability,
         unknown=unknown,
+        language=language,
+        word_positions=word_positions,
     )
 
 
@@ -108,7 +125,7 @@ def lm(
         Path,
         Argument(metavar="TEXT", help="A sentence a line, a Kaldi `text` file, a folder with one, or an ARPA model."),
     ],
-    arpa: Annotated[Path | None, Argument(help="The model to write. --perplexity needs none.")] = None,
+    arpa: Annotated[Path | None, Argument(help="The model to write: ARPA, or arrays if it ends in .ngrams.")] = None,
     order: Annotated[int | None, Option(min=1, max=9, help="[default: 3]")] = None,
     keys: Annotated[bool | None, Option(help="Whether each line starts with a key. [default: as they look]")] = None,
     lexicon: Annotated[Path | None, named("Give its words a probability even if the text lacks them.", "FILE")] = None,

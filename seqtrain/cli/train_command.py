@@ -10,25 +10,23 @@ from typer import Argument, Option
 from seqtrain.cli.app import command
 from seqtrain.cli.display import progress
 from seqtrain.cli.messages import warnings_are_in
-from seqtrain.cli.options import DataDir, Device, Subsampling, Supervision, Threads, join_ranks, named, parse_speeds
+from seqtrain.cli.options import DataDir, Device, Subsampling, Supervision, Threads, join_ranks, named, parse_numbers
 
 TrainingPrecision = StrEnum("TrainingPrecision", "float32 bf16 int16")
 Update = StrEnum("Update", "window chunk")
-Preset = StrEnum("Preset", {"large_vocabulary": "large-vocabulary"})
 
 
 @dataclass(frozen=True)
 class TrainingFlags:
     """Each overrides a key of the TOML file."""
 
-    preset: Annotated[Preset | None, Option(help="Other defaults, for hours of speech and many words.")] = None
     scorer: Annotated[
         str | None, named("The network: tdnn, the default; dnn, lstm, blstm, conformer or module:factory.", "NAME")
     ] = None
     subsampling: Subsampling = None
     sample_rate: Annotated[int | None, Option(help="Give a module:factory the waveform, at this rate.")] = None
-    epochs: Annotated[int | None, Option(help="[default: 20; 40 for ctc and lfmmi; 4 to refine a model]")] = None
-    learning_rate: Annotated[float | None, Option(help="[default: 2e-3; 3e-4 on the fly; 1e-4 on lattices]")] = None
+    epochs: Annotated[int | None, Option(help="[default: to suit the speech; 4 to refine a model]")] = None
+    learning_rate: Annotated[float | None, Option(help="[default: to suit the criterion]")] = None
     patience: Annotated[int | None, Option(help="Stop after so many epochs with no gain, and keep the best.")] = None
     seed: Annotated[int | None, Option(help="[default: 0]")] = None
     new_output: Annotated[bool | None, Option("--new-output", help="With --init: replace the output layer.")] = None
@@ -66,7 +64,7 @@ def train(
     from seqtrain.training.log_file import LOG
     from seqtrain.training.preparation import RunOptions
 
-    request = supervision.request(**asdict(flags), speeds=None if speeds is None else parse_speeds(speeds))
+    request = supervision.request(**asdict(flags), speeds=parse_numbers(speeds, "--speeds"))
     options = RunOptions(init, init_output, valid, threads, device == Device.cuda, restart, tensorboard)
     ranks = join_ranks()
     with progress() as watch:

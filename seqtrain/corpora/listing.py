@@ -38,9 +38,7 @@ class Entry:
         return None if whole is None else max(0.0, whole - self.start)
 
 
-def write_entries(
-    entries: Iterable[Entry], folder: Path, source: object = None, max_skipped: float = MAX_SKIPPED
-) -> None:
+def lists_of(entries: Iterable[Entry], source: object, max_skipped: float = MAX_SKIPPED) -> Lists:
     """Where some utterances have a transcript, the others are skipped. An empty one is none."""
     listed = list(entries)
     has_text = any(words_of(entry.text or "") for entry in listed)
@@ -51,28 +49,28 @@ def write_entries(
         key = as_key(entry.key)
         place = (has_text and _lacking_text(entry)) or _place(entry.audio)
         if key in tally.done or key in tally.skipped:
-            raise InputError(f"{source or folder}: two utterances are called {key}")
+            raise InputError(f"{source}: two utterances are called {key}")
         if isinstance(place, Skip):
             tally.skip(key, place)
             continue
         tally.count(key)
         recording = as_key(entry.recording or key)
         if keyed["wav.scp"].setdefault(recording, place) != place:
-            raise InputError(f"{source or folder}: two recordings are called {recording}")
+            raise InputError(f"{source}: two recordings are called {recording}")
         keyed["utt2spk"][key] = as_key(entry.speaker or key)
         keyed["text"][key] = " ".join(words_of(entry.text or ""))
         channel = "" if entry.channel is None else f" {entry.channel}"
         keyed["segments"][key] = f"{recording} {entry.start:.10g} {entry.end:.10g}{channel}"
     by_key = {as_key(entry.key): entry for entry in listed}
-    kept = check_losses(tally, source or folder, lambda key: by_key[key].seconds(), Kept())
+    kept = check_losses(tally, source, lambda key: by_key[key].seconds(), Kept())
     if not has_text:
         log.warning("%s: none of its %d utterances has a transcript, so there is no text", source, len(listed))
         del keyed["text"]
     if not has_segments:
         del keyed["segments"]
-    Lists(keyed, kept=kept).write(folder)
     if tally.skipped:
         log.info("%s", tally)
+    return Lists(keyed, kept=kept)
 
 
 def _lacking_text(entry: Entry) -> Skip | None:

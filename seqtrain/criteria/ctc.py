@@ -26,6 +26,7 @@ class Ctc(Criterion[Ints]):
     takes_logits = True
     is_stateless = True
     reads = ("labels", "units", "lexicon", "num_pieces", "bpe_model", "text")
+    aligns_itself = True
     training_defaults = FLAT_START
 
     def __init__(self, sources: Sources) -> None:
@@ -58,6 +59,9 @@ class Ctc(Criterion[Ints]):
         batch = Batch.of(scores)
         losses, grad = ctc(batch.scores, batch.first_rows, 1, batch.frames, supervisions, BLANK)
         return list(map(_result, losses.tolist(), batch.split(grad)))
+
+    def fits(self, supervision: Ints, num_frames: int) -> bool:
+        return frames_needed(supervision) <= num_frames
 
     def outputs_after(self, before: Outputs, data: TrainingData) -> Outputs:
         return before.as_ctc()

@@ -19,7 +19,7 @@ from seqtrain.supervision.options import GRAPH_OPTIONS
 from seqtrain.supervision.sources import Sources
 from seqtrain.util.arrays import Floats
 from seqtrain.util.errors import InputError, Skip, located
-from seqtrain.util.settings import NonNegative, Share
+from seqtrain.util.settings import NonNegative, Share, merged
 
 if TYPE_CHECKING:
     from seqtrain.cuda.leaky_sum import GpuLeakyGraph
@@ -37,7 +37,8 @@ class LatticeFreeMmi(Criterion[Graph]):
     batch_size = LANES
     is_stateless = True
     acoustic_scale = 1.0
-    training_defaults = FLAT_START
+    aligns_itself = True
+    training_defaults = merged(FLAT_START, {"training": {"guided_start": True}})
 
     def __init__(self, sources: Sources, leaky_hmm: Share = 0.1, output_l2: NonNegative = 0.0) -> None:
         self._numerators_name = "the transcript" if sources.builds_numerators else sources.num_graphs_table.name
@@ -111,6 +112,12 @@ class LatticeFreeMmi(Criterion[Graph]):
             return _UNDERFLOW
         loss = log_den - log_num + self.output_l2 / 2 * squares
         return Derivative(loss, grad, {"numerator": log_num, "denominator": log_den})
+
+    def fits(self, supervision: Graph, num_frames: int) -> bool:
+        return has_path(supervision, num_frames)
+
+    def reference_occupancies(self, scores: Floats, supervision: Graph) -> Floats:
+        return graph_occupancy(supervision, scores)[1]
 
     def occupancies_by_name(self, scores: Floats, supervision: Graph) -> dict[str, Floats]:
         _, numerator = graph_occupancy(supervision, scores)

@@ -54,6 +54,10 @@ class Objective:
         found = [term.searched(self._as_taken_by(term, scores), supervision) for term, supervision in pairs]
         return next((each for each in found if isinstance(each, Skip)), found)
 
+    def fits(self, supervisions: Supervisions, num_frames: int) -> bool:
+        """Say whether every term takes the same words in so many frames."""
+        return all(term.fits(each, num_frames) for term, each in zip(self.terms, supervisions, strict=True))
+
     def check_set_up(self, keys: Sequence[str]) -> None:
         for term in self.terms:
             term.check_set_up(keys)

@@ -69,6 +69,7 @@ class Criterion(ABC, Generic[Supervision]):
     acoustic_scale: float | None = None  # that a model should be decoded with, after training with it
     head_columns: int = 0  # with some, it gets a head of its own as logits, and no other columns
     refines: ClassVar[bool] = False  # it cannot start from random weights
+    aligns_itself: ClassVar[bool] = False  # so by default its utterances are made longer and shorter
     training_defaults: ClassVar[Table] = {}  # shaped like the TOML file
 
     @abstractmethod
@@ -97,6 +98,14 @@ class Criterion(ABC, Generic[Supervision]):
     def check_set_up(self, keys: Sequence[str]) -> None:
         """Raise ValueError for a fault that shows only across utterances. `keys` are those that can be used."""
 
+    def fits(self, supervision: Supervision, num_frames: int) -> bool:
+        """Say whether it also serves for the same words in so many frames. If not, their timing is never changed."""
+        return False
+
+    def reference_occupancies(self, scores: Floats, supervision: Supervision) -> Floats | None:
+        """Align the supervision with any `[T, V]` log-likelihoods. A criterion that can gets a guided start."""
+        return None
+
     def occupancies_by_name(self, scores: Floats, supervision: Supervision) -> dict[str, Floats]:
         """Return `[T, V]` pictures of what the criterion compares, for the report."""
         return {}
@@ -108,7 +117,8 @@ class Criterion(ABC, Generic[Supervision]):
     def __init_subclass__(cls) -> None:
         """Drop what a parent offers in place of a method, or builds on it, where a subclass has changed that method."""
         super().__init_subclass__()
-        for changed, dependent in ("compute", "compute_on_gpu"), ("prepare", "count_errors"):
+        on_prepare = [("prepare", name) for name in ("count_errors", "fits", "reference_occupancies")]
+        for changed, dependent in ("compute", "compute_on_gpu"), *on_prepare:
             nearest = next(vars(each) for each in cls.__mro__ if {changed, dependent} & vars(each).keys())
             if dependent not in nearest:
                 setattr(cls, dependent, getattr(Criterion, dependent))

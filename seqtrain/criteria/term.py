@@ -51,6 +51,14 @@ class Term:
         with self._guarded():
             return self.criterion.occupancies_by_name(read_only(scores), supervision)
 
+    def fits(self, supervision: object, num_frames: int) -> bool:
+        with self._guarded():
+            return self.criterion.fits(supervision, num_frames)
+
+    def reference_occupancies(self, scores: Floats, supervision: object) -> Floats | None:
+        with self._guarded():
+            return self.criterion.reference_occupancies(read_only(scores), supervision)
+
     def count_errors(self, scores: Floats, supervision: object) -> ErrorCount | None:
         with self._guarded():
             return self.criterion.count_errors(read_only(scores), supervision)

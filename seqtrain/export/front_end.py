@@ -4,7 +4,7 @@ import numpy as np
 from onnx import TensorProto
 
 from seqtrain.export.builder import Builder
-from seqtrain.features.cmvn import VARIANCE_FLOOR, mean_and_deviation
+from seqtrain.features.cmvn import EMPTY_BAND, LOUDNESS_MARGIN, LOUDNESS_ROUNDS, VARIANCE_FLOOR, mean_and_deviation
 from seqtrain.features.front_end import FrontEnd, delta_filters
 from seqtrain.features.waveform import VARIANCE_OFFSET
 
@@ -52,20 +52,45 @@ def _with_cmvn(graph: Builder, front_end: FrontEnd, x: str, lengths: str, time: 
         return x
     if settings.has_global_cmvn:
         assert front_end.global_stats is not None
-        mean, deviation = mean_and_deviation(front_end.global_stats)
-        centred = graph.op("Sub", x, mean)
+        centre, deviation = mean_and_deviation(front_end.global_stats)
+        centred = graph.op("Sub", x, centre)
         return centred if settings.cmvn == "mean" else graph.op("Div", centred, deviation)
 
     mask = real_frames(graph, time, lengths)
-    count = graph.op("Cast", graph.op("Unsqueeze", lengths, [1, 2]), to=TensorProto.DOUBLE)
+    if settings.has_speech_cmvn:
+        mask = _loud_frames(graph, x, mask)
+    mean = _mean_over(graph, x, mask)
+    normalised = graph.op("Sub", x, mean)
+    if settings.cmvn == "mean-var":
+        variance = _mean_over(graph, graph.op("Mul", normalised, normalised), mask)
+        normalised = graph.op("Div", normalised, graph.op("Sqrt", graph.op("Max", variance, VARIANCE_FLOOR)))
+    if not settings.has_speech_cmvn:
+        return normalised
+    floor = graph.op("Sub", graph.op("ReduceMax", mean, [2]), EMPTY_BAND)
+    return graph.op("Mul", normalised, graph.as_floats(graph.op("GreaterOrEqual", mean, floor)))
 
-    def mean_of(values: str) -> str:
-        """A long sum in float32 would lose too many digits."""
-        exact = graph.op("Cast", graph.op("Mul", values, mask), to=TensorProto.DOUBLE)
-        return graph.as_floats(graph.op("Div", graph.op("ReduceSum", exact, [1]), count))
 
-    centred = graph.op("Sub", x, mean_of(x))
-    if settings.cmvn == "mean":
-        return centred
-    variance = graph.op("Max", mean_of(graph.op("Mul", centred, centred)), VARIANCE_FLOOR)
-    return graph.op("Div", centred, graph.op("Sqrt", variance))
+def _mean_over(graph: Builder, values: str, mask: str) -> str:
+    """Average over the frames of a mask, or give 0 for none. A long sum in float32 would lose too many digits."""
+
+    def total(each: str) -> str:
+        return graph.as_floats(graph.op("ReduceSum", graph.op("Cast", each, to=TensorProto.DOUBLE), [1]))
+
+    return graph.op("Div", total(graph.op("Mul", values, mask)), graph.op("Max", total(mask), 1.0))
+
+
+def _loud_frames(graph: Builder, x: str, real: str) -> str:
+    """Do as `cmvn.loud_frames` does."""
+    level = graph.op("ReduceMean", x, [2])
+    highest = graph.op("ReduceMax", graph.op("Where", graph.op("Greater", real, 0.0), level, -1e30), [1])
+
+    def reaching(threshold: str) -> str:
+        is_loud = graph.op("GreaterOrEqual", level, graph.op("Min", threshold, highest))
+        return graph.op("Mul", graph.as_floats(is_loud), real)
+
+    mask = reaching(_mean_over(graph, level, real))
+    for _ in range(LOUDNESS_ROUNDS):
+        loud = _mean_over(graph, level, mask)
+        halfway = graph.op("Div", graph.op("Add", loud, _mean_over(graph, level, graph.op("Sub", real, mask))), 2.0)
+        mask = reaching(graph.op("Max", graph.op("Sub", loud, LOUDNESS_MARGIN), halfway))
+    return mask

@@ -6,7 +6,7 @@ import numpy as np
 from onnx import TensorProto
 
 from seqtrain.export.builder import Builder
-from seqtrain.scorers.layer_settings import DenseLayer, LayerSettings, LstmLayer, TdnnLayer
+from seqtrain.scorers.layer_settings import Conv2dLayer, DenseLayer, LayerSettings, LstmLayer, TdnnLayer
 from seqtrain.scorers.network import Network
 from seqtrain.util.arrays import Floats
 
@@ -50,6 +50,20 @@ def _tdnn(graph: Builder, settings: TdnnLayer, own: Arrays, x: str, lengths: str
     return graph.op("MatMul", graph.op("Concat", first, middle, x, axis=2), np.concatenate(own["weights"])), middle
 
 
+def _conv2d(graph: Builder, settings: Conv2dLayer, own: Arrays, x: str, lengths: str) -> tuple[str, str]:
+    dilation = settings.dilation
+    weights = own["weights"].reshape(3, 3, -1, settings.width).transpose(3, 2, 0, 1)
+    channels = weights.shape[1]
+    padded = graph.op("Pad", x, [0, 2 * dilation, 0, 0, 0, 0])
+    if settings.channels_first:
+        image = graph.op("Transpose", graph.op("Reshape", padded, [0, 0, channels, settings.bands]), perm=[0, 2, 1, 3])
+    else:
+        image = graph.op("Transpose", graph.op("Reshape", padded, [0, 0, settings.bands, channels]), perm=[0, 3, 1, 2])
+    y = graph.op("Conv", image, weights, strides=[1, settings.stride], pads=[0, 1, 0, 1], dilations=[dilation, 1])
+    by_frame = graph.op("Reshape", graph.op("Transpose", y, perm=[0, 2, 3, 1]), [0, 0, settings.outputs])
+    return by_frame, graph.op("Slice", padded, [dilation], [-dilation], [1])
+
+
 def _lstm(graph: Builder, settings: LstmLayer, own: Arrays, x: str, lengths: str) -> tuple[str, str]:
     directions = ["", "reverse_"] if settings.bidirectional else [""]
     width = len(own["recurrent"])
@@ -72,6 +86,7 @@ def _lstm(graph: Builder, settings: LstmLayer, own: Arrays, x: str, lengths: str
 _PRODUCTS: Mapping[type[LayerSettings], Callable[..., tuple[str, str]]] = {
     DenseLayer: _dense,
     TdnnLayer: _tdnn,
+    Conv2dLayer: _conv2d,
     LstmLayer: _lstm,
 }
 

@@ -39,6 +39,11 @@ class ExtractionSettings(Settings, frozen=True):
     def frame_shift(self) -> float:
         return self.step / self.sample_rate
 
+    @property
+    def bands(self) -> int | None:
+        """How many columns there are, if each is the log energy of a band."""
+        return self.num_mel_bins if self.kind == "fbank" and not self.use_energy else None
+
     def __str__(self) -> str:
         return ", ".join(f"{name} {value}" for name, value in msgspec.to_builtins(self).items() if value)
 

@@ -49,6 +49,7 @@ class Extractor:
     channel: int | None
     compress: bool
     rate_origin: str | None  # the recording that set the rate; None if the user did, and so allows resampling
+    mixes_channels: bool = False
 
     def __call__(self, recording: Recording) -> Extracted:
         """Compute the features of each segment at each speed."""
@@ -69,12 +70,17 @@ class Extractor:
         if audio.rate < 1000:
             raise InputError(f"a sample rate of {audio.rate} Hz cannot be right")
         channels = audio.channels
-        needs_channel = channels > 1 and any(segment.channel is None for segment in recording.segments)
+        needs_channel = (
+            channels > 1 and not self.mixes_channels and any(segment.channel is None for segment in recording.segments)
+        )
         if needs_channel and (self.channel is None or self.channel >= channels):
-            raise InputError(f"it has {channels} channels; choose one with --channel, from 0 to {channels - 1}")
+            raise InputError(
+                f"it has {channels} channels; choose one with --channel, from 0 to {channels - 1}, "
+                "or give --mix-channels"
+            )
 
     def _extract(self, audio: AudioFile, segment: Segment, extracted: Extracted) -> None:
-        channel = (self.channel or 0) if audio.channels > 1 else 0
+        channel = self.channel if audio.channels > 1 else 0
         end = segment.end if segment.end >= 0 else (audio.length or np.inf) / audio.rate
         is_held = len(self.speeds) > 1 and end - segment.start <= _HELD_SECONDS
         held: list[Floats] = []

@@ -87,8 +87,12 @@ class Filterbank:
 
     def statistics_of_sound(self, features: Floats) -> Floats:
         """Compute CMVN's statistics without digital silence, unless there is nothing else."""
-        sound, silence = self.statistics_apart(features)
-        return sound if sound[0, -1] else silence
+        return statistics(self.sound_in(features))
+
+    def sound_in(self, features: Floats) -> Floats:
+        """Leave out digital silence, unless there is nothing else."""
+        is_silent = self.is_digital_silence(features)
+        return features[~is_silent] if is_silent.any() and not is_silent.all() else features
 
     def _from_energies(self, mel_energies: Floats, energies: Floats) -> Floats:
         features = np.log(np.maximum(mel_energies, _FLOOR))
@@ -100,12 +104,24 @@ class Filterbank:
         return np.column_stack([np.log(np.maximum(energies, _FLOOR)), others])
 
 
+def band_centres(settings: ExtractionSettings) -> Floats:
+    """Give the frequency of each mel bin, in Hz."""
+    edges, _ = _mel_edges(settings)
+    return 700 * np.expm1(edges[1:-1])
+
+
+def _mel_edges(settings: ExtractionSettings) -> tuple[Floats, float]:
+    highest = np.log1p(settings.sample_rate / 2 / 700)
+    edges, spacing = np.linspace(np.log1p(_LOW_HZ / 700), highest, settings.num_mel_bins + 2, retstep=True)
+    return edges, spacing
+
+
 def _mel_weights(settings: ExtractionSettings, frequencies: int) -> Floats:
     """Build [bins, frequencies] triangles that are evenly spaced on the mel scale."""
     rate = settings.sample_rate
     bins = settings.num_mel_bins
     mels = np.log1p(np.arange(frequencies) * rate / 2 / frequencies / 700)
-    edges, spacing = np.linspace(np.log1p(_LOW_HZ / 700), np.log1p(rate / 2 / 700), bins + 2, retstep=True)
+    edges, spacing = _mel_edges(settings)
     weights = np.maximum(0, 1 - np.abs(mels - edges[1:-1, None]) / spacing)
     if (weights.max(axis=1) < 1e-4).any():
         raise InputError(f"{bins} mel bins are too many for {rate} Hz: some would be empty. Lower --num-mel-bins")

@@ -23,7 +23,7 @@ Cmvn = Literal["none", "mean", "mean-var"]
 
 class FeatureSettings(Settings, frozen=True):
     cmvn: Cmvn = "mean-var"
-    cmvn_scope: Literal["speaker", "utterance", "global"] = "speaker"
+    cmvn_scope: Literal["speech", "speaker", "utterance", "global"] = "speaker"
     deltas: Annotated[int, Meta(ge=0, le=3)] = 2
     splice: _Reach | _Offsets = 0  # frames on each side, or a list of offsets
     subsampling: Annotated[int, Meta(ge=1, le=16)] = 1
@@ -49,6 +49,10 @@ class FeatureSettings(Settings, frozen=True):
     @property
     def has_global_cmvn(self) -> bool:
         return self.cmvn != "none" and self.cmvn_scope == "global"
+
+    @property
+    def has_speech_cmvn(self) -> bool:
+        return self.cmvn != "none" and self.cmvn_scope == "speech"
 
     def output_frames(self, frames: int) -> int:
         return -(-frames // self.subsampling)

@@ -38,6 +38,7 @@ GRAPH_LM = "lm.ngrams"  # the model that the decoding graph was built from
 EPSILON = "<eps>"
 BACKOFF = "#0"
 RESERVED = EPSILON, START, END, BACKOFF
+USUAL_SILENCE_PROBABILITY = 0.5
 
 _OF_A_LANG = Kind("lang directory")
 
@@ -62,6 +63,11 @@ class Lang(Settings, frozen=True, dict=True, omit_defaults=True):
         if self.unknown is not None and self.unknown not in self.lexicon:
             raise InputError(f"the word for unknown words, {self.unknown}, is not in the lexicon")
         self.topology  # noqa: B018, since making it checks it
+
+    @classmethod
+    def of(cls, own: PhoneSet, lexicon: Lexicon) -> "Lang":
+        shape = own.topology_name, own.context, own.phones, own.silence
+        return cls(LANG_VERSION, *shape, USUAL_SILENCE_PROBABILITY, None, lexicon, own.tree)
 
     @cached_property
     def phone_set(self) -> PhoneSet:

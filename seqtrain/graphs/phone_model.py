@@ -41,6 +41,8 @@ def phone_model(lang: Lang, transcripts: Iterable[list[str]], order: int, draws:
     probabilities: dict[_History, dict[str, float]] = {(): unigram}
     if order > 1:
         probabilities = {(last,): smoothed((last,), unigram) for last in (START, *lang.phones)}
+        if lang.phone_set.has_positions:
+            probabilities = _possible_in_words(probabilities, lang)
     for history, seen in followers.items():
         if len(history) > 1:
             total = seen.total()
@@ -65,6 +67,23 @@ def phone_model(lang: Lang, transcripts: Iterable[list[str]], order: int, draws:
     source, target, label, score = zip(*arcs, strict=True)
     final = [math.log(row[END]) if END in row else -math.inf for row in probabilities.values()]
     return Graph.of(0, source, target, label, label, score, final)
+
+
+def _possible_in_words(bigrams: dict[_History, dict[str, float]], lang: Lang) -> dict[_History, dict[str, float]]:
+    """Drop the pairs that the phones' positions rule out, which are half of all, and share out their probability."""
+    spellings = [phones for variants in lang.lexicon.values() for phones in variants]
+    can_start = {lang.silence, END, *(phones[0] for phones in spellings)}
+    can_end = {lang.silence, START, *(phones[-1] for phones in spellings)}
+    can_follow = {phone for phones in spellings for phone in phones[1:]}
+    can_go_on = {phone for phones in spellings for phone in phones[:-1]}
+    possible = {}
+    for history, row in bigrams.items():
+        (last,) = history
+        allowed = {END, *(can_start if last in can_end else ()), *(can_follow if last in can_go_on else ())}
+        kept = {symbol: share for symbol, share in row.items() if symbol in allowed}
+        total = sum(kept.values())
+        possible[history] = {symbol: share / total for symbol, share in kept.items()}
+    return possible
 
 
 def _count_followers(forms: Iterable[list[str]], order: int) -> dict[_History, Counter[str]]:

@@ -4,6 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
+from seqtrain.graphs.positions import have_positions, in_any_position, with_positions
 from seqtrain.graphs.topology import Context, Topology, TopologyName, Tree
 from seqtrain.graphs.units import Units
 from seqtrain.util.arrays import Ints
@@ -37,9 +38,16 @@ class PhoneSet(Settings, frozen=True, dict=True, omit_defaults=True):
         numbered = list(enumerate(self.phones, 1))
         return {normalised(phone): i for i, phone in numbered} | {phone: i for i, phone in numbered}
 
+    @cached_property
+    def has_positions(self) -> bool:
+        return have_positions([phone for phone in self.phones if phone != self.silence])
+
     def own(self, phones: tuple[str, ...]) -> tuple[str, ...] | None:
-        """Spell phones as this set does, if it has them all."""
+        """Spell a word's phones as this set does, if it has them all. One in another position may stand in."""
         ids = list(map(self._id_of, phones))
+        if self.has_positions and not all(ids):
+            choices = ([phone, *in_any_position(phone)] for phone in with_positions(phones))
+            ids = [next(filter(None, map(self._id_of, each)), 0) for each in choices]
         return tuple(self.phones[i - 1] for i in ids) if all(ids) else None
 
     def pdfs_for(self, other: "PhoneSet") -> Ints:

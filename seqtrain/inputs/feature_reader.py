@@ -5,7 +5,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from seqtrain.features.cmvn import normalise, statistics
+from seqtrain.features.cmvn import normalise, normalise_by_speech, statistics
 from seqtrain.features.extraction import recorded_extraction
 from seqtrain.features.filterbank import Filterbank
 from seqtrain.features.front_end import FeatureSettings
@@ -63,10 +63,14 @@ class FeatureReader(Inputs):
     def with_cmvn(self, key: str, features: Floats) -> Floats | Skip:
         if self.settings.cmvn == "none":
             return features
-        stats = self._statistics_for(key, features)
-        if isinstance(stats, Skip):
+        variance = self.settings.cmvn == "mean-var"
+        if self.settings.has_speech_cmvn:
+            sound = self._filterbank.sound_in(features) if self._filterbank else features
+            normalised = normalise_by_speech(features, sound, variance)
+        elif isinstance(stats := self._statistics_for(key, features), Skip):
             return stats
-        normalised = normalise(features, stats, variance=self.settings.cmvn == "mean-var")
+        else:
+            normalised = normalise(features, stats, variance)
         return unusable(normalised, "features") or normalised
 
     def cmvn_source(self, key: str) -> object:
@@ -82,12 +86,12 @@ class FeatureReader(Inputs):
 
     def _statistics_for(self, key: str, features: Floats) -> Floats | Skip:
         match self.settings.cmvn_scope:
-            case "utterance":
-                return self._statistics(features)
             case "speaker":
                 return self._of_speaker(key)
             case "global":
                 return self.global_stats
+            case _:
+                return self._statistics(features)
 
     def _statistics(self, features: Floats) -> Floats:
         return self._filterbank.statistics_of_sound(features) if self._filterbank else statistics(features)

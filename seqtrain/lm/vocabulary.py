@@ -35,5 +35,10 @@ def _differ_in_case(words: Collection[str], other_words: Collection[str]) -> boo
     return shared_in_any_case > 2 * shared
 
 
+def is_special(word: str) -> bool:
+    """Say whether it stands for no word, as `<unk>` and `[noise]` do."""
+    return bool(_SPECIAL.fullmatch(word))
+
+
 def _ordinary(words: Collection[str]) -> dict[str, None]:
-    return dict.fromkeys([word for word in words if not _SPECIAL.fullmatch(word)] or words)
+    return dict.fromkeys([word for word in words if not is_special(word)] or words)

@@ -11,6 +11,7 @@ from seqtrain.inputs.feature_reader import FeatureReader
 from seqtrain.inputs.protocol import Inputs
 from seqtrain.inputs.waveform_reader import WaveformReader
 from seqtrain.kaldi.data_dir import DataDir
+from seqtrain.model.tuning import Tuning
 from seqtrain.scorers.protocol import ScorerWeights
 from seqtrain.supervision.outputs import Outputs
 from seqtrain.util.errors import InputError
@@ -26,6 +27,7 @@ class Model(Generic[Weights]):
     front_end: FrontEnd
     scorer: Weights
     outputs: Outputs
+    tuning: Tuning | None = None
 
     def with_scorer(self, scorer: OtherWeights) -> "Model[OtherWeights]":
         return replace(cast("Model[OtherWeights]", self), scorer=scorer)

@@ -14,6 +14,7 @@ from seqtrain.graphs.units import Units
 from seqtrain.graphs.word_pieces import WordPieces
 from seqtrain.kaldi.nnet1 import advice_for_kaldi_model
 from seqtrain.model.model import Model
+from seqtrain.model.tuning import Tuning
 from seqtrain.scorers.network import Network
 from seqtrain.scorers.protocol import ScorerWeights
 from seqtrain.scorers.settings import ScorerSettings
@@ -52,6 +53,7 @@ class _Header(Settings, frozen=True):
     scorer: ScorerSettings
     subsampling: tuple[Count, Count]  # the scorer's stride and span
     outputs: _StoredOutputs
+    tuning: Tuning | None = None
 
 
 def model_path(path: Path) -> Path:
@@ -74,6 +76,7 @@ def save_model(model: Model[ScorerWeights], path: Path, kind: Kind = MODEL) -> N
         scorer=scorer.settings,
         subsampling=(scorer.subsampling.stride, scorer.subsampling.span),
         outputs=_StoredOutputs(*(plain[name] for name in _StoredOutputs.__struct_fields__)),
+        tuning=model.tuning and model.tuning.stored_in(path.resolve().parent),
     )
     arrays = {
         **{f"scorer/{name}": array for name, array in scorer.arrays.items()},
@@ -94,7 +97,8 @@ def load_model(path: Path) -> Model[Network | StoredModule]:
     with _FILE.read(model_path(path)) as contents:
         header = contents.header(_Header, migrations.model_header)
         outputs = _read_outputs(contents, header.outputs, f"the model {path}")
-        model = Model(_read_front_end(contents, header), _read_scorer(contents, header, outputs.width), outputs)
+        tuning = header.tuning and header.tuning.read_from(model_path(path).resolve().parent)
+        model = Model(_read_front_end(contents, header), _read_scorer(contents, header, outputs.width), outputs, tuning)
         if contents.unread:
             raise InputError("damaged: its parts do not fit together")
     return model

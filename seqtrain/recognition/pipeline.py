@@ -22,7 +22,7 @@ from seqtrain.recognition.vocabulary import Vocabulary
 from seqtrain.recognition.word_aligner import Aligned, WordAligner, Written
 from seqtrain.recognition.words import Clock, Transcription, Word
 from seqtrain.search.graph_search import GraphSearch
-from seqtrain.search.opening import check_options, open_search
+from seqtrain.search.opening import check_options, open_search, with_tuning
 from seqtrain.search.options import SearchOptions
 from seqtrain.search.protocol import Search, TimedWord
 from seqtrain.util.errors import InputError, examples, located
@@ -52,9 +52,11 @@ class Pipeline:
         if options.graph and not Path(options.graph).exists():
             raise InputError(f"{options.graph}: no such graph")
         self.model = to_run.load(trainable=options.adapt)
+        self._given_scale = options.acoustic_scale
+        options = with_tuning(self.model, options)
         check_options(self.model.outputs, options)
         self._to_run = to_run
-        self._options = options
+        self.options = options
         self._adapter = Adapter(self.model, options.folder, to_run.threads) if options.adapt else None
 
     def running(self) -> AbstractContextManager[None]:
@@ -67,7 +69,7 @@ class Pipeline:
 
     @cached_property
     def search(self) -> Search:
-        return open_search(self.model, self._options)
+        return open_search(self.model, self.options)
 
     def transcribe(self, sound: Sound) -> Transcription:
         search = self.search
@@ -77,7 +79,7 @@ class Pipeline:
             return Transcription(words, clock.duration)
 
     def align(self, sound: Sound, transcript: GivenText) -> AlignedText:
-        options = self._options
+        options = self.options
         lang = load_lang(options.folder) if options.graph and (options.folder / RECORD).is_file() else None
         with located(self._to_run):
             vocabulary = Vocabulary(lang, self.model.outputs.units)
@@ -90,7 +92,7 @@ class Pipeline:
         if unknown:
             log.warning("%d words are unknown, so any speech matches them: %s", len(unknown), examples(unknown))
 
-        aligner = WordAligner(self.model, vocabulary.lang(), options.graph, options.acoustic_scale)
+        aligner = WordAligner(self.model, vocabulary.lang(), options.graph, self._given_scale)
         with self._scored(sound) as (audio, clock):
             aligned = align_text(aligner, text, audio.pieces())
         if not aligned.words:

@@ -7,7 +7,7 @@ import numpy as np
 from seqtrain.engines.inference import score_utterances
 from seqtrain.engines.window import Utterance
 from seqtrain.features.audio_file import UnusableAudio
-from seqtrain.features.cmvn import normalise
+from seqtrain.features.cmvn import normalise, normalise_by_speech
 from seqtrain.features.filterbank import Filterbank
 from seqtrain.features.resampling import Resampler
 from seqtrain.features.waveform import as_waveform, normalised_waveform
@@ -47,7 +47,7 @@ class ScoredAudio:
     """One recording, which may still grow. It keeps the features, or the waveform, and scores any frames of them."""
 
     def __init__(self, front_end: AudioFrontEnd, sample_rate: int, is_live: bool = False) -> None:
-        """A recording that `is_live` is scored in short pieces, so all of it so far stands for an utterance."""
+        """A recording that `is_live` is scored in short pieces, so what came before joins them as their utterance."""
         self.samples = 0
         self.stored = RowFile(front_end.model.front_end.dim)
         self._front_end = front_end
@@ -96,7 +96,7 @@ class ScoredAudio:
         return model.outputs.log_likelihoods(outputs[start - first : stop - first])
 
     def normalised(self, start: int, stop: int) -> Floats:
-        """Read these stored frames. The recording counts as their speaker."""
+        """Read these stored frames. They count as an utterance, and the recording as their speaker."""
         stored = self.stored[start:stop]
         front_end = self._model.front_end
         settings = front_end.settings
@@ -105,6 +105,10 @@ class ScoredAudio:
             return normalised_waveform(stored, settings.cmvn)
         if settings.cmvn == "none":
             return stored
+        if settings.has_speech_cmvn:
+            remembered = max(0, len(self.stored) - self._front_end.frames_in(_PIECE) * self._model.stride)
+            heard = self.stored[min(start, remembered) : stop] if self._is_live else stored
+            return normalise_by_speech(stored, filterbank.sound_in(heard), settings.cmvn == "mean-var")
         if settings.cmvn_scope == "speaker" or (settings.cmvn_scope == "utterance" and self._is_live):
             sound, silence = self._statistics
             stats: Floats = sound if sound[0, -1] else silence

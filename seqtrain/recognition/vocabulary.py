@@ -1,12 +1,10 @@
 """The words that an alignment can pronounce: those of a lexicon, and those that the model's own units can spell."""
 
-from seqtrain.graphs.lang import LANG_VERSION, Lang
+from seqtrain.graphs.lang import Lang
 from seqtrain.graphs.lexicon import Lexicon
 from seqtrain.graphs.phone_set import PhoneSet
 from seqtrain.graphs.units import Units
 from seqtrain.util.errors import InputError
-
-_PAUSE_PROBABILITY = 0.5
 
 
 class Vocabulary:
@@ -33,6 +31,4 @@ class Vocabulary:
         if self._lang:
             return self._lang.with_words(self._spelled)
         assert self._units is not None
-        own = PhoneSet.of_units(self._units)
-        shape = own.topology_name, own.context, own.phones, own.silence
-        return Lang(LANG_VERSION, *shape, _PAUSE_PROBABILITY, None, self._spelled)
+        return Lang.of(PhoneSet.of_units(self._units), self._spelled)

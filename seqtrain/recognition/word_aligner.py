@@ -17,6 +17,7 @@ import numpy as np
 from seqtrain.decoding.beam_search import BeamSearch, SearchSettings
 from seqtrain.fsa.graph import Graph
 from seqtrain.graphs.lang import Lang
+from seqtrain.graphs.positions import without_position
 from seqtrain.model.model import Model
 from seqtrain.scorers.protocol import ScorerWeights
 from seqtrain.search.protocol import TimedWord
@@ -184,7 +185,7 @@ class WordAligner:
         for start, limit in pairwise([*np.flatnonzero(outputs).tolist(), len(columns)]):
             place, phone = phones[outputs[start]]
             end = start + int(np.argmax(np.r_[is_between[start:limit], True]))
-            by_place.setdefault(place, []).append((phone, start, end))
+            by_place.setdefault(place, []).append((without_position(phone), start, end))
 
         fit = relative[np.arange(len(columns)), columns]
         found = {}

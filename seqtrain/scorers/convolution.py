@@ -24,8 +24,10 @@ def _by_frame(x: Floats) -> Floats:
 
 
 class Convolution(Layer):
-    def __init__(self, settings: TdnnLayer, inputs: int, activation: Activation) -> None:
-        self._weights = Weights(3, inputs, settings.width, mix=winograd.TAPS)
+    def __init__(
+        self, settings: TdnnLayer, inputs: int, activation: Activation, weights: Weights | None = None
+    ) -> None:
+        self._weights = weights or Weights(3, inputs, settings.width, mix=winograd.TAPS)
         self._activation = activation
         self._dilation = settings.dilation
         self._residual = settings.adds_input(inputs)

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from seqtrain.util.errors import InputError
 from seqtrain.util.settings import Count, Settings
 
 ActivationName = Literal["relu", "sigmoid", "tanh", "linear"]
@@ -49,6 +50,35 @@ class TdnnLayer(LayerSettings, frozen=True, tag="tdnn"):
         return self.dilation
 
 
+class Conv2dLayer(TdnnLayer, frozen=True, tag="conv2d"):
+    """It sees three frames of three neighbouring bands, with the same weights in every band. `width` is its channels.
+
+    A frame holds each band's channels together, or with `channels_first` each channel's bands, as spliced features do.
+    """
+
+    width: Count = 32
+    residual: bool = False
+    bands: Count = 1  # of its input
+    stride: Literal[1, 2] = 1  # along the bands
+    channels_first: bool = False
+
+    @property
+    def output_bands(self) -> int:
+        return -(-self.bands // self.stride)
+
+    @property
+    def outputs(self) -> int:
+        return self.output_bands * self.width
+
+    def input_channels(self, inputs: int) -> int:
+        if inputs % self.bands:
+            raise InputError(f"a convolution over {self.bands} bands cannot take frames of {inputs} values")
+        return inputs // self.bands
+
+    def adds_input(self, inputs: int) -> bool:
+        return super().adds_input(inputs) and not self.channels_first
+
+
 class LstmLayer(LayerSettings, frozen=True, tag="lstm"):
     activation: ActivationName = "linear"  # it has its gates
     bidirectional: bool = False  # with `width` for each direction
@@ -67,4 +97,4 @@ class LstmLayer(LayerSettings, frozen=True, tag="lstm"):
         return self.bidirectional
 
 
-AnyLayer = DenseLayer | TdnnLayer | LstmLayer
+AnyLayer = DenseLayer | TdnnLayer | Conv2dLayer | LstmLayer

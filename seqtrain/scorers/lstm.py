@@ -75,7 +75,7 @@ class _Recurrence:
         steps = _Steps(self.input.times(inputs), *np.empty((3, len(inputs), width), x.dtype))
         bias = self.gate_bias.value.copy()
         bias[width : 2 * width] += 1  # the forget gate starts open, so that a new network remembers
-        _run(order, self.recurrent.for_kernel(), bias, steps, state[0], state[1], flat(y))
+        _run(order, self.recurrent.for_kernels()[0], bias, steps, state[0], state[1], flat(y))
         return state.take(np.argsort(order.streams), axis=1), _DirectionTape(order, inputs, steps)
 
     def backward(self, tape: _DirectionTape, dy: Floats, d_state: Floats, dx: Floats | None) -> Floats:
@@ -84,7 +84,7 @@ class _Recurrence:
         d_state = d_state.take(order.streams, axis=1)
         _run_back(
             order,
-            self.recurrent.for_kernel(transposed=True),
+            self.recurrent.for_kernels(transposed=True)[0],
             self.gate_bias.grad,
             steps,
             d_state[0],

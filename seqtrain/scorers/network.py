@@ -8,10 +8,11 @@ import numpy as np
 
 from seqtrain.kernels.tiles import Tile
 from seqtrain.scorers.activation import Activation
+from seqtrain.scorers.conv2d import Conv2d
 from seqtrain.scorers.convolution import Convolution
 from seqtrain.scorers.dense import Dense
 from seqtrain.scorers.layer import Layer, LayerTape, Parameter, flat
-from seqtrain.scorers.layer_settings import DenseLayer, LayerSettings, LstmLayer, TdnnLayer
+from seqtrain.scorers.layer_settings import Conv2dLayer, DenseLayer, LayerSettings, LstmLayer, TdnnLayer
 from seqtrain.scorers.lstm import Lstm
 from seqtrain.scorers.products import Weights
 from seqtrain.scorers.settings import ScorerSettings
@@ -34,6 +35,7 @@ class Tape(NamedTuple):
 _LAYERS: Mapping[type[LayerSettings], Callable[..., Layer]] = {
     DenseLayer: Dense,
     TdnnLayer: Convolution,
+    Conv2dLayer: Conv2d,
     LstmLayer: Lstm,
 }
 

@@ -27,3 +27,7 @@ def tile_for(precision: Precision) -> Tile | None:
 
 def float32_tile() -> Tile:
     return tile_for("float32") or tiles.FLOAT32
+
+
+def fastest_for_training() -> Precision:
+    return "bf16" if tile_for("bf16") else "int16" if tile_for("int16") else "float32"

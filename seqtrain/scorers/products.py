@@ -101,12 +101,13 @@ class Weights(Parameter):
             self._packed = room
         return room
 
-    def for_kernel(self, *, transposed: bool = False) -> Packed:
-        """Give a plain matrix in the form that `product_into` takes."""
+    def for_kernels(self, *, transposed: bool = False) -> list[Packed]:
+        """Give each point's matrix in the form that `product_into` takes."""
         if self.value.dtype != np.float32:
-            return np.ascontiguousarray(self.value.T if transposed else self.value)
-        room = panels.room_for_rows(self.tile, self.shape[transposed])
-        return self.tile.tag, self.packed(transposed=transposed)[0], room
+            mixed = np.tensordot(self._mix.shares, self._stacked(self.value), 1)
+            return [np.ascontiguousarray(each.T if transposed else each) for each in mixed]
+        room = panels.room_for_rows(self.tile, self.shape[-1 if transposed else -2])
+        return [(self.tile.tag, each, room) for each in self.packed(transposed=transposed)]
 
     def _is_for_blas(self) -> bool:
         return self.tile.per_word == 1 and (_threads > 1 or self.value.dtype != np.float32 or not cpu.has("avx2"))

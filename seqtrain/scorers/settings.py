@@ -1,5 +1,6 @@
 """The TOML table `[scorer]`."""
 
+from collections.abc import Iterator
 from typing import Annotated, TypeVar
 
 from msgspec import UNSET, Meta, UnsetType
@@ -7,6 +8,7 @@ from msgspec import UNSET, Meta, UnsetType
 from seqtrain.scorers.layer_settings import (
     ActivationName,
     AnyLayer,
+    Conv2dLayer,
     DenseLayer,
     Dilation,
     Lookahead,
@@ -54,6 +56,8 @@ class ScorerSettings(Settings, frozen=True):
     heads: Count | UnsetType = UNSET  # conformer
     kernel: Count | UnsetType = UNSET  # conformer
     imported: Origin | UnsetType = UNSET
+    channels: Annotated[tuple[Count, ...], Meta(max_length=10)] = ()  # tdnn: of the convolutions in front
+    bands: Count = 40  # of the features, for those
 
     def __post_init__(self) -> None:
         names = (*BUILT_IN, CONFORMER)
@@ -61,6 +65,8 @@ class ScorerSettings(Settings, frozen=True):
             raise ValueError(f"unknown scorer {self.name}: use one of {', '.join(names)}, or module:factory")
         if (self.name == STACK) != isinstance(self.layers, tuple):
             raise ValueError(f'a list of layers goes with name = "{STACK}", and a number with the others')
+        if self.channels and self.name != "tdnn":
+            raise ValueError(f"channels are for tdnn, and not for {self.name}")
 
     @property
     def is_module(self) -> bool:
@@ -79,6 +85,10 @@ class ScorerSettings(Settings, frozen=True):
     @property
     def depth(self) -> int:
         """The number of hidden layers."""
+        return len(self.channels) + self._count
+
+    @property
+    def _count(self) -> int:
         return len(self.layers) if isinstance(self.layers, tuple) else self.layers
 
     @property
@@ -93,7 +103,24 @@ class ScorerSettings(Settings, frozen=True):
 
     def hidden_layers(self) -> tuple[AnyLayer, ...]:
         """Give the list that a built-in scorer stands for."""
-        return self.layers if isinstance(self.layers, tuple) else tuple(map(self._named_layer, range(self.layers)))
+        if isinstance(self.layers, tuple):
+            return self.layers
+        return *self._convolutions(), *map(self._named_layer, range(self.layers))
+
+    def _convolutions(self) -> Iterator[Conv2dLayer]:
+        """Each but the first halves the bands, and only the last is normalised."""
+        bands = self.bands
+        for number, channels in enumerate(self.channels, 1):
+            is_first = number == 1
+            layer = Conv2dLayer(
+                channels,
+                layer_norm=self.layer_norm and number == len(self.channels),
+                bands=bands,
+                stride=1 if is_first else 2,
+                channels_first=is_first,
+            )
+            yield layer
+            bands = layer.output_bands
 
     def _named_layer(self, depth: int) -> AnyLayer:
         width = self._by_layer("width", self.width)[depth]
@@ -118,7 +145,7 @@ class ScorerSettings(Settings, frozen=True):
 
     def _by_layer(self, setting: str, value: T | tuple[T, ...]) -> tuple[T, ...]:
         if not isinstance(value, tuple):
-            return (value,) * self.depth
-        if len(value) != self.depth:
-            raise InputError(f"scorer.{setting} has {len(value)} values, but there are {self.depth} layers")
+            return (value,) * self._count
+        if len(value) != self._count:
+            raise InputError(f"scorer.{setting} has {len(value)} values, but there are {self._count} layers")
         return value

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from seqtrain.scorers.layer_settings import DenseLayer, LayerSettings, LstmLayer, TdnnLayer
+from seqtrain.scorers.layer_settings import Conv2dLayer, DenseLayer, LayerSettings, LstmLayer, TdnnLayer
 from seqtrain.scorers.network import Network
 
 _ACTIVATIONS = {"relu": torch.relu, "sigmoid": torch.sigmoid, "tanh": torch.tanh, "linear": lambda x: x}
@@ -51,6 +51,18 @@ def _tdnn(settings: TdnnLayer, layer: nn.Module, x: Tensor, lengths: Tensor) -> 
     return taps @ layer.weights.flatten(0, 1), middle
 
 
+def _conv2d(settings: Conv2dLayer, layer: nn.Module, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+    dilation = settings.dilation
+    padded = functional.pad(x, (0, 0, 2 * dilation, 0))
+    if settings.channels_first:
+        image = padded.unflatten(2, (-1, settings.bands)).permute(0, 2, 1, 3)  # [S, channels, T, bands]
+    else:
+        image = padded.unflatten(2, (settings.bands, -1)).permute(0, 3, 1, 2)
+    weights = layer.weights.unflatten(1, (3, -1)).permute(3, 2, 0, 1)
+    y = functional.conv2d(image, weights, stride=(1, settings.stride), padding=(0, 1), dilation=(dilation, 1))
+    return y.permute(0, 2, 3, 1).flatten(2), padded[:, dilation:-dilation]
+
+
 def _lstm(settings: LstmLayer, layer: nn.Module, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
     y = _recur(x, layer.input, layer.recurrent, layer.gate_bias)
     if settings.bidirectional:
@@ -63,6 +75,7 @@ def _lstm(settings: LstmLayer, layer: nn.Module, x: Tensor, lengths: Tensor) -> 
 _PRODUCTS: Mapping[type[LayerSettings], Callable[..., tuple[Tensor, Tensor]]] = {
     DenseLayer: _dense,
     TdnnLayer: _tdnn,
+    Conv2dLayer: _conv2d,
     LstmLayer: _lstm,
 }
 

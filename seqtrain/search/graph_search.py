@@ -23,7 +23,13 @@ from seqtrain.util.settings import convert
 T = TypeVar("T")
 
 _BLANK_MARGIN = 10.0
+_BLANK_PENALTY = 2.0
 _LONGEST_HISTORY = 9  # words
+
+
+def usual_blank_penalty(model: Model[ScorerWeights]) -> float:
+    """A small CTC model falls back on blank when in doubt, and a graph's costs would then make it drop words."""
+    return _BLANK_PENALTY if model.outputs.has_blank and not model.scorer.settings.imported else 0.0
 
 
 class GraphSearch(Search):
@@ -34,11 +40,12 @@ class GraphSearch(Search):
         self.settings = convert(given, SearchSettings)
         with located(graph.name):
             self.beam_search = BeamSearch(graph.fst, graph.columns, self.settings)
+        self.graph = graph
         self.swap = graph.swap
         self.timer = WordTimer(graph, model, self.settings.acoustic_scale)
         self._names = graph.names
         self._gives_lattices = lattices
-        self._blank_penalty = options.blank_penalty
+        self._blank_penalty = usual_blank_penalty(model) if options.blank_penalty is None else options.blank_penalty
         skips_blanks = model.outputs.has_blank and not lattices  # a written lattice must have every frame
         self._blank_margin = (options.blank_margin or _BLANK_MARGIN) if skips_blanks else None
 

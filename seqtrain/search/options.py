@@ -6,18 +6,17 @@ from typing import Annotated
 
 from typer import Option
 
-from seqtrain.util.errors import InputError, flag, located
+from seqtrain.util.errors import InputError, located
 
-_OF_A_GRAPH = "lm", "old_lm", "adapt", "transition_model", "blank_margin"
 BEAM_OPTIONS = "acoustic_scale", "insertion_penalty", "beam", "max_active", "lattice_beam"
 
 
 @dataclass(frozen=True)
 class SearchOptions:
-    """None means "not given". What can be checked without the model is checked here."""
+    """None means "not given". The model may have its own."""
 
     graph: Annotated[
-        str | None, Option(metavar="GRAPH", help="A graph folder, or an FST, to search. A CTC model needs none.")
+        str | None, Option(metavar="GRAPH", help="A graph folder, or an FST. A tuned or a CTC model needs none.")
     ] = None
     lm: Annotated[str | None, Option(metavar="ARPA", help="A larger language model, in the place of the graph's.")] = (
         None
@@ -27,8 +26,10 @@ class SearchOptions:
         bool, Option("--adapt", help="Train an LF-MMI model on each speaker's own hypotheses, and search again.")
     ] = False
     acoustic_scale: Annotated[float | None, Option(help="[default: the model's]")] = None
-    insertion_penalty: Annotated[float | None, Option(help="A cost for each word. [default: 0]")] = None
-    blank_penalty: Annotated[float | None, Option(help="A cost for each frame of CTC's blank. [default: 0]")] = None
+    insertion_penalty: Annotated[float | None, Option(help="A cost for each word. [default: tuned, or 0]")] = None
+    blank_penalty: Annotated[
+        float | None, Option(help="A cost for each frame of CTC's blank. [default: the model's]")
+    ] = None
     beam: Annotated[float | None, Option(help="[default: 16]")] = None
     max_active: Annotated[int | None, Option(help="[default: 7000]")] = None
     lattice_beam: Annotated[float | None, Option(help="[default: 8]")] = None
@@ -50,12 +51,8 @@ class SearchOptions:
         for name, kind in ("blank_penalty", Penalty), ("blank_margin", Positive), ("beam_size", PrefixCount):
             with located(name):
                 convert(getattr(self, name), kind | None)
-        if not self.graph and (needless := self.given(*BEAM_OPTIONS, *_OF_A_GRAPH)):
-            raise InputError(f"{flag(next(iter(needless)))} needs --graph")
         if self.graph and self.beam_size:
             raise InputError("--beam-size is for a search with no --graph; in a graph, --max-active limits the search")
-        if self.old_lm and not self.lm:
-            raise InputError("--old-lm needs --lm")
 
     def given(self, *names: str) -> dict[str, object]:
         """List those of these options that are set, or with no names all that are."""

@@ -13,6 +13,7 @@ from seqtrain.fsa.lattice import Lattice
 from seqtrain.fsa.lattice_sum import sum_paths
 from seqtrain.graphs.compiler import training_graph
 from seqtrain.graphs.lang import Lang
+from seqtrain.graphs.positions import without_position
 from seqtrain.model.model import Model
 from seqtrain.scorers.protocol import ScorerWeights
 from seqtrain.search.decoding_graph import DecodingGraph
@@ -103,7 +104,9 @@ class WordTimer:
             phones = lang.phone_started[found.ids[start:end]]
             starts = [frames[start + row] for row in np.flatnonzero(phones)] if self._has_phones else []
             ends = [*starts[1:], frames[end - 1] + 1]
-            shown = zip((lang.phones[phone - 1] for phone in phones[phones != 0]), starts, ends, strict=False)
+            shown = zip(
+                (without_position(lang.phones[phone - 1]) for phone in phones[phones != 0]), starts, ends, strict=False
+            )
             words.append(TimedWord(name, frames[start], ends[-1], 1.0, tuple(shown)))
         return words
 

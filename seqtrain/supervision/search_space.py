@@ -38,8 +38,8 @@ class Transcript:
 class SearchSpace:
     """By default the rivals come from a unigram of the transcripts, and the folder needs to hold only the lexicon."""
 
-    def __init__(self, folder: Path, transcripts: Transcripts, uses_graph_lm: bool) -> None:
-        if not (folder / RECORD).is_file():
+    def __init__(self, folder: Path, transcripts: Transcripts, uses_graph_lm: bool, lang: Lang | None = None) -> None:
+        if not (lang or (folder / RECORD).is_file()):
             raise InputError(
                 f"--graph {folder}: expected a folder with a {RECORD}, as `seqtrain lang` and `seqtrain graph` make. "
                 "With a graph from elsewhere, give --alignments and --lattices instead"
@@ -47,7 +47,7 @@ class SearchSpace:
         self.folder = folder
         self._transcripts = transcripts
         self._uses_graph_lm = uses_graph_lm
-        self.lang: Lang = with_spelled_words(load_lang(folder), transcripts.units, transcripts.words)
+        self.lang: Lang = with_spelled_words(lang or load_lang(folder), transcripts.units, transcripts.words)
         with located(folder):
             self.lang.check_covers(transcripts.words.values())
         self._names = ["", *self.lang.lexicon]

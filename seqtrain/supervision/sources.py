@@ -14,7 +14,7 @@ import numpy as np
 
 from seqtrain.fsa.graph import Graph
 from seqtrain.fsa.graph_sum import check_trellis, has_path
-from seqtrain.graphs.lang import DENOMINATOR_GRAPH, TRANSITION_MODEL, phone_set_beside
+from seqtrain.graphs.lang import DENOMINATOR_GRAPH, TRANSITION_MODEL, Lang, phone_set_beside
 from seqtrain.graphs.phone_set import PhoneSet
 from seqtrain.graphs.units import Units
 from seqtrain.kaldi.arc_list import ArcList
@@ -150,6 +150,17 @@ class Sources:
     @cached_property
     def search_space(self) -> SearchSpace:
         return SearchSpace(Path(self.require("graph")), self._transcripts, self.settings.graph_lm)
+
+    def words_to_search(self) -> SearchSpace | None:
+        """Find a lexicon in which validation can search: of `--graph`, of `--lexicon`, or beside the transitions."""
+        if self.settings.graph:
+            return self.search_space
+        if self.units and (lexicon := self._transcripts.lexicon):
+            lang = Lang.of(PhoneSet.of_units(self.units), lexicon)
+            return SearchSpace(Path(self.require("lexicon")), self._transcripts, False, lang)
+        if self.phone_set:
+            return SearchSpace(Path(self.require("transition_model")).parent, self._transcripts, False)
+        return None
 
     @property
     def builds_numerators(self) -> bool:

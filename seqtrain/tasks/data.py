@@ -18,8 +18,9 @@ from seqtrain.corpora.audio_folders import (
     warn_of_passed_over,
     with_transcripts,
 )
+from seqtrain.corpora.kaldi_folders import data_dir_lists, is_data_dir
 from seqtrain.corpora.lhotse import is_lhotse, lhotse
-from seqtrain.corpora.listing import Entry, write_entries
+from seqtrain.corpora.listing import Entry, lists_of
 from seqtrain.corpora.lists import Lists, combined
 from seqtrain.corpora.manifests import common_voice, nemo
 from seqtrain.corpora.records import json_rows
@@ -27,10 +28,11 @@ from seqtrain.corpora.splits import check_one_split, split_named
 from seqtrain.features.losses import Durations
 from seqtrain.features.speeds import without_speed_prefix
 from seqtrain.kaldi.data_dir import DataDir
+from seqtrain.kaldi.transcripts import without_marks
 from seqtrain.util.errors import InputError, check_shared_key, examples
 from seqtrain.util.files import read_text, rows
 from seqtrain.util.outputs import together
-from seqtrain.util.text import normalised, without_punctuation
+from seqtrain.util.text import in_case, normalised, usual_case, without_punctuation, words_of
 
 log = logging.getLogger(__name__)
 
@@ -44,32 +46,39 @@ _READERS: Mapping[str, Callable[[Path], Iterable[Entry]]] = {
 _JSON = "*.json", "*.jsonl", "*.json.gz", "*.jsonl.gz"
 
 
-def import_data(
-    sources: Sequence[Path],
-    target: Path,
-    kind: str | None,
-    case: str | None,
-    strips_punctuation: bool,
-    max_skipped: float,
-) -> None:
-    def cleaned(entry: Entry) -> Entry:
-        text = entry.text
-        if text and strips_punctuation:
-            text = without_punctuation(text)
-        if text and case:
-            text = text.upper() if case == "upper" else text.lower()
-        return replace(entry, text=text)
-
+def imported_lists(
+    sources: Sequence[Path], kind: str | None, case: str | None, strips_punctuation: bool, max_skipped: float
+) -> Lists:
+    """`case` is upper, lower, or usual for the one that most letters have."""
     if missing := [source for source in sources if not source.exists()]:
         raise InputError(f"{missing[0]}: no such file or folder")
     check_one_split(examples(sources), [source.name for source in sources], "import each, and then `data combine`")
-    write_entries(map(cleaned, _entries(sources, kind)), target, examples(sources), max_skipped)
+
+    def cleaned(text: str) -> str:
+        return without_punctuation(text) if strips_punctuation else text
+
+    if all((kind or _kind_of(source)) == "kaldi" for source in sources):
+        lists = combined(list(map(data_dir_lists, sources)), sources)
+        if "text" in lists.keyed:
+            lists.keyed["text"] = {
+                key: cleaned(" ".join(without_marks(text.split()))) for key, text in lists.keyed["text"].items()
+            }
+    else:
+        entries = (replace(each, text=each.text and cleaned(each.text)) for each in _entries(sources, kind))
+        lists = lists_of(entries, examples(sources), max_skipped)
+    texts = lists.keyed.get("text", {})
+    case = usual_case(texts.values()) if case == "usual" else case
+    for key, text in texts.items():
+        texts[key] = " ".join(words_of(in_case(text, case)))
+    return lists
 
 
 def _entries(sources: Sequence[Path], given_kind: str | None) -> Iterator[Entry]:
     manifests = []
     for source in sources:
         kind = given_kind or _kind_of(source)
+        if kind == "kaldi":
+            raise InputError(f"{source} is a data directory; import the others, and then `data combine`")
         if kind == "lhotse":
             own = _lhotse_manifests(source) if source.is_dir() else [source]
             check_one_split(source, [path.name for path in own], "name the manifests of one")
@@ -100,7 +109,7 @@ def _kind_of(source: Path) -> str:
             return "librispeech"
         if (source / "clips").is_dir() and (tables := sorted(source.glob("*.tsv"))):
             raise InputError(f"{source}: name one of Common Voice's tables, such as {tables[-1]}")
-        return "lhotse" if _lhotse_manifests(source) else "files"
+        return "lhotse" if _lhotse_manifests(source) else "kaldi" if is_data_dir(source) else "files"
     if kind := {".tsv": "common-voice", ".csv": "audiofolder"}.get(source.suffix.lower()):
         return kind
     if not any(fnmatch(source.name.lower(), pattern) for pattern in _JSON):
@@ -174,15 +183,17 @@ def _listed(path: Path, present: Iterable[str], source: Path) -> set[str]:
     return listed
 
 
-def split_data(source: Path, rest: Path, held_out: Path, share: float, seed: int) -> None:
+def split_data(source: Path, rest: Path, held_out: Path, share: float, seed: int, by_utterance: bool = False) -> None:
     """Hold out whole speakers, with their speed copies, until they have about this share of the utterances."""
     _check_apart([source], [rest, held_out])
     lists = _read_usable(source)
-    speaker_of = {key: without_speed_prefix(speaker) for key, speaker in lists.speakers.items()}
+    speaker_of = {
+        key: without_speed_prefix(key if by_utterance else speaker) for key, speaker in lists.speakers.items()
+    }
     sizes = Counter(speaker_of.values())
     if len(sizes) < 2:
-        raise InputError(f"{source} has only one speaker, so it cannot be split by speaker")
-    if len(sizes) == len(speaker_of):
+        raise InputError(f"{source} has only one speaker, so it cannot be split by speaker; see --by-utterance")
+    if len(sizes) == len(speaker_of) and not by_utterance:
         log.warning("in %s each utterance is its own speaker, so one person may be on both sides", source)
 
     wanted = share * len(speaker_of)

@@ -1,9 +1,10 @@
 """`seqtrain decode`."""
 
 import logging
-from collections.abc import Generator, Iterable
-from contextlib import ExitStack, closing
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,9 +21,9 @@ from seqtrain.model.model_file import load_model
 from seqtrain.runtime.job import WHOLE, Job
 from seqtrain.runtime.threads import map_in_order
 from seqtrain.scorers.protocol import ScorerWeights
-from seqtrain.search.opening import open_search
+from seqtrain.search.opening import open_search, with_tuning
 from seqtrain.search.options import SearchOptions
-from seqtrain.search.protocol import Decoded
+from seqtrain.search.protocol import Decoded, Search
 from seqtrain.util.arrays import Floats
 from seqtrain.util.errors import InputError, Skip, examples, located
 from seqtrain.util.files import write_text
@@ -43,27 +44,32 @@ def check_output_folder(folder: Path) -> None:
         raise InputError(f"{folder} is a data directory, and the hypotheses would overwrite its text")
 
 
-def decode(
+class Scoring(NamedTuple):
+    model: Model[ScorerWeights]
+    options: SearchOptions  # with those that the model holds
+    search: Search
+    scores: Iterator[tuple[str, Floats]]  # each usable utterance's log-likelihoods
+
+
+@contextmanager
+def scoring(
     to_run: ModelToRun,
     data_dir: Path,
-    out_dir: Path,
     options: SearchOptions,
+    tally: Tally,
     lattices: bool = False,
     job: Job = WHOLE,
     scores: str | None = None,
-) -> None:
-    """With `scores`, a table that `forward` wrote, the scorer is not run."""
+) -> Iterator[Scoring]:
+    """Open a model and its search, and score a directory. `scores` is a table that `forward` wrote."""
     if scores and (options.adapt or to_run != ModelToRun(to_run.path, threads=to_run.threads)):
         raise InputError(
             "with --scores the model is not run, so --adapt, --device, --precision and --scorer do not apply"
         )
-    tally = Tally()
-    check_output_folder(out_dir)
-    with together(), ExitStack() as files:
-        reserve(out_dir / job.file("text"), HYPOTHESES)
-        running = None if scores else files.enter_context(to_run.open(trainable=options.adapt))
+    with nullcontext() if scores else to_run.open(trainable=options.adapt) as running:
         model: Model[ScorerWeights] = running or load_model(to_run.path)
         data = DataDir(data_dir)
+        options = with_tuning(model, options)
         search = open_search(model, options, lattices=lattices)
         if running is None:
             scored = _stored_scores(Table(str(scores), MATRIX), model, job.keys(model.reader(data).keys), tally)
@@ -73,12 +79,32 @@ def decode(
             scored = AdaptedScoring(running, to_run, data, search, options.folder).outputs(tally, job)
         else:
             scored = to_run.outputs(running, data, tally, job)
-        files.enter_context(closing(scored))  # so Ctrl-C stops its threads
+        with closing(scored):  # so Ctrl-C stops its threads
+            normalised = ((key, model.outputs.log_likelihoods(outputs)) for key, outputs in scored)
+            yield Scoring(model, options, search, scored if scores else normalised)
+
+
+def decode(
+    to_run: ModelToRun,
+    data_dir: Path,
+    out_dir: Path,
+    options: SearchOptions,
+    lattices: bool = False,
+    job: Job = WHOLE,
+    scores: str | None = None,
+) -> None:
+    tally = Tally()
+    check_output_folder(out_dir)
+    with together(), ExitStack() as files:
+        reserve(out_dir / job.file("text"), HYPOTHESES)
+        model, options, search, scored = files.enter_context(
+            scoring(to_run, data_dir, options, tally, lattices, job, scores)
+        )
 
         def work(entry: tuple[str, Floats]) -> Decoded | Skip:
-            key, outputs = entry
+            key, log_likelihoods = entry
             with located(key):
-                return search.best(outputs if scores else model.outputs.log_likelihoods(outputs))
+                return search.best(log_likelihoods)
 
         text = files.enter_context(whole_file(out_dir / job.file("text"), HYPOTHESES))
         if lattices:
@@ -93,7 +119,7 @@ def decode(
             text.write(" ".join([key, *found.words]).encode() + b"\n")
             if found.lattice:
                 write_lattice(key, from_lattice(found.lattice))
-        check_skips(tally, data)
+        check_skips(tally, DataDir(data_dir))
         written, unwritten = (["text", LATTICES], [NBEST]) if lattices else (["text"], [LATTICES, NBEST])
         retire(job.outdated(out_dir, written, unwritten))
         if job.number <= 1:

@@ -46,6 +46,7 @@ class FeatureOptions:
     keep_digital_silence: bool = False
     threads: int = 1
     max_skipped: float = MAX_SKIPPED
+    mixes_channels: bool = False
 
 
 @dataclass
@@ -131,6 +132,8 @@ def compute_features(data_dir: Path, options: FeatureOptions, watch: Watcher = l
 def _check_options(options: FeatureOptions, out: Path, in_place: bool) -> None:
     speeds = options.speeds
     check_speeds(speeds)
+    if options.mixes_channels and options.channel is not None:
+        raise InputError("give either --channel or --mix-channels")
     if in_place and list(speeds) != [1]:
         raise InputError("--speeds makes new utterances, so it needs --out for the new data directory")
     if not in_place and (out / "wav.scp").exists():
@@ -156,7 +159,7 @@ def _extractor(data: DataDir, todo: list[Recording], options: FeatureOptions) ->
     with located(*([data.path / "wav.scp", origin] if origin else [data])):
         settings = convert(merged(_DEFAULTS[given["kind"]], given, {"sample_rate": rate}), ExtractionSettings)
         filterbank = Filterbank(settings, dithers_silence=not options.keep_digital_silence)
-    return Extractor(filterbank, options.speeds, options.channel, options.compress, origin)
+    return Extractor(filterbank, options.speeds, options.channel, options.compress, origin, options.mixes_channels)
 
 
 def _first_rate(todo: list[Recording]) -> tuple[str | None, int]:

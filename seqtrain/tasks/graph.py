@@ -11,7 +11,8 @@ from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.kaldi.fsts import FST, from_graph
 from seqtrain.kaldi.writing import write_object, write_table
 from seqtrain.lm.arpa import read_arpa
-from seqtrain.lm.stored import save_ngrams
+from seqtrain.lm.ngram import NgramModel
+from seqtrain.lm.stored import SUFFIX, load_ngrams, save_ngrams
 from seqtrain.runtime.allocator import memory_limit
 from seqtrain.supervision.transcripts import check_not_empty
 from seqtrain.util.errors import InputError, Skip, located
@@ -33,7 +34,7 @@ def make_graphs(lang_dir: Path, folder: Path, lm: str | None, data_dirs: list[Pa
     _check_unedited(lang, lang_dir / LEXICON)
     hold(folder)
     lang.check_target(folder)
-    model = read_arpa(lm, _check_fits) if lm else None
+    model = _read_lm(lm) if lm else None
     with located(lm):
         decoding = decoding_graph(lang, model) if model else None
     transcripts = [_known_transcripts(DataDir(path), lang) for path in data_dirs]
@@ -57,6 +58,15 @@ def _check_unedited(lang: Lang, lexicon: Path) -> None:
         raise InputError(
             f"{lexicon} has been edited, and the graphs would lack those changes; first run `seqtrain lang` on it"
         )
+
+
+def _read_lm(name: str) -> NgramModel:
+    if not name.endswith(SUFFIX):
+        return read_arpa(name, _check_fits)
+    model = load_ngrams(Path(name))
+    with located(name):
+        _check_fits(sum(model.sizes))
+    return model
 
 
 def _check_fits(ngrams: int) -> None:

@@ -5,9 +5,11 @@ from pathlib import Path
 
 import msgspec
 
-from seqtrain.graphs.lang import LANG_VERSION, LEXICON, Lang, read_words
+from seqtrain.graphs.lang import LANG_VERSION, LEXICON, USUAL_SILENCE_PROBABILITY, Lang, read_words
 from seqtrain.graphs.lexicon import Lexicon
 from seqtrain.graphs.phone_set import SPACE, PhoneSet
+from seqtrain.graphs.positions import with_positions
+from seqtrain.graphs.pronunciations import completed
 from seqtrain.graphs.units import Units
 from seqtrain.model.model_file import load_model
 from seqtrain.util.errors import InputError, examples, flag, located
@@ -27,16 +29,22 @@ def make_lang(
     context: str | None = None,
     model_path: Path | None = None,
     silence: str | None = None,
-    silence_probability: float = 0.5,
+    silence_probability: float = USUAL_SILENCE_PROBABILITY,
     unknown: str | None = None,
+    language: str | None = None,
+    word_positions: bool = False,
 ) -> None:
     hold(folder)
     silence = silence and normalised(silence)
     if model_path:
-        phone_set, lexicon = _in_phones_of(model_path, lexicon_path)
+        phone_set, lexicon = _in_phones_of(model_path, lexicon_path, language)
+        if word_positions and not phone_set.has_positions:
+            raise InputError(f"--word-positions is given, but the phones of {model_path} have none")
         _check_as_in_model(phone_set, topology=topology, context=context, silence_phone=silence)
     else:
-        lexicon = read_words(lexicon_path)
+        lexicon = _pronounced(lexicon_path, language)
+        if word_positions:
+            lexicon = _with_positions(lexicon, {silence} if silence else {"sil", "SIL"})
         with located(lexicon_path):
             phone_set = _phones_of(lexicon, topology or "chain", context or "monophone", silence)
     fields = {
@@ -50,11 +58,23 @@ def make_lang(
         lang = convert(fields, Lang)
         pdfs = lang.topology.pdf_of_id.max() + 1
     is_in_place = (folder / LEXICON).exists() and lexicon_path.samefile(folder / LEXICON)
-    keeps_lexicon = is_in_place and not model_path
+    keeps_lexicon = is_in_place and not (model_path or language or word_positions)
     lang.check_target(folder, keeps_lexicon)
     lang.save(folder, keeps_lexicon)
     sizes = f"{len(lexicon)} words, {len(lang.phones)} phones, {pdfs} pdfs"
     log.info("%s; for lattice criteria use `train --silence-phones %s`", sizes, ":".join(map(str, lang.pauses)))
+
+
+def _pronounced(path: Path, language: str | None) -> Lexicon:
+    return completed(read_words(path, needs_phones=False), language) if language else read_words(path)
+
+
+def _with_positions(lexicon: Lexicon, silences: set[str]) -> Lexicon:
+    """A word that is only a pause stays one."""
+    return {
+        word: [each if silences.issuperset(each) else with_positions(each) for each in variants]
+        for word, variants in lexicon.items()
+    }
 
 
 def _phones_of(lexicon: Lexicon, topology: str, context: str, silence: str | None) -> PhoneSet:
@@ -69,7 +89,7 @@ def _phones_of(lexicon: Lexicon, topology: str, context: str, silence: str | Non
     return convert({"topology_name": topology, "context": context, "phones": phones, "silence": silence}, PhoneSet)
 
 
-def _in_phones_of(model_path: Path, lexicon_path: Path) -> tuple[PhoneSet, Lexicon]:
+def _in_phones_of(model_path: Path, lexicon_path: Path, language: str | None) -> tuple[PhoneSet, Lexicon]:
     """Take a model's phones or units, and keep the words that can be spelled in them."""
     model = load_model(model_path)
     phone_set = model.outputs.named
@@ -77,11 +97,11 @@ def _in_phones_of(model_path: Path, lexicon_path: Path) -> tuple[PhoneSet, Lexic
         raise InputError(f"{model_path} does not record its phones; use the lang directory that it was trained with")
     units = model.outputs.units
     needs_phones = units is None or units.kind == "phone"
-    lexicon = read_words(lexicon_path, needs_phones)
+    lexicon = _pronounced(lexicon_path, language) if needs_phones else read_words(lexicon_path, needs_phones=False)
     spelled = {}
     for word, variants in lexicon.items():
         candidates = [units.spell(word)] if units and not needs_phones else map(phone_set.own, variants)
-        if kept := [variant for variant in candidates if variant]:
+        if kept := list(dict.fromkeys(filter(None, candidates))):
             spelled[word] = kept
     lost = [word for word in lexicon if word not in spelled]
     if units and not needs_phones:

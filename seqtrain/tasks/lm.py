@@ -15,7 +15,7 @@ from seqtrain.lm.ngram import NgramModel
 from seqtrain.lm.numbered_text import NumberedText
 from seqtrain.lm.perplexity import Perplexity, perplexity
 from seqtrain.lm.pruning import Limits, pruned
-from seqtrain.lm.stored import open_lm
+from seqtrain.lm.stored import SUFFIX, open_lm, save_ngrams
 from seqtrain.lm.vocabulary import check_same_case, check_same_vocabulary
 from seqtrain.util.errors import InputError, flag, located
 from seqtrain.util.guard import Kind
@@ -25,6 +25,7 @@ from seqtrain.util.text import normalised
 log = logging.getLogger(__name__)
 
 _ARPA = Kind("ARPA model", is_arpa)
+_ARRAYS = Kind("model of n-grams", lambda head: head.startswith(b"PK"))
 
 
 @dataclass(frozen=True)
@@ -43,9 +44,11 @@ class LmOptions:
 def make_lm(source: Path, arpa: Path | None, options: LmOptions, test_text: Path | None = None) -> Perplexity | None:
     """Estimate a model from text, or take one from an ARPA file. Prune it, write it, and test it."""
     if arpa:
-        reserve_output(str(arpa), _ARPA)
+        reserve_output(str(arpa), _ARRAYS if arpa.suffix == SUFFIX else _ARPA)
     test = list(sentences(test_text, None)) if test_text else None
-    model = _from_arpa(source, options) if _holds_arpa(source) else _from_text(source, options)
+    model = (
+        _from_arpa(source, options) if source.suffix == SUFFIX or _holds_arpa(source) else _from_text(source, options)
+    )
     found = None
     if test is not None:
         words = {word for sentence in test for word in sentence}
@@ -53,10 +56,17 @@ def make_lm(source: Path, arpa: Path | None, options: LmOptions, test_text: Path
         with located(test_text):
             found = perplexity(model, test)
     if arpa:
-        with open_output(str(arpa), _ARPA) as stream:
-            write_arpa(model, stream)
+        _write(model, arpa)
         log.info("%d n-grams (%s); wrote %s", sum(model.sizes), ", ".join(map(str, model.sizes)), arpa)
     return found
+
+
+def _write(model: NgramModel, path: Path) -> None:
+    if path.suffix == SUFFIX:
+        save_ngrams(model, path, kind=_ARRAYS)
+        return
+    with open_output(str(path), _ARPA) as stream:
+        write_arpa(model, stream)
 
 
 def _holds_arpa(path: Path) -> bool:

@@ -10,11 +10,12 @@ from seqtrain.runtime.ranks import Ranks
 from seqtrain.scorers.building import set_precision
 from seqtrain.scorers.precision import tile_for
 from seqtrain.training.experiment import Experiment
+from seqtrain.training.guided_start import guide
 from seqtrain.training.preparation import Preparation, Prepared, RunOptions
 from seqtrain.training.record import RECORD, Record
 from seqtrain.training.request import Request
 from seqtrain.training.tensorboard import Events, tensorboard_library
-from seqtrain.training.trainer import Diverged, Trainer
+from seqtrain.training.trainer import FailedRun, Trainer
 from seqtrain.util.errors import InputError
 from seqtrain.util.watcher import Watcher
 
@@ -47,6 +48,8 @@ def train(data_dir: Path, exp_dir: Path, request: Request, options: RunOptions, 
         set_precision(run.model.scorer, run.config.training.precision)
         if not (options.cuda or earlier or request.gives("training", "precision")) and tile_for("bf16"):
             log.info("this CPU has bf16 instructions, so --precision bf16 would train faster")
+        if run.config.training.guided_start and not (earlier or options.init):
+            guide(run, options.threads)
         _train_to_the_end(run, options, experiment, ranks, watch)
         if "valid" in run.record.paths and run.valid:
             log.info("validation: %s", run.valid.tally)
@@ -94,7 +97,7 @@ def _train_to_the_end(
             events = experiment.enter_context(closing(Events(experiment.folder)))
         try:
             trainer.train(watch, events)
-        except Diverged:
+        except FailedRun:
             if experiment is not None:
                 experiment.mark_diverged()
             ranks.wait_for_all()

@@ -12,7 +12,7 @@ from typing import cast
 import numpy as np
 
 from seqtrain.corpora.audio_folders import AUDIO_SUFFIXES, audio_files, files_in, warn_of_passed_over
-from seqtrain.corpora.listing import Entry, write_entries
+from seqtrain.corpora.listing import Entry, lists_of
 from seqtrain.engines.loading import ModelToRun
 from seqtrain.features.audio_file import UnusableAudio
 from seqtrain.features.resampling import check_rate
@@ -166,7 +166,7 @@ def _write_segments(segments: Sequence[AgreedSegment], file: Path, data_dir: Pat
         Entry(f"{name}-{round(100 * start):08}", file, " ".join(words), name, recording=name, start=start, end=end)
         for start, end, words in segments
     ]
-    write_entries(entries, data_dir)
+    lists_of(entries, data_dir).write(data_dir)
     log.info("%s has %.0f s of speech", data_dir, sum(each.end - each.start for each in segments))
 
 

@@ -5,6 +5,7 @@ from typing import Literal
 import msgspec
 
 from seqtrain.engines.settings import ALL_ALIKE, EngineSettings, OptimiserSettings, ParameterGroup
+from seqtrain.features.augmentation import AugmentationSettings
 from seqtrain.features.front_end import FeatureSettings
 from seqtrain.features.spec_augment import SpecAugmentSettings
 from seqtrain.scorers.settings import ScorerSettings
@@ -13,7 +14,6 @@ from seqtrain.util.settings import BelowOne, Count, Natural, NonNegative, Positi
 
 
 class TrainingSettings(Settings, frozen=True):
-    preset: Literal["large-vocabulary"] | None = None
     epochs: Count = 20
     seed: Natural = 0
     window_utterances: Count = 12
@@ -30,6 +30,7 @@ class TrainingSettings(Settings, frozen=True):
     checkpoint_minutes: NonNegative = 5.0
     keep_models: Natural | None = None  # of the last so many epochs; by default 3, or none of a large model
     speeds: tuple[float, ...] = (1.0,)  # of the copies of each waveform
+    guided_start: bool = False  # a new model first learns the alignments of a few Gaussians
 
     @property
     def averaged_epochs(self) -> int:
@@ -55,6 +56,7 @@ class BmufSettings(Settings, frozen=True):
 
 class Config(Settings, frozen=True):
     features: FeatureSettings = FeatureSettings()
+    augmentation: AugmentationSettings = AugmentationSettings()
     masking: SpecAugmentSettings = SpecAugmentSettings()
     scorer: ScorerSettings = ScorerSettings()
     optimiser: OptimiserSettings = OptimiserSettings()

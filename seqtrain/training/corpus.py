@@ -71,6 +71,11 @@ class Examples:
         supervisions = self._supervisions.get(key, partial(self._objective.prepare, self.reader.original(key), frames))
         return supervisions if isinstance(supervisions, Skip) else Example(features, frames, supervisions)
 
+    def fits(self, supervisions: Supervisions, stored_frames: int) -> bool:
+        """Say whether an utterance may be changed to this length."""
+        frames = self._subsampling.output_frames(self.reader.settings.output_frames(stored_frames))
+        return frames > 0 and self._objective.fits(supervisions, frames)
+
     def _read_features(self, key: str, checksums: Counter[str] | None) -> Floats | Skip:
         stored = self.reader.stored(key)
         if isinstance(stored, Skip):

@@ -1,5 +1,6 @@
 """Settings that suit a scorer or a kind of task better than the plain defaults do. A criterion declares its own."""
 
+import math
 from collections.abc import Mapping
 
 from seqtrain.util.settings import Table
@@ -26,11 +27,35 @@ FOR_PRETRAINED: Table = {
     "training": {"epochs": 3, "window_utterances": 4},
 }
 FOR_REFINING_PRETRAINED: Table = {"optimiser": {"learning_rate": 2e-5}, "training": {"epochs": 1}}
-BY_PRESET: Mapping[str, Table] = {
-    "large-vocabulary": {
-        "features": {"deltas": 0},
-        "masking": {"time_share": 0.15, "bands": 2},
-        "scorer": {"layers": 8, "width": 288},
-        "training": {"epochs": 14},
-    },
-}
+
+BY_SPEECH: Table = {"features": {"cmvn": "mean", "cmvn_scope": "speech", "deltas": 0}}
+
+_SIZES = (1.5, 5, 192), (20, 6, 256), (math.inf, 8, 384)  # up to so many hours: layers, and their width
+_CHANNELS = 24, 32, 48
+_PASSES_OVER_AN_HOUR = 135
+_FEWEST_PASSES = 10
+_PASSES_FOR_MASKS = 40  # a shorter run is still learning the clean speech, and gets less of all that makes it harder
+
+
+def passes_over(hours: float) -> int:
+    """Choose how often a new model hears its speech. Four times as much gets half as many passes."""
+    return max(_FEWEST_PASSES, round(_PASSES_OVER_AN_HOUR / math.sqrt(max(hours, 2))))
+
+
+def tdnn_for(hours: float, bands: int) -> Table:
+    layers, width = next((layers, width) for most, layers, width in _SIZES if hours <= most)
+    return {
+        "scorer": {"channels": _CHANNELS, "bands": bands, "layers": layers, "width": width, "dropout": 0.0},
+        "optimiser": {"learning_rate": 3e-3, "weight_decay": 0.2},
+        "training": {"window_utterances": 8},
+    }
+
+
+def augmentation_for(passes: int, changes_timing: bool) -> Table:
+    strength = min(1.0, round(passes / _PASSES_FOR_MASKS, 2))
+    changes = {"warp": 0.1, "reverberation": 0.1, "noise": 0.2, "telephone": 0.15}
+    timing = {"tempo": 0.1, "silence": 0.15} if changes_timing else {}
+    return {
+        "augmentation": changes | timing,
+        "masking": {"time_share": round(0.1 * strength, 3), "bands": round(2 * strength)},
+    }

@@ -115,7 +115,7 @@ class Experiment(ExitStack):
 
     def mark_diverged(self) -> None:
         """Let a run with other settings have the folder. The checkpoints stay."""
-        write_text(self.folder / DIVERGED, "This run diverged. A run with other settings will set it aside.\n", WORKING)
+        write_text(self.folder / DIVERGED, "This run failed. A run with other settings will set it aside.\n", WORKING)
 
     def finish(self, model: Model[ScorerWeights], is_large: bool) -> None:
         save_model(model, self.folder / FINAL_MODEL)

@@ -28,13 +28,14 @@ from seqtrain.streams.subsampling import NO_SUBSAMPLING, Subsampling
 from seqtrain.supervision.outputs import OtherOutputs, Outputs
 from seqtrain.training.config import Config
 from seqtrain.training.corpus import Corpus, held_out_keys
+from seqtrain.training.corpus_size import CorpusSize
 from seqtrain.training.fine_tuning import parameter_groups
 from seqtrain.training.initial_model import front_end_for, given_scorer, outputs_after_training, random_scorer
 from seqtrain.training.output_names import output_names
 from seqtrain.training.output_vectors import start_from_vectors
 from seqtrain.training.record import RECORD, Record
 from seqtrain.training.request import Request, criterion_defaults
-from seqtrain.training.resolve import CorpusSize, resolve, with_head_start
+from seqtrain.training.resolve import resolve, with_head_start
 from seqtrain.training.settings_file import as_data
 from seqtrain.training.survey import survey
 from seqtrain.training.word_errors import WordErrorCounter, word_error_counter
@@ -136,7 +137,8 @@ class Preparation:
         with located(RECORD):
             stored = as_data(self._earlier.config, given) if self._earlier else None
         criterion = main_class(merged(stored or {}, given).get("supervision", {}).get("criterion"))
-        config = resolve(given, stored=stored, initial=self._given, criterion=criterion, size=_size_of(self._data[0]))
+        size = CorpusSize.of(self._data[0])
+        config = resolve(given, stored=stored, initial=self._given, criterion=criterion, size=size)
         if config.scorer.is_users_code and "name" not in merged(self._request.flags).get("scorer", {}):
             source = self._options.init or (RECORD if self._earlier else self._request.file)
             raise InputError(f"{source}: {unnamed_code(config.scorer.name)}")
@@ -253,11 +255,6 @@ class Preparation:
         if vectors := self._options.init_output:
             self.record.data["init-output"] = checksum_text(checksum(start_from_vectors(model, vectors)))
         return model.with_scorer(placed(scorer, self._gpu))
-
-
-def _size_of(data: DataDir) -> CorpusSize:
-    lists = (data.path / name for name in ("segments", "wav.scp", "feats.scp") if data.has(name))
-    return CorpusSize(next((len(path.read_bytes().splitlines()) for path in lists), 0))
 
 
 def _check_schedule(config: Config, options: RunOptions, ranks: Ranks) -> None:

@@ -1,7 +1,5 @@
 """A run's settings, worked out once: what the user gave, over the defaults or over those of the stopped run."""
 
-from typing import NamedTuple
-
 import msgspec
 
 from seqtrain.criteria.protocol import Criterion
@@ -11,13 +9,17 @@ from seqtrain.model.model import Model
 from seqtrain.scorers.protocol import ScorerWeights
 from seqtrain.scorers.settings import CONFORMER, IMPORTED, STACK
 from seqtrain.training.config import Config
+from seqtrain.training.corpus_size import CorpusSize
 from seqtrain.training.defaults import (
-    BY_PRESET,
     BY_SCORER,
+    BY_SPEECH,
     FOR_PRETRAINED,
     FOR_REFINING_PRETRAINED,
     FOR_WAVEFORMS,
     ON_STORED_LATTICES,
+    augmentation_for,
+    passes_over,
+    tdnn_for,
 )
 from seqtrain.util.errors import InputError
 from seqtrain.util.settings import Settings, Table, convert, merged
@@ -26,12 +28,6 @@ _MAY_CHANGE_WITH_INIT = "dropout", "options"
 _KEYS = {CONFORMER: {"name", "layers", "width", "dropout", "heads", "kernel"}, STACK: {"name", "layers", "dropout"}}
 _CONVOLUTIONS = "base.feature_extractor"
 _HEAD_START_UPDATES = 200
-
-
-class CorpusSize(NamedTuple):
-    """As the lists tell it, before any utterance is read."""
-
-    utterances: int = 0
 
 
 def resolve(
@@ -44,7 +40,7 @@ def resolve(
 ) -> Config:
     """`given` has the flags over the file. With the `stored` settings of a stopped run, no default counts."""
     if stored is None:
-        config = convert(merged(_defaults(given, initial, criterion), given), Config)
+        config = convert(merged(_defaults(given, initial, criterion, size), given), Config)
         if "freeze_steps" not in given.get("fine_tuning", {}):
             config = with_head_start(config, size.utterances * len(config.training.speeds))
     else:
@@ -52,6 +48,7 @@ def resolve(
         config = convert(tables | {"criteria": given.get("criteria", {})}, Config)
     _check_scorer_keys(config, given)
     _check_waveform_settings(config)
+    _check_bands(config, initial, size)
     if initial is not None:
         _check_same("features", config.features, initial.front_end.settings)
         _check_same("scorer", config.scorer, initial.scorer.settings)
@@ -60,19 +57,39 @@ def resolve(
     return config
 
 
-def _defaults(given: Table, initial: Model[ScorerWeights] | None, criterion: type[Criterion[object]]) -> Table:
+def _defaults(
+    given: Table, initial: Model[ScorerWeights] | None, criterion: type[Criterion[object]], size: CorpusSize
+) -> Table:
     plain = convert(given, Config)
-    preset = BY_PRESET.get(plain.training.preset or "", {})
-    if criterion.refines:  # a preset's schedule is for a new model
-        defaults = merged(preset, criterion.training_defaults, ON_STORED_LATTICES if plain.supervision.lattices else {})
-    else:
-        defaults = merged(criterion.training_defaults, preset)
-    if initial is None:
-        subsampling = convert(merged(defaults, given), Config).features.subsampling
-        splicing = {"features": {"splice": subsampling // 2}}
-        defaults = merged(defaults, splicing, BY_SCORER.get(plain.scorer.name, {}))
-        return merged(defaults, FOR_WAVEFORMS) if plain.features.takes_waveform else defaults
+    defaults = criterion.training_defaults
+    if criterion.refines and plain.supervision.lattices:
+        defaults = merged(defaults, ON_STORED_LATTICES)
+    defaults = _from_initial(defaults, initial, criterion) if initial else _for_new(defaults, given, criterion, size)
+    config = convert(merged(defaults, given), Config)
+    if not _can_be_augmented(config, initial, size):
+        return defaults
+    return merged(defaults, augmentation_for(round(config.training.epochs * size.copies), criterion.aligns_itself))
 
+
+def _for_new(defaults: Table, given: Table, criterion: type[Criterion[object]], size: CorpusSize) -> Table:
+    config = convert(merged(defaults, given), Config)
+    splicing = {"features": {"splice": config.features.subsampling // 2}}
+    defaults = merged(defaults, splicing, BY_SCORER.get(config.scorer.name, {}))
+    if config.features.takes_waveform:
+        return merged(defaults, FOR_WAVEFORMS)
+    if size.bands is None:
+        return defaults
+    defaults = merged(defaults, BY_SPEECH)
+    if criterion.aligns_itself:
+        defaults = merged(defaults, {"training": {"epochs": round(passes_over(size.hours) / size.copies) or 1}})
+    if config.scorer.name != "tdnn":
+        return defaults
+    by_layer = (getattr(config.scorer, name) for name in ("width", "activation", "dilation"))
+    layers = next((len(each) for each in by_layer if isinstance(each, tuple)), None)
+    return merged(defaults, tdnn_for(size.hours, size.bands), {"scorer": {"layers": layers}})
+
+
+def _from_initial(defaults: Table, initial: Model[ScorerWeights], criterion: type[Criterion[object]]) -> Table:
     if initial.front_end.settings.takes_waveform:
         defaults = merged(defaults, FOR_WAVEFORMS)
     if initial.scorer.settings.imported:
@@ -127,6 +144,26 @@ def _check_waveform_settings(config: Config) -> None:
         raise InputError("a waveform is normalised by utterance, and has no deltas, splice, subsampling or bands")
     if speeds != (1,) and (config.supervision.alignments or config.supervision.lattices):
         raise InputError("--speeds changes the lengths, so it does not go with --alignments or --lattices")
+
+
+def _has_bands(initial: Model[ScorerWeights] | None, size: CorpusSize) -> bool:
+    if initial is None:
+        return size.bands is not None
+    return bool(initial.front_end.extraction and initial.front_end.extraction.bands)
+
+
+def _can_be_augmented(config: Config, initial: Model[ScorerWeights] | None, size: CorpusSize) -> bool:
+    return _has_bands(initial, size) and config.features.has_speech_cmvn and config.features.cmvn == "mean"
+
+
+def _check_bands(config: Config, initial: Model[ScorerWeights] | None, size: CorpusSize) -> None:
+    filterbanks = "the filterbanks of `seqtrain features`, with no energy"
+    if config.features.has_speech_cmvn and not _has_bands(initial, size):
+        raise InputError(f'features.cmvn_scope = "speech" needs {filterbanks}')
+    if config.augmentation.needs_bands and not _can_be_augmented(config, initial, size):
+        raise InputError(f'[augmentation] needs {filterbanks}, and cmvn = "mean" with cmvn_scope = "speech"')
+    if config.augmentation.tempo and config.features.takes_waveform:
+        raise InputError("augmentation.tempo is for stored features; a waveform has --speeds")
 
 
 def _check_same(section: str, wanted: Settings, fixed: Settings) -> None:

@@ -18,6 +18,7 @@ from seqtrain.training.checkpoint import Progress
 from seqtrain.training.corpus import Corpus
 from seqtrain.training.experiment import Experiment
 from seqtrain.training.final_weights import FinalWeights
+from seqtrain.training.listening import preference_for_own_words
 from seqtrain.training.metrics import best_epoch
 from seqtrain.training.pictures import save_pictures
 from seqtrain.training.preparation import Prepared
@@ -31,9 +32,16 @@ log = logging.getLogger(__name__)
 
 _MAX_FAILURES_IN_A_ROW = 5
 _STAND_IN_UTTERANCES = 8
+_LEAST_PREFERENCE = 0.05  # in the loss per frame, for an utterance's own words
+_UPDATES_TO_GET_GOING = 3000
+_UPDATES_AFTER_A_GUIDE = 200
 
 
-class Diverged(InputError):
+class FailedRun(InputError):
+    """Going on with it would be of no use."""
+
+
+class Diverged(FailedRun):
     def __init__(self) -> None:
         super().__init__(
             "training has diverged: scores or gradients are no longer finite. "
@@ -60,6 +68,7 @@ class Trainer:
         self._validation = self._pass_over(run.valid or run.corpus.subset(stand_ins), 0)
         self._progress = self._begin()
         self._last_saved = time.monotonic()
+        self._may_be_stuck = not run.is_continued
 
     def train(self, watch: Watcher, events: Events | None = None) -> None:
         """Train to the end, and leave the final weights in the model. A signal ends it with a checkpoint instead."""
@@ -86,6 +95,8 @@ class Trainer:
             self._close_epoch()
             if events:
                 events.write(progress.history)
+            if self._may_be_stuck:
+                self._check_not_stuck()
 
     # Checkpoints.
 
@@ -213,6 +224,27 @@ class Trainer:
                 if not self._interruption.explains_a_failure():
                     raise
         self._save()
+
+    def _check_not_stuck(self) -> None:
+        """Fail once a new model has had its time, and still takes no notice of the sound."""
+        progress = self._progress
+        allowed = _UPDATES_AFTER_A_GUIDE if self._training.guided_start else _UPDATES_TO_GET_GOING
+        has_had_its_time = progress.optimiser_steps >= allowed
+        is_over = progress.epoch > self._training.epochs
+        if not (has_had_its_time or (is_over and progress.optimiser_steps >= _UPDATES_AFTER_A_GUIDE // 2)):
+            return
+        measured = preference_for_own_words(self._engine, self._pass_over(self._run.corpus, 0))
+        preference = self._ranks.gather(measured, float | None)[0]
+        log.info("PREF %s", preference)
+        self._may_be_stuck = preference is not None and preference < _LEAST_PREFERENCE
+        found = f"after {progress.optimiser_steps} updates, other utterances' words fit the speech as well as its own"
+        if self._may_be_stuck and has_had_its_time:
+            raise FailedRun(
+                f"training is stuck: {found}. Check that the transcripts belong to the recordings, "
+                "or start again with a lower learning rate or another --seed"
+            )
+        if self._may_be_stuck:
+            log.warning("the model has learnt next to nothing: %s", found)
 
     # The end.
 

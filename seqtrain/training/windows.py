@@ -8,8 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from seqtrain.criteria.objective import Supervisions
 from seqtrain.engines.outcome import Outcome
 from seqtrain.engines.window import Utterance
+from seqtrain.features.augmentation import AugmentationSettings, Timing, retimed, with_other_sound
 from seqtrain.features.front_end import FrontEnd
 from seqtrain.features.spec_augment import masked_waveform, spec_augment
 from seqtrain.runtime.interruption import Interruption
@@ -18,6 +20,7 @@ from seqtrain.streams.plan import plan_epoch
 from seqtrain.training.config import Config
 from seqtrain.training.corpus import Corpus
 from seqtrain.training.word_errors import WordErrorCounter
+from seqtrain.util.arrays import Floats
 from seqtrain.util.errors import InputError
 
 
@@ -28,7 +31,7 @@ class PlannedWindow(NamedTuple):
 
 @dataclass(frozen=True)
 class Epoch:
-    """One pass over a corpus. Number 0 is a pass for validation, with no SpecAugment and no dropout."""
+    """One pass over a corpus. Number 0 is a pass for validation, with no augmentation and no dropout."""
 
     corpus: Corpus
     number: int
@@ -43,7 +46,7 @@ class Epoch:
         """
         training = self.config.training
         keys = list(self.corpus.lengths)
-        lengths = list(self.corpus.lengths.values())
+        lengths = list(map(self._expected_length, keys))
         max_frames = training.frames_in_a_window(outputs)
         plan = plan_epoch(lengths, training.window_utterances, max_frames, training.seed, self.number)
         return [
@@ -52,7 +55,7 @@ class Epoch:
         ]
 
     def load(self, key: str) -> Utterance:
-        """Read an utterance. Its masks and its dropout depend on the seed, the epoch and the key alone."""
+        """Read an utterance. Its augmentation, masks and dropout depend on the seed, the epoch and the key alone."""
         features, _, supervisions = self.corpus.example(key)
         if self.number == 0:
             count = self.count_word_errors and partial(self.count_word_errors, self.corpus.reader.original(key))
@@ -62,8 +65,36 @@ class Epoch:
         if settings.takes_waveform:
             masked = masked_waveform(features, settings.rate, self.config.masking, rng)
         else:
-            masked = spec_augment(features, self.config.masking, rng)
+            masked = spec_augment(self._augmented(key, features, supervisions), self.config.masking, rng)
         return Utterance(key, self.front_end.inputs(masked), supervisions, noise_key=int(rng.integers(1 << 31)))
+
+    @property
+    def _is_augmented(self) -> bool:
+        return self.number > 0 and self.config.augmentation != AugmentationSettings()
+
+    def _draws_for(self, key: str) -> tuple[Timing, np.random.Generator]:
+        rng = np.random.default_rng([self.config.training.seed, self.number, zlib.crc32(key.encode()), 1])
+        return Timing.drawn(self.config.augmentation, self.config.features.subsampling, rng), rng
+
+    def _expected_length(self, key: str) -> int:
+        length = self.corpus.lengths[key]
+        if not self._is_augmented:
+            return length
+        timing, _ = self._draws_for(key)
+        return self.config.features.output_frames(timing.frames(length * self.config.features.subsampling))
+
+    def _augmented(self, key: str, features: Floats, supervisions: Supervisions) -> Floats:
+        if not self._is_augmented:
+            return features
+        settings = self.config.augmentation
+        timing, rng = self._draws_for(key)
+        if timing != Timing() and not self.corpus.examples.fits(supervisions, timing.frames(len(features))):
+            timing = Timing()
+        features = retimed(features, timing)
+        if not settings.needs_bands:
+            return features
+        assert self.front_end.extraction is not None
+        return with_other_sound(features, timing.silence, self.front_end.extraction, settings, rng)
 
 
 class WindowReader:

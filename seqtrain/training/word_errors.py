@@ -1,6 +1,7 @@
 """Validation's word errors, by the same search as `decode`."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext, suppress
 
 from seqtrain.criteria.protocol import ErrorCount
 from seqtrain.criteria.term import Term
@@ -10,25 +11,23 @@ from seqtrain.scorers.protocol import ScorerWeights
 from seqtrain.search.decoding_graph import DecodingGraph
 from seqtrain.search.opening import open_search
 from seqtrain.search.options import SearchOptions
+from seqtrain.search.protocol import Search
 from seqtrain.supervision.sources import Sources
 from seqtrain.util.arrays import Floats
-from seqtrain.util.errors import Skip
+from seqtrain.util.errors import InputError, Skip
 
 WordErrorCounter = Callable[[str, Floats], ErrorCount]  # of a key, and the scorer's outputs
 
 
 def word_error_counter(model: Model[ScorerWeights], sources: Sources, terms: Sequence[Term]) -> WordErrorCounter | None:
-    """Search the weak graph of `--graph`, or spell greedily. A criterion that refines counts in its own search."""
+    """Search a unigram of the transcripts, or spell greedily. With no words to find, there is nothing to count."""
     outputs = model.outputs
-    if terms[0].criterion.refines or not sources.has_read_words:
-        return None
-    if folder := sources.settings.graph:
-        space = sources.search_space
-        graph = DecodingGraph.of(space.graph, space.lang, outputs.columns_for(space.lang, folder))
-        search = open_search(model, SearchOptions(folder, beam=12.0, max_active=2000), graph=graph)
-    elif outputs.has_blank and outputs.units and outputs.units.kind in ("char", "bpe"):
-        search = open_search(model, SearchOptions())
-    else:
+    if terms[0].criterion.refines and not sources.settings.lattices:
+        return None  # it counts in its own search
+    search = None
+    with nullcontext() if sources.settings.graph else suppress(InputError):  # training itself may need no text
+        search = _search_of(model, sources)
+    if search is None:
         return None
 
     def count(key: str, scores: Floats) -> ErrorCount:
@@ -39,3 +38,12 @@ def word_error_counter(model: Model[ScorerWeights], sources: Sources, terms: Seq
         )
 
     return count
+
+
+def _search_of(model: Model[ScorerWeights], sources: Sources) -> Search | None:
+    outputs = model.outputs
+    if space := sources.words_to_search():
+        graph = DecodingGraph.of(space.graph, space.lang, outputs.columns_for(space.lang, space.folder))
+        return open_search(model, SearchOptions(str(space.folder), beam=12.0, max_active=2000), graph=graph)
+    spells_words = outputs.has_blank and outputs.units and outputs.units.kind in ("char", "bpe")
+    return open_search(model, SearchOptions()) if spells_words and sources.has_read_words else None

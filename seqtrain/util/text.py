@@ -2,6 +2,8 @@
 
 import re
 import unicodedata
+from collections import Counter
+from collections.abc import Iterable
 from itertools import groupby
 
 # A byte-order mark, a soft hyphen, a word joiner and the marks of direction. The two joiners of Persian and Indic
@@ -41,6 +43,17 @@ def runs_of_letters(text: str) -> list[str]:
 def without_punctuation(text: str) -> str:
     """Keep only the apostrophes that stand inside a word."""
     return " ".join(run.strip("'") for run in runs_of_letters(with_plain_apostrophes(normalised(text))))
+
+
+def usual_case(texts: Iterable[str]) -> str:
+    """Tell a corpus that is in capitals from all others."""
+    letters = Counter(char for text in texts for char in text)
+    lead = sum(count * (char.isupper() - char.islower()) for char, count in letters.items())
+    return "upper" if lead > 0 else "lower"
+
+
+def in_case(text: str, case: str | None) -> str:
+    return text.upper() if case == "upper" else text.lower() if case else text
 
 
 def printable(text: str, but: str = "") -> str:

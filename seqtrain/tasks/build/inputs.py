@@ -1,0 +1,121 @@
+"""What a build is given. All of it is checked before the folder is touched."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from seqtrain.graphs.lang import read_words
+from seqtrain.graphs.lexicon import Lexicon
+from seqtrain.graphs.pronunciations import LETTERS, pronouncer_of
+from seqtrain.lm.stored import open_lm
+from seqtrain.lm.vocabulary import check_same_vocabulary, is_special
+from seqtrain.tasks.data import imported_lists
+from seqtrain.training.request import Request
+from seqtrain.util.errors import InputError, examples, flag, located
+from seqtrain.util.tally import MAX_SKIPPED
+from seqtrain.util.text import with_plain_apostrophes
+
+_FEWEST_UTTERANCES = 10
+_MOST_LETTERS = 150
+
+
+@dataclass(frozen=True)
+class BuildOptions:
+    language: str | None = None
+    lm_text: Path | None = None
+    lm: Path | None = None
+    lexicon: Path | None = None
+    quick: bool = False
+    config: Path | None = None
+    threads: int = 1
+    restart: bool = False
+
+
+class BuildInputs:
+    def __init__(self, sources: Sequence[Path], options: BuildOptions) -> None:
+        _check_files(options)
+        self.sources = sources
+        self.options = options
+        self.language = options.language or LETTERS
+        pronouncer_of(self.language)
+        self.settings = Request.read(options.config, {})
+        self.lists = imported_lists(sources, None, "usual", True, MAX_SKIPPED)
+        self.transcripts = self.lists.keyed.get("text", {})
+        self.words = sorted({word for text in self.transcripts.values() for word in text.split()})
+        self._check_corpus()
+        if options.lm:
+            self.check_shares_words(options.lm, open_lm(options.lm).words)
+        if options.lexicon:
+            self.check_shares_words(options.lexicon, self._lexicon)
+
+    def check_shares_words(self, name: Path, words: Iterable[str]) -> None:
+        check_same_vocabulary(str(name), list(map(_folded, words)), "the corpus", list(map(_folded, self.words)))
+
+    def lexicon_text(self, words: Iterable[str]) -> str:
+        """List words for `seqtrain lang`, with the given pronunciations in whatever case those have them."""
+        spoken = (word for word in words if not is_special(word))
+        lines = (" ".join([word, *phones]) for word in spoken for phones in self._lexicon.get(_folded(word), [()]))
+        return "".join(f"{line}\n" for line in lines)
+
+    def of_the_network(self) -> dict[str, str]:
+        """Describe what training depends on."""
+        sizes = [_size_of(place) for place in self.lists.keyed.get("wav.scp", {}).values()]
+        return {
+            "the corpus": _digest([self.lists.keyed, sizes]),
+            "--language": self.language,
+            "--lexicon": _digest(self.lexicon_text(self.words)) if self.options.lexicon else "",
+            "--quick": str(self.options.quick),
+            "--config": _digest(self.settings.given),
+        }
+
+    def of_the_graph(self) -> dict[str, str]:
+        """Describe what only the later stages depend on."""
+        files = {name: getattr(self.options, name) for name in ("lm_text", "lm", "lexicon")}
+        return {flag(name): _digest_of_file(path) for name, path in files.items() if path}
+
+    @cached_property
+    def _lexicon(self) -> Lexicon:
+        folded: Lexicon = {}
+        for word, variants in read_words(self.options.lexicon).items() if self.options.lexicon else ():
+            folded[_folded(word)] = list(dict.fromkeys([*folded.get(_folded(word), []), *variants]))
+        return folded
+
+    def _check_corpus(self) -> None:
+        name = examples(self.sources)
+        count = sum(bool(self.transcripts.get(key)) for key in self.lists.keys)
+        if count < _FEWEST_UTTERANCES:
+            raise InputError(f"{name}: {count} utterances have a transcript, and a build needs {_FEWEST_UTTERANCES}")
+        if self.language == LETTERS and not self.options.lexicon:
+            spell = pronouncer_of(LETTERS)
+            letters = {letter for word in self.words for spelling in spell(word) for letter in spelling}
+            if len(letters) > _MOST_LETTERS:
+                raise InputError(f"{name}: {len(letters)} letters are too many to stand for sounds; give --language")
+
+
+def _check_files(options: BuildOptions) -> None:
+    if options.lm and options.lm_text:
+        raise InputError("give either --lm-text, to make a language model, or an --lm that is ready")
+    for name in "lm_text", "lm", "lexicon":
+        if (path := getattr(options, name)) and not path.is_file():
+            raise InputError(f"{flag(name)} {path}: no such file")
+
+
+def _folded(word: str) -> str:
+    return with_plain_apostrophes(word).casefold()
+
+
+def _size_of(place: str) -> int:
+    return Path(place).stat().st_size if os.path.isfile(place) else 0  # noqa: PTH113
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
+
+
+def _digest_of_file(path: Path) -> str:
+    with located(path), path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]

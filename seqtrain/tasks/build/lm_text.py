@@ -1,0 +1,56 @@
+"""The text of a build's language model: the training transcripts, and the user's own text in the same form."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from functools import cache
+from pathlib import Path
+
+from seqtrain.kaldi.data_dir import DataDir
+from seqtrain.kaldi.transcripts import lines_of, without_marks
+from seqtrain.tasks.build.inputs import BuildInputs
+from seqtrain.tasks.build.stages import Places
+from seqtrain.util.outputs import whole_file
+from seqtrain.util.text import in_case, usual_case, without_punctuation, words_of
+
+log = logging.getLogger(__name__)
+
+_TELLING_WORDS = 5  # a shorter sentence may be in both by chance
+
+
+def write_lm_text(inputs: BuildInputs, places: Places) -> None:
+    source = inputs.options.lm_text
+    with whole_file(places.lm_text) as file:
+        for words in DataDir(places.train).text.values():
+            file.write(f"{' '.join(words)}\n".encode())
+        if source:
+            vocabulary = set[str]()
+            for words in _unheard(_sentences(source, usual_case(inputs.words)), DataDir(places.held_out), source):
+                vocabulary.update(words)
+                file.write(f"{' '.join(words)}\n".encode())
+            inputs.check_shares_words(source, sorted(vocabulary))
+
+
+def _sentences(source: Path, case: str) -> Iterator[list[str]]:
+    @cache
+    def words_in(token: str) -> list[str]:
+        return words_of(in_case(without_punctuation(token), case))
+
+    for _, line in lines_of(source):
+        if words := [word for token in without_marks(line.split()) for word in words_in(token)]:
+            yield words
+
+
+def _unheard(sentences: Iterable[list[str]], held_out: DataDir, source: Path) -> Iterator[list[str]]:
+    """Leave out the lines that end in a held-out transcript, with or without a key. They would flatter the verdict."""
+    by_ending: dict[tuple[str, ...], list[list[str]]] = {}
+    for words in held_out.text.values():
+        if len(words) >= _TELLING_WORDS:
+            by_ending.setdefault(tuple(words[-_TELLING_WORDS:]), []).append(words)
+    left_out = 0
+    for words in sentences:
+        if any(words[-len(each) :] == each for each in by_ending.get(tuple(words[-_TELLING_WORDS:]), ())):
+            left_out += 1
+        else:
+            yield words
+    if left_out:
+        log.info("%d lines of %s are transcripts of the held-out speech, and are left out", left_out, source)

@@ -1,0 +1,97 @@
+"""A build's folder, and `build.json`, by which a stopped build goes on."""
+
+import logging
+import shlex
+from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+import msgspec
+
+from seqtrain.model.model_file import FINAL_MODEL
+from seqtrain.training.experiment import CHECKPOINTS
+from seqtrain.util.array_file import check_version
+from seqtrain.util.errors import InputError, located
+from seqtrain.util.files import read_text, write_text
+from seqtrain.util.guard import WORKING, guarding
+from seqtrain.util.settings import convert, from_json
+
+log = logging.getLogger(__name__)
+
+RECORD = "build.json"
+FORMAT_VERSION = 1
+
+
+class Places:
+    """A recogniser needs only the final model, `graph` and `large_lm`."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.data = folder / "data"
+        self.all_data = self.data / "all"
+        self.train = self.data / "train"
+        self.held_out = self.data / "held-out"
+        self.training_words = self.data / "words.txt"
+        self.lang = folder / "lang"
+        self.lm = folder / "lm"
+        self.lm_text = self.lm / "text.txt"
+        self.lm_words = self.lm / "words.txt"
+        self.large_lm = self.lm / "large.ngrams"
+        self.small_lm = self.lm / "small.ngrams"
+        self.graph = folder / "graph"
+        self.decoded = folder / "decode_held_out"
+        self.verdict = folder / "verdict.txt"
+
+    def check_free(self) -> None:
+        """Refuse a folder in which something else has the names that a build uses."""
+        if not (self.folder / RECORD).exists():
+            names = self.data, self.lang, self.lm, self.graph, self.decoded, self.verdict, *self._of_training
+            if taken := next((path for path in names if path.exists()), None):
+                raise InputError(f"{taken} exists, and is not of a build; choose another folder")
+
+    @property
+    def has_been_trained(self) -> bool:
+        return any(path.exists() for path in self._of_training)
+
+    @property
+    def _of_training(self) -> tuple[Path, ...]:
+        return self.folder / FINAL_MODEL, self.folder / CHECKPOINTS
+
+
+class BuildRecord(msgspec.Struct, forbid_unknown_fields=True):
+    format_version: int = FORMAT_VERSION
+    folder: str = ""  # where it was, since feats.scp says so too
+    network: dict[str, str] = {}  # a value or a checksum of each input that training depends on
+    graph: dict[str, str] = {}  # and of those that only the graph depends on
+    finished: list[str] = []  # stages
+
+
+class Stages:
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / RECORD
+        self.record = BuildRecord()
+        if self._path.exists():
+            text = read_text(self._path)
+            with located(self._path):
+                fields = from_json(text, dict)
+                check_version(fields, FORMAT_VERSION)
+                self.record = convert(fields, BuildRecord)
+
+    def forget(self, names: Collection[str]) -> None:
+        self.record.finished = [name for name in self.record.finished if name not in names]
+
+    def save(self) -> None:
+        write_text(self._path, msgspec.json.format(msgspec.json.encode(self.record)).decode() + "\n", WORKING)
+
+    def run(self, stage: Callable[[], None]) -> None:
+        if stage.__name__ not in self.record.finished:
+            with guarding("seqtrain build"):
+                stage()
+            self.record.finished.append(stage.__name__)
+            self.save()
+
+
+def as_command(name: str, *arguments: object) -> AbstractContextManager[None]:
+    """Log the command that does the same as the block, and guard the files as that command would."""
+    log.info("$ %s", shlex.join(["seqtrain", *name.split(), *map(str, arguments)]))
+    return guarding(f"seqtrain {name}")
