@@ -4,7 +4,7 @@ WORK ?= work
 VENV := .venv
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
-.PHONY: demo test lint bench bench-gpu bench-scale bench-text bench-vocabulary bench-recognition an4-kaldi an4 mini-librispeech speechocean762 check-gpu oracles
+.PHONY: demo test lint bench bench-gpu bench-scale bench-text bench-vocabulary bench-recognition an4-kaldi an4 mini-librispeech sequence-training speechocean762 check-gpu oracles
 
 demo: $(VENV)/.core
 	$(VENV)/bin/seqtrain demo
@@ -41,13 +41,13 @@ bench-text: $(VENV)/.peers
 bench-scale: $(VENV)/.dev
 	SHARED=$(SHARED) $(VENV)/bin/python -m benchmarks large-corpora long-utterances ranks bmuf
 
-# It needs `make mini-librispeech` first. The peers are Kaldi, and Debian's package irstlm.
+# It needs `make sequence-training` first. The peers are Kaldi, and Debian's package irstlm.
 bench-vocabulary: $(VENV)/.dev
-	SHARED=$(SHARED) RECIPE=$(WORK)/mini_librispeech $(VENV)/bin/python -m benchmarks lm graph trigram hour large-lm on-the-fly
+	SHARED=$(SHARED) RECIPE=$(WORK)/sequence_training $(VENV)/bin/python -m benchmarks lm graph trigram hour large-lm on-the-fly
 
 # It needs `make mini-librispeech` first.
 bench-recognition: $(VENV)/.dev
-	RECIPE=$(WORK)/mini_librispeech $(VENV)/bin/python -m benchmarks joined loose-transcripts long-recordings onnx
+	RECIPE=$(WORK)/mini_librispeech $(VENV)/bin/python -m benchmarks joined loose-transcripts long-recordings outside onnx
 
 an4-kaldi: $(VENV)/.core
 	recipes/seeds.sh egs/an4_kaldi/run.sh $(SHARED)/kaldi-an4 $(WORK)/an4_kaldi 0 1 2
@@ -60,6 +60,10 @@ an4: $(VENV)/.dev
 mini-librispeech: $(VENV)/.dev
 	egs/mini_librispeech/run.sh $(SHARED)/mini-librispeech $(WORK)/mini_librispeech
 	cp $(WORK)/mini_librispeech/RESULTS.md egs/mini_librispeech/RESULTS.md
+
+sequence-training: $(VENV)/.dev
+	egs/mini_librispeech/sequence_training.sh $(SHARED)/mini-librispeech $(WORK)/sequence_training
+	cp $(WORK)/sequence_training/RESULTS.md egs/mini_librispeech/SEQUENCE_TRAINING.md
 
 speechocean762: $(VENV)/.hf
 	egs/speechocean762/run.sh $(SHARED)/speechocean762 $(WORK)/speechocean762

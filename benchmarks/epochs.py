@@ -22,9 +22,10 @@ LATTICE_FREE = (
     f"--criterion lfmmi --transition-model {CHAIN}/0.trans_mdl --den-graph {CHAIN}/den.fst "
     f"--num-graphs ark:{CHAIN}/fsts.1.gz --normalization-graph {CHAIN}/normalization.fst"
 )
-# Kaldi's side has no augmentation and no validation either.
+# Kaldi's side has no augmentation, no validation and no guided start either.
 PLAIN = (
-    "masking = { time_share = 0.0, bands = 0 }\ntraining = { epochs = 1, valid_share = 0.0, window_utterances = 8 }\n"
+    "masking = { time_share = 0.0, bands = 0 }\n"
+    "training = { epochs = 1, valid_share = 0.0, window_utterances = 8, guided_start = false }\n"
 )
 TDNN = "features = { deltas = 0, splice = 1 }\nscorer = { dilation = 1, dropout = 0.0 }\n"
 LENGTH_STEP = 30

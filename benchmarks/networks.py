@@ -12,6 +12,7 @@ from seqtrain.engines.window import Utterance, Window
 from seqtrain.scorers.network import Network
 from seqtrain.scorers.precision import tile_for
 from seqtrain.scorers.settings import ScorerSettings
+from seqtrain.training.defaults import tdnn_for
 
 UTTERANCES = 32
 FRAMES = 150
@@ -68,8 +69,9 @@ def torch_step(scorer, inputs, gradients, autocast=False):
     @torch.autocast("cpu", enabled=autocast)
     def forward():
         x = padded
-        for depth, (layer, (_, _, d)) in enumerate(zip(layers, scorer.settings.hidden_layers(), strict=False)):
+        for depth, (layer, hidden) in enumerate(zip(layers, scorer.settings.hidden_layers(), strict=False)):
             if scorer.settings.name == "tdnn":  # faster than Conv1d, which would need transposes around LayerNorm
+                d = hidden.dilation
                 wide = functional.pad(x, (0, 0, 0, 0, 2 * d, 0))
                 y = layer(torch.cat([wide[: -2 * d], wide[d:-d], x], 2)).relu()
                 bypass = wide[d:-d]
@@ -147,3 +149,38 @@ def beside_torch(work):
         agreed = agreement("scores", [ours()], [expected], 0.1)
         seconds = in_turn(timed(ours), timed(peers[fastest]), 9)
         yield Row(f"A training step in {precision}, {name}", fastest, agreed, *seconds)
+
+
+def twin_step(scorer, inputs, gradients):
+    """The twin that runs on a GPU. Its convolutions are oneDNN's, with the channels last."""
+    torch = library("torch")
+    from seqtrain.scorers.torch_network import TorchNetwork
+
+    twin = TorchNetwork(scorer)
+    optimiser = torch.optim.AdamW(twin.parameters(), 1e-6, fused=True)
+    frames = max(map(len, inputs)) + scorer.delay
+    padded = torch.tensor(np.stack([np.pad(x, ((0, frames - len(x)), (0, 0)), "edge") for x in inputs]))
+    d_scores = torch.nn.utils.rnn.pad_sequence([torch.tensor(each) for each in gradients], batch_first=True)
+
+    def step():
+        scores = twin(padded, None)[:, scorer.delay :]
+        optimiser.zero_grad()
+        scores.backward(d_scores)
+        optimiser.step()
+        return scores.detach().numpy()[0]
+
+    return step
+
+
+def default_beside_torch(work):
+    """The default network for five hours, on one of its windows."""
+    rng = np.random.default_rng(0)
+    lengths = [430, *rng.integers(400, 430, 7)]
+    inputs = [rng.standard_normal((length, INPUTS), np.float32) for length in lengths]
+    gradients = [rng.standard_normal((length, 330), np.float32) for length in lengths]
+    scorer = Network(ScorerSettings(**tdnn_for(5, 40)["scorer"]), INPUTS, 330)
+    scorer.randomise(0)
+    theirs = twin_step(scorer, inputs, gradients)
+    ours = our_step(scorer, inputs, gradients)
+    agreed = agreement("scores", [ours()], [theirs()], 1e-4)
+    yield Row("A training step, the default network", "PyTorch", agreed, *in_turn(timed(ours), timed(theirs), 9))

@@ -16,7 +16,7 @@ def beside_ce_and_stored_lattices(work):
     recipe = recipe_folder()
     data = recipe / "data/one_speed"
     alike = f"--threads 1 --precision {low_precision()}"
-    scale = f"--acoustic-scale {load_model(recipe / 'ce').search_scale}"
+    scale = f"--acoustic-scale {load_model(recipe / 'ce').outputs.acoustic_scale}"
     transitions = f"--transition-model {recipe}/lang/trans.mdl"
     (work / "plain.toml").write_text("training = { epochs = 1, valid_share = 0.0 }")
     logs = []

@@ -1,4 +1,4 @@
-"""Large vocabularies and long audio, on what egs/mini_librispeech/run.sh left in the folder that RECIPE names."""
+"""Large vocabularies and long audio, on what a recipe of egs/mini_librispeech left in the folder RECIPE."""
 
 import os
 import shutil
@@ -28,7 +28,7 @@ HOUR = 360_000  # frames
 def recipe_folder():
     folder = Path(os.environ.get("RECIPE", "work/mini_librispeech")).resolve()
     if not (folder / "lfmmi/final.model").exists():
-        raise Absent("RECIPE names no folder of egs/mini_librispeech/run.sh")
+        raise Absent("RECIPE names no folder of a recipe in egs/mini_librispeech")
     return folder
 
 

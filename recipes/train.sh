@@ -7,7 +7,4 @@ set -euo pipefail
 exp=$2
 
 if [ -f "$exp/final.model" ]; then set -- "$@" --restart; fi
-seqtrain train "$@"
-times > "$exp/times"
-tr ms '  ' < "$exp/times" | tr , . | awk 'NR == 2 { printf "%.0f\n", 60 * ($1 + $3) + $2 + $4 }' > "$exp/seconds"
-rm "$exp/times"
+"$(dirname "$0")/timed.sh" "$exp/seconds" seqtrain train "$@"

@@ -5,6 +5,8 @@ import re
 import shutil
 from pathlib import Path
 
+import pytest
+
 from seqtrain.util.files import read_keyed_lines
 from tests.helpers.audio import encoded, noise
 from tests.helpers.paths import ROOT
@@ -50,19 +52,13 @@ def test_a_mistyped_option_leaves_a_finished_run_whole(corpus):
     assert Path("exp/final.model").read_bytes() == model
 
 
-def test_the_mini_librispeech_recipe_runs_on_the_layout_of_openslr(run, here):
-    """A few utterances of noise, and a copy of the recipe whose networks are tiny."""
+@pytest.fixture
+def mini_librispeech(run, here):
+    """A few utterances of noise in the layout of OpenSLR, and a copy of the recipes to make tiny."""
     shutil.copytree(STEPS, "recipes")
     shutil.copytree(ROOT / "egs/mini_librispeech", recipe := Path("egs/mini_librispeech"))
-    tiny = "features.subsampling = 3\nscorer = { layers = 1, width = 8 }\ntraining.epochs = 1\n"
-    for name in "ctc", "ce":
-        (recipe / f"conf/{name}.toml").write_text(tiny)
-    script = re.sub(r'"[0-9. ]+" ("[-0-9 ]+"|1)', "1 0", (recipe / "run.sh").read_text())
-    script = re.sub(r'BLANK_PENALTIES="[0-9 ]+"', "BLANK_PENALTIES=0", script)
-    (recipe / "run.sh").write_text(
-        script.replace("lfmmi --criterion", 'lfmmi --config "$here/conf/ctc.toml" --criterion')
-    )
-    for part, speaker in ("train-clean-5", 19), ("train-clean-5", 32), ("dev-clean-2", 84), ("dev-clean-2", 174):
+    training = [("train-clean-5", speaker) for speaker in range(10, 15)]
+    for part, speaker in *training, ("dev-clean-2", 84), ("dev-clean-2", 174):
         (chapter := Path(f"my corpus/LibriSpeech/{part}/{speaker}/7")).mkdir(parents=True)
         lines = {f"{speaker}-7-0000": ["GO", "HOME"], f"{speaker}-7-0001": ["HOME", "UNLISTED", "GO"]}
         write_lines(chapter / f"{speaker}-7.trans.txt", lines)
@@ -71,12 +67,32 @@ def test_the_mini_librispeech_recipe_runs_on_the_layout_of_openslr(run, here):
     Path("my corpus/librispeech-lexicon.txt").write_text("GO  G OW1\nHOME\tHH OW1 M\n")
     Path("my corpus/lm-text.txt.gz").write_bytes(gzip.compress(b"GO HOME\nGO GO\nHOME\n"))
     run("lm", "my corpus/lm-text.txt.gz", "my corpus/3-gram.pruned.3e-7.arpa.gz")
+    return recipe
 
-    done = shell(recipe / "run.sh", "my corpus", "work")
+
+def assert_decodes(script, *systems):
+    done = shell(script, "my corpus", "work")
     assert done.returncode == 0, done.stderr
-    for system in "lfmmi", "lfmmi_unadapted", "lfmmi_4gram", "ctc", "ce", "ce_mmi", "ce_smbr", "ctc_mwer", "lfmmi_smbr":
+    for system in systems:
         assert list(read_keyed_lines(f"work/{system}/decode_test/text")) == ["84-7-0000", "84-7-0001"]
-        assert f"| {system} | 1, 0 |" in Path("work/RESULTS.md").read_text()
+        assert re.search(rf"(?m)^\| {system} \|.* / 5 \|", Path("work/RESULTS.md").read_text())
+
+
+def test_the_mini_librispeech_recipe_runs_on_the_layout_of_openslr(mini_librispeech):
+    script = mini_librispeech / "run.sh"
+    shortened = script.read_text().replace("training.seed", "training.epochs = 1\\ntraining.seed")
+    script.write_text(re.sub(r"--epochs [0-9]+", "--epochs 1", shortened))
+    assert_decodes(script, "build", "quick", "lfmmi", "lfmmi_unadapted", "ctc")
+
+
+def test_the_recipe_of_sequence_training_runs_on_it_too(mini_librispeech):
+    tiny = "features.subsampling = 3\nscorer = { channels = [], layers = 1, width = 8 }\ntraining.epochs = 1\n"
+    for name in "lfmmi", "ctc", "ce":
+        (mini_librispeech / f"conf/{name}.toml").write_text(tiny)
+    script = mini_librispeech / "sequence_training.sh"
+    shortened = re.sub(r'"[0-9. ]+" ("[-0-9 ]+"|1)', "1 0", script.read_text())
+    script.write_text(re.sub(r'BLANK_PENALTIES="[0-9 ]+"', "BLANK_PENALTIES=0", shortened))
+    assert_decodes(script, "lfmmi", "ctc", "ce", "ce_mmi", "ce_smbr", "ctc_mwer", "lfmmi_smbr")
 
 
 def test_the_speechocean762_recipe_runs_on_the_official_layout(here, monkeypatch):

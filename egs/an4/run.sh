@@ -54,7 +54,7 @@ flat_starts() { side_by_side ctc lfmmi; }
 lattices() {
   for part in train_sp dev; do
     "$steps/make_lattices.sh" "$work/ctc" "$data/$part" "$work/graph_ctc" "$work/lattices/$part" \
-      --insertion-penalty -2 --beam 20 --lattice-beam 14
+      --insertion-penalty -2 --blank-penalty 0 --beam 20 --lattice-beam 14
   done
 }
 on_lattices() {

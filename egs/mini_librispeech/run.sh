@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
-# Mini LibriSpeech from the audio, with no Kaldi: LF-MMI, word-piece CTC and CE, and sequence training after each.
+# Mini LibriSpeech with the defaults: `seqtrain build`, its network with the corpus's trigram, and word-piece CTC.
 #
 # usage: run.sh [--stage N] [--seed N] CORPUS_DIR WORK_DIR
-#   README.md says what CORPUS_DIR must hold. Needs seqtrain with the extra `prep`.
+#   README.md says what CORPUS_DIR must hold. Needs seqtrain with the extra `espeak`.
 #   Each system's hypotheses go to WORK_DIR/SYSTEM/decode_test/text, and the table to WORK_DIR/RESULTS.md.
 set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
@@ -14,135 +14,75 @@ corpus=${arguments[0]} work=${arguments[1]}
 # shellcheck source=recipes/stages.sh
 source "$steps/stages.sh"
 data=$work/data
+# shellcheck source=egs/mini_librispeech/corpus.sh
+source "$here/corpus.sh"
 
-# The first of these names that the corpus has. OpenSLR's archives unpack into LibriSpeech/.
-first_of() {
-  local name place
-  for name in "$@"; do
-    for place in "$corpus/$name" "$corpus/LibriSpeech/$name"; do
-      if [ -e "$place" ]; then echo "$place"; return; fi
-    done
-  done
-  fail "$corpus has none of: $*; see $here/README.md"
+# build SYSTEM [options]
+build() {
+  printf 'training.seed = %s\n' "$seed" > "$work/$1.toml"
+  "$steps/timed.sh" "$work/$1/seconds" seqtrain build "$train_part" "$work/$1" --language en-us --lm-text "$lm_text" \
+    --config "$work/$1.toml" --threads 1 "${@:2}"
 }
-train_part=$(first_of train-clean-5)
-dev_part=$(first_of dev dev-clean-2)
-lexicon=$(first_of lexicon.txt librispeech-lexicon.txt)
-trigram=$(first_of 3gram-pruned.arpa.gz 3-gram.pruned.3e-7.arpa.gz)
-lm_text=$(first_of lm-text.txt.gz)
+# decode SYSTEM [options]
+decode() {
+  for part in dev test; do seqtrain decode "$work/$1" "$data/$part" "$work/$1/decode_$part" "${@:2}"; done
+}
+# tune SYSTEM GRAPH
+tune() {
+  seqtrain tune "$work/$1" "$data/dev" --graph "$work/$2" | awk '{ print $2 ", " $4 ($6 ? ", " $6 : "") }' > "$work/$1/weights"
+}
+# trigram_graph SYSTEM GRAPH [options of lang]
+trigram_graph() {
+  rm -rf "${work:?}/$2"
+  seqtrain lang "$work/words.txt" "$work/$2" --model "$work/$1" "${@:3}"
+  seqtrain graph "$work/$2" "$work/$2" --lm "$trigram"
+}
+# copy_of SYSTEM NEW_SYSTEM
+copy_of() {
+  mkdir -p "$work/$2"
+  cp "$work/$1"/{final.model,seconds} "$work/$2"
+}
 
-train() {
-  "$steps/train.sh" "$data/train_sp" "$work/$1" --valid "$data/dev" --preset large-vocabulary --precision int16 \
-    --seed "$seed" --threads 1 "${@:2}"
+prepare() {
+  import_corpus
+  gzip -dc "$trigram" | awk '/^\\/ { section = $1; next } section == "\\1-grams:" && NF && $2 !~ /^</ { print $2 }' > "$work/words.txt"
 }
-# train_on SYSTEM FROM PART EPOCHS [options]
-train_on() {
-  "$steps/train.sh" "$data/$3" "$work/$1" --valid "$data/dev" --init "$work/$2" --epochs "$4" --precision int16 \
-    --seed "$seed" --threads 1 "${@:5}"
+whole_build() { build build; }
+quick_build_and_ctc() {
+  build quick --quick
+  "$steps/train.sh" "$work/quick/data/all" "$work/ctc" --valid "$data/dev" --criterion ctc --num-pieces 100 \
+    --epochs 20 --precision int16 --seed "$seed" --threads 1
 }
-control=(--learning-rate 3e-4) # the default of the criteria that it is compared with
-alignments=(--alignments "ark:$work/ali/*/ali.gz" --transition-model "$work/lang/trans.mdl")
-decode() { "$steps/tune_and_decode.sh" "$work/$1" "$data/dev" "$data/test" "$3" "$4" --graph "$work/$2" "${@:5}"; }
-# MWER also corrects a bias towards blank, so it is compared with models whose bias is tuned away.
-decode_ctc() { BLANK_PENALTIES="0 1 2 3 4 5" decode "$1" graph_ctc "0.8 1 0.65 0.5" "0 1"; }
-
-features() {
-  seqtrain data import --format librispeech "$train_part" "$data/train"
-  if [ "${dev_part##*/}" = dev ]; then
-    seqtrain data import --format librispeech "$dev_part" "$data/dev"
-    seqtrain data import --format librispeech "$(first_of test)" "$data/test"
-  else # every third speaker is for tuning, and the others are for the test
-    speakers=("$dev_part"/*/)
-    tuning=() testing=()
-    for i in "${!speakers[@]}"; do
-      if ((i % 3)); then testing+=("${speakers[i]}"); else tuning+=("${speakers[i]}"); fi
-    done
-    seqtrain data import --format librispeech "${tuning[@]}" "$data/dev"
-    seqtrain data import --format librispeech "${testing[@]}" "$data/test"
-  fi
-  seqtrain features "$data/train" --speeds 0.9,1,1.1 --out "$data/train_sp"
-  seqtrain features "$data/dev"
-  seqtrain features "$data/test"
-}
-graphs() {
-  rm -rf "$work"/{lang,graph,graph_4gram}
-  { echo "<UNK> SPN"; awk '$1 != "<UNK>"' < "$lexicon"; } > "$work/lexicon.txt"
-  seqtrain lang "$work/lexicon.txt" "$work/lang" --unknown "<UNK>"
-  seqtrain graph "$work/lang" "$work/graph" --lm "$trigram" --data "$data/train_sp" --data "$data/dev"
-  seqtrain lm "$lm_text" "$work/4gram.arpa" --order 4 --no-keys
-  seqtrain lm "$work/4gram.arpa" "$work/4gram-pruned.arpa" --max-ngrams 1000000
-  seqtrain graph "$work/lang" "$work/graph_4gram" --lm "$work/4gram-pruned.arpa"
-  cp "$work/graph/den.fst" "$work/graph_4gram" # for --adapt
-}
-lfmmi() {
-  train lfmmi --criterion lfmmi --transition-model "$work/graph/trans.mdl" \
-    --den-graph "$work/graph/den.fst" --num-graphs "ark:$work/graph/num.fsts"
-}
-ctc() { train ctc --criterion ctc --units bpe --num-pieces 100 --config "$here/conf/ctc.toml"; }
-training() { side_by_side lfmmi ctc; }
-decoding() {
-  for system in lfmmi_unadapted lfmmi_4gram; do
-    mkdir -p "$work/$system"
-    cp "$work"/lfmmi/{final.model,seconds} "$work/$system"
-  done
-  decode lfmmi_unadapted graph "1 1.2" "0 1"
-  decode lfmmi graph "1 1.2" "0 1" --adapt
-  decode lfmmi_4gram graph_4gram "1 1.2" "0 1" --adapt --lm "$work/4gram.arpa"
-
-  rm -rf "$work/graph_ctc"
-  seqtrain lang "$work/lexicon.txt" "$work/graph_ctc" --model "$work/ctc"
-  seqtrain graph "$work/graph_ctc" "$work/graph_ctc" --lm "$trigram"
-  decode_ctc ctc
-}
-cross_entropy() {
-  for part in train_sp dev; do seqtrain align "$work/lfmmi" "$data/$part" "$work/lang" "$work/ali/$part"; done
-  train ce --criterion ce --config "$here/conf/ce.toml" "${alignments[@]}"
-}
-after_ce() {
-  train_on ce_smbr ce train_sp 4 --criterion smbr --graph "$work/graph"
-  train_on ce_control ce train_sp 4 --criterion ce "${alignments[@]}" "${control[@]}"
-}
+training() { side_by_side whole_build quick_build_and_ctc; }
 the_others() {
-  train_on ce_mmi ce train_sp 1 --criterion mmi --graph "$work/graph"
-  train_on ctc_mwer ctc train_sp 1 --criterion mwer --graph "$work/graph_ctc" --config "$here/conf/ctc.toml"
-  train_on ctc_control ctc train_sp 1 --criterion ctc --config "$here/conf/ctc.toml" "${control[@]}"
-  seqtrain data subset "$data/train_sp" "$data/one_speed" --keep "$data/train/text"
-  train_on lfmmi_smbr lfmmi one_speed 1 --criterion smbr --graph "$work/graph"
-  train_on lfmmi_control lfmmi one_speed 1 --criterion lfmmi --graph "$work/graph" "${control[@]}"
+  decode quick
+  trigram_graph ctc graph_ctc
+  tune ctc graph_ctc
+  decode ctc
 }
-sequence_training() { side_by_side after_ce the_others; }
-sequence_decoding() {
-  for system in ce ce_smbr ce_mmi ce_control; do decode "$system" graph "0.5 0.4 0.65 0.3" 1; done
-  for system in ctc_mwer ctc_control; do decode_ctc "$system"; done
-  for system in lfmmi_smbr lfmmi_control; do decode "$system" graph "1 1.2" "0 1"; done
+decoding() { decode build; }
+with_the_trigram() {
+  trigram_graph build graph --language en-us
+  cp "$work/build/graph/den.fst" "$work/graph" # for --adapt
+  copy_of build lfmmi_unadapted
+  tune lfmmi_unadapted graph
+  decode lfmmi_unadapted
+  copy_of lfmmi_unadapted lfmmi
+  cp "$work/lfmmi_unadapted/weights" "$work/lfmmi"
+  decode lfmmi --adapt
 }
 
-stage 0 features
-stage 1 graphs
-stage 2 training
+stage 0 prepare
+stage 1 training
+stage 2 the_others
 stage 3 decoding
-stage 4 cross_entropy
-stage 5 sequence_training
-stage 6 sequence_decoding
+stage 4 with_the_trigram
 
-compare() {
-  echo
-  "$steps/comparisons.sh" "$work" "$data/test" "$@"
-}
 {
   cat "$here/results_header.md"
-  "$steps/results.sh" "$work" "$data/dev" "$data/test" lfmmi lfmmi_unadapted lfmmi_4gram lfmmi_smbr lfmmi_control \
-    ctc ctc_mwer ctc_control ce ce_mmi ce_smbr ce_control
-  printf '\nPaired tests on the test set:\n'
-  compare lfmmi lfmmi_unadapted lfmmi_4gram ctc
-  printf '\nSequence training and its control, against the model that both started from:\n'
-  compare ce ce_mmi ce_smbr ce_control
-  compare ctc ctc_mwer ctc_control
-  compare lfmmi_unadapted lfmmi_smbr lfmmi_control
-  printf '\nSequence training against its control:\n'
-  compare ce_control ce_mmi ce_smbr
-  compare ctc_control ctc_mwer
-  compare lfmmi_control lfmmi_smbr
+  "$steps/results.sh" "$work" "$data/dev" "$data/test" build quick lfmmi lfmmi_unadapted ctc
+  printf '\nPaired tests on the test set:\n\n'
+  "$steps/comparisons.sh" "$work" "$data/test" build quick lfmmi lfmmi_unadapted ctc
 } > "$work/RESULTS.md.part"
 mv "$work/RESULTS.md.part" "$work/RESULTS.md"
 cat "$work/RESULTS.md"

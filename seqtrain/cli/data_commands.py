@@ -44,7 +44,7 @@ def import_(
     """List a corpus from lhotse, NeMo, Common Voice, LibriSpeech or Hugging Face, or audio with transcripts."""
     from seqtrain.tasks.data import imported_lists
 
-    imported_lists(sources, plain(kind), plain(case), strip_punctuation, max_skipped).write(target)
+    imported_lists(sources, target, plain(kind), plain(case), strip_punctuation, max_skipped).write(target)
 
 
 @data_command("data/all data/train data/dev --share 0.1")

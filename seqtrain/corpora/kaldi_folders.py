@@ -3,7 +3,6 @@
 import os
 from pathlib import Path
 
-from seqtrain.corpora.audio_folders import audio_files, transcript_beside
 from seqtrain.corpora.lists import Lists
 from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.util.files import read_keyed_lines
@@ -12,9 +11,7 @@ _OF_FEATURES = "feats.scp", "cmvn.scp", "utt2num_frames"
 
 
 def is_data_dir(folder: Path) -> bool:
-    """A folder of recordings and their transcripts may have been imported into itself, and is still that."""
-    has_lists = any((folder / name).is_file() for name in ("wav.scp", "feats.scp"))
-    return has_lists and not any(map(transcript_beside, audio_files(folder)))
+    return any((folder / name).is_file() for name in ("wav.scp", "feats.scp"))
 
 
 def data_dir_lists(folder: Path) -> Lists:

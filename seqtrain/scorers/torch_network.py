@@ -59,6 +59,7 @@ def _conv2d(settings: Conv2dLayer, layer: nn.Module, x: Tensor, lengths: Tensor)
     else:
         image = padded.unflatten(2, (settings.bands, -1)).permute(0, 3, 1, 2)
     weights = layer.weights.unflatten(1, (3, -1)).permute(3, 2, 0, 1)
+    image = image.contiguous(memory_format=torch.channels_last)
     y = functional.conv2d(image, weights, stride=(1, settings.stride), padding=(0, 1), dilation=(dilation, 1))
     return y.permute(0, 2, 3, 1).flatten(2), padded[:, dilation:-dilation]
 

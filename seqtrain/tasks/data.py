@@ -47,9 +47,14 @@ _JSON = "*.json", "*.jsonl", "*.json.gz", "*.jsonl.gz"
 
 
 def imported_lists(
-    sources: Sequence[Path], kind: str | None, case: str | None, strips_punctuation: bool, max_skipped: float
+    sources: Sequence[Path],
+    target: Path,
+    kind: str | None,
+    case: str | None,
+    strips_punctuation: bool,
+    max_skipped: float,
 ) -> Lists:
-    """`case` is upper, lower, or usual for the one that most letters have."""
+    """Make the lists for `target`. `case` is upper, lower, or usual for the one that most letters have."""
     if missing := [source for source in sources if not source.exists()]:
         raise InputError(f"{missing[0]}: no such file or folder")
     check_one_split(examples(sources), [source.name for source in sources], "import each, and then `data combine`")
@@ -57,14 +62,15 @@ def imported_lists(
     def cleaned(text: str) -> str:
         return without_punctuation(text) if strips_punctuation else text
 
-    if all((kind or _kind_of(source)) == "kaldi" for source in sources):
+    kinds = {source: kind or _kind_of(source, target) for source in sources}
+    if set(kinds.values()) == {"kaldi"}:
         lists = combined(list(map(data_dir_lists, sources)), sources)
         if "text" in lists.keyed:
             lists.keyed["text"] = {
                 key: cleaned(" ".join(without_marks(text.split()))) for key, text in lists.keyed["text"].items()
             }
     else:
-        entries = (replace(each, text=each.text and cleaned(each.text)) for each in _entries(sources, kind))
+        entries = (replace(each, text=each.text and cleaned(each.text)) for each in _entries(kinds))
         lists = lists_of(entries, examples(sources), max_skipped)
     texts = lists.keyed.get("text", {})
     case = usual_case(texts.values()) if case == "usual" else case
@@ -73,10 +79,9 @@ def imported_lists(
     return lists
 
 
-def _entries(sources: Sequence[Path], given_kind: str | None) -> Iterator[Entry]:
+def _entries(kinds: Mapping[Path, str]) -> Iterator[Entry]:
     manifests = []
-    for source in sources:
-        kind = given_kind or _kind_of(source)
+    for source, kind in kinds.items():
         if kind == "kaldi":
             raise InputError(f"{source} is a data directory; import the others, and then `data combine`")
         if kind == "lhotse":
@@ -100,7 +105,7 @@ def _of_folder(folder: Path, kind: str) -> list[Entry]:
     return entries
 
 
-def _kind_of(source: Path) -> str:
+def _kind_of(source: Path, target: Path) -> str:
     if source.is_dir():
         names = {path.name for path in files_in(source)}
         if names & {*METADATA}:
@@ -109,7 +114,10 @@ def _kind_of(source: Path) -> str:
             return "librispeech"
         if (source / "clips").is_dir() and (tables := sorted(source.glob("*.tsv"))):
             raise InputError(f"{source}: name one of Common Voice's tables, such as {tables[-1]}")
-        return "lhotse" if _lhotse_manifests(source) else "kaldi" if is_data_dir(source) else "files"
+        if _lhotse_manifests(source):
+            return "lhotse"
+        is_own_target = source.resolve() == target.resolve()  # so its lists are of an earlier import
+        return "kaldi" if is_data_dir(source) and not is_own_target else "files"
     if kind := {".tsv": "common-voice", ".csv": "audiofolder"}.get(source.suffix.lower()):
         return kind
     if not any(fnmatch(source.name.lower(), pattern) for pattern in _JSON):

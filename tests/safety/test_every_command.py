@@ -18,6 +18,8 @@ HAS_TRANSFORMERS = bool(find_spec("transformers"))
 # How to run each, and one file that it reads. Every flag that makes a further file is given.
 USES = {
     "demo": ("out --threads 1", None),
+    "build": ("data/audio out --config quick.toml --threads 1", "quick.toml"),
+    "tune": ("lfmmi data --graph graph --scales 1 --no-store", None),
     "data import": ("data/audio out", "data/audio/s0/u000.txt"),
     "data split": ("data out other", "data/text"),
     "data subset": ("data out --first 3", "data/text"),
@@ -126,8 +128,11 @@ def test_a_command_spares_its_inputs_and_a_foreign_file(run, prepared, name, mon
         outputs = sorted(path for path in contents() if path not in before and path.name != ".lock")
         assert bool(outputs) == (name == "demo" or USES[name][1] is not None)
         assert before.items() <= contents().items()
-        if name == "demo":  # which takes long, and refuses a folder with anything of its own names in it
-            outputs = [Path("out/data/train/text")]
+        if name in ("demo", "build"):  # which take long, and refuse a folder with anything of their own names in it
+            outputs = [
+                Path("out/data/train/text"),
+                *[Path("out/build.json"), Path("out/final.model")] * (name == "build"),
+            ]
         else:
             run(*arguments)
             assert name == "export-hf" or not list(Path().rglob("set-aside-*")), "running it again leaves no litter"

@@ -11,7 +11,7 @@ from seqtrain.export.builder import OPSET, Builder
 from seqtrain.export.networks import network_outputs
 from seqtrain.model.model_file import load_model
 from seqtrain.scorers.building import placed
-from seqtrain.scorers.layer_settings import AnyLayer, LstmLayer, TdnnLayer
+from seqtrain.scorers.layer_settings import AnyLayer, Conv2dLayer, DenseLayer, LstmLayer, TdnnLayer
 from tests.helpers.clients import onnx_session
 from tests.helpers.networks import INPUTS, LENGTHS, OUTPUTS, network, step, utterances
 from tests.helpers.runs import errors, training
@@ -20,7 +20,13 @@ KINDS = get_args(AnyLayer)
 STACKS = {
     **{kind.__name__: (kind(INPUTS), kind(7, "tanh", layer_norm=False), kind(7)) for kind in KINDS},
     "causal": (*(kind(6) for kind in KINDS), LstmLayer(6, lookahead=2), TdnnLayer(6, dilation=3)),
-    "whole": (TdnnLayer(6), LstmLayer(3, bidirectional=True), *(kind(6) for kind in KINDS)),
+    "bands": (
+        DenseLayer(12),
+        Conv2dLayer(4, bands=6, channels_first=True),
+        Conv2dLayer(4, bands=6, residual=True, dilation=2),
+        Conv2dLayer(5, bands=3, stride=2),
+    ),
+    "whole": (*(kind(6) for kind in KINDS), LstmLayer(3, bidirectional=True)),
 }
 
 each_stack = pytest.mark.parametrize("layers", STACKS.values(), ids=STACKS)

@@ -42,7 +42,7 @@ def test_only_what_is_given_again_is_compared(run, fails, stopped_by_a_full_disk
     fails("train", "data", "exp", "--epochs", 4, saying="epochs was 3, and is now 4")
     fails("train", "data", "exp", "--boost", 0, saying="boost was 0.1, and is now 0.0")
     fails("train", "data", "exp", *SUPERVISION["ctc"], saying="criterion was mmi, and is now ctc")
-    fails("train", "data", "exp", "--preset", "large-vocabulary", saying="preset was not given")
+    fails("train", "data", "exp", "--output-learning-rate", 0.1, saying="output_learning_rate was")
     run("train", "data", "exp", "--threads", 1)
     assert_same_run("exp", "alone")
 

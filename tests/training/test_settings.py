@@ -8,8 +8,9 @@ from msgspec.structs import replace
 
 from seqtrain.criteria.registry import main_class
 from seqtrain.model.model_file import load_model
+from seqtrain.training.corpus_size import CorpusSize
 from seqtrain.training.request import Request
-from seqtrain.training.resolve import CorpusSize, resolve
+from seqtrain.training.resolve import resolve
 from tests.helpers.paths import ROOT, STORED
 from tests.helpers.runs import start_for, training
 from tests.helpers.synthetic import (
@@ -18,12 +19,6 @@ from tests.helpers.synthetic import (
 )
 
 pytestmark = pytest.mark.usefixtures("corpus")
-
-PRESET = {"training": {"preset": "large-vocabulary"}}
-
-
-def resolved(given, initial=None):
-    return resolve(given, initial=initial, criterion=main_class(given["supervision"]["criterion"]), size=CorpusSize())
 
 
 def test_the_manual_shows_the_true_defaults():
@@ -35,32 +30,19 @@ def test_the_manual_shows_the_true_defaults():
     assert replace(shown, scorer=replace(shown.scorer, dilation=None)) == usual
 
 
-def test_the_manual_shows_the_true_preset():
+def test_the_manual_shows_the_true_defaults_for_five_hours_of_filterbanks():
     toml = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/training.md").read_text(), re.DOTALL)[1]
     Path("shown.toml").write_text(toml)
     flags = {"supervision": {"criterion": "lfmmi"}}
-    preset = resolved(flags | PRESET)
-    unnamed = replace(preset, training=replace(preset.training, preset=None))
-    assert unnamed == resolved(Request.read(Path("shown.toml"), flags).given) != resolved(flags)
+    usual = resolve(flags, criterion=main_class("lfmmi"), size=CorpusSize(1500, 40, 5.0))
+    assert Request.read(Path("shown.toml"), flags).config() == usual
 
 
-def test_a_preset_leaves_a_refining_criterion_its_schedule():
-    config = resolved({"supervision": {"criterion": "smbr"}} | PRESET, load_model(STORED / "v1-tdnn.model"))
-    assert (config.training.epochs, config.masking.bands) == (4, 2)
-
-
-def test_the_file_the_flags_and_an_initial_model_override_a_preset(run):
-    Path("small.toml").write_text("scorer.width = 8\n")
-    run(*training("ce"), "--preset", "large-vocabulary", "--epochs", 1)
-    model = load_model(Path("exp/final.model"))
-    assert (model.scorer.settings.layers, model.scorer.settings.width) == (8, 8)
-    assert model.front_end.settings.deltas == 0
-
-    flags = {"supervision": {"criterion": "ce"}}
+def test_an_initial_model_overrides_the_defaults_for_filterbanks():
     initial = load_model(STORED / "v1-tdnn.model")
-    config = resolved(flags | PRESET, initial)
+    config = resolve({}, initial=initial, criterion=main_class("smbr"), size=CorpusSize(1500, 40, 5.0))
     assert (config.scorer, config.features) == (initial.scorer.settings, initial.front_end.settings)
-    assert config.masking.bands == 2
+    assert config.training.epochs == 4
 
 
 def test_a_flag_overrides_the_file(run):

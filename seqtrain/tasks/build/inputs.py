@@ -36,14 +36,14 @@ class BuildOptions:
 
 
 class BuildInputs:
-    def __init__(self, sources: Sequence[Path], options: BuildOptions) -> None:
+    def __init__(self, sources: Sequence[Path], target: Path, options: BuildOptions) -> None:
         _check_files(options)
         self.sources = sources
         self.options = options
         self.language = options.language or LETTERS
         pronouncer_of(self.language)
         self.settings = Request.read(options.config, {})
-        self.lists = imported_lists(sources, None, "usual", True, MAX_SKIPPED)
+        self.lists = imported_lists(sources, target, None, "usual", True, MAX_SKIPPED)
         self.transcripts = self.lists.keyed.get("text", {})
         self.words = sorted({word for text in self.transcripts.values() for word in text.split()})
         self._check_corpus()

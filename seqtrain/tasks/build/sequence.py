@@ -19,7 +19,7 @@ from seqtrain.scorers.precision import fastest_for_training
 from seqtrain.search.options import SearchOptions
 from seqtrain.tasks.build.inputs import BuildInputs, BuildOptions
 from seqtrain.tasks.build.lm_text import write_lm_text
-from seqtrain.tasks.build.sizes import Sizes
+from seqtrain.tasks.build.sizes import Sizes, spoken_length
 from seqtrain.tasks.build.stages import Places, Stages, as_command
 from seqtrain.tasks.build.verdict import Verdict
 from seqtrain.tasks.data import split_data
@@ -51,7 +51,7 @@ def build(sources: Sequence[Path], folder: Path, options: BuildOptions, watch: W
     """Start a build, or go on with the one in `folder`."""
     places = Places(folder)
     places.check_free()
-    inputs = BuildInputs(sources, options)
+    inputs = BuildInputs(sources, places.all_data, options)
     stages = Stages(folder)
     changes = [name for name, value in inputs.of_the_network().items() if stages.record.network.get(name) != value]
     if changes and places.has_been_trained and not options.restart:
@@ -108,8 +108,8 @@ class _Build:
         epochs = self._inputs.settings.given.get("training", {}).get("epochs") or sizes.epochs(options.quick)
         minutes = sizes.minutes(epochs, bool(options.lm or options.lm_text), options.threads)
         log.info(
-            "%.1f hours of speech: the build takes about %d min. If it is stopped, it goes on from there",
-            sizes.hours,
+            "with %s of speech, the build takes about %d min. If it is stopped, the same command goes on",
+            spoken_length(sizes.hours),
             minutes,
         )
         if self._inputs.language == LETTERS and not options.lexicon:

@@ -64,3 +64,7 @@ def _sample_rate(data: DataDir) -> int:
         with suppress(UnusableAudio), recording.open() as audio:
             rates.append(audio.rate)
     return _TELEPHONE_RATE if rates and median(rates) <= _TELEPHONE_RATE else _WIDE_RATE
+
+
+def spoken_length(hours: float) -> str:
+    return f"{hours:.1f} hours" if hours >= 1 else f"{max(1, round(60 * hours))} min"

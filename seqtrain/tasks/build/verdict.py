@@ -7,6 +7,7 @@ from seqtrain.graphs.lang import load_lang
 from seqtrain.graphs.pronunciations import LETTERS
 from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.tasks.build.inputs import BuildOptions
+from seqtrain.tasks.build.sizes import spoken_length
 from seqtrain.tasks.build.stages import Places
 from seqtrain.tasks.score import References, read_text_table
 from seqtrain.util.errors import examples
@@ -69,6 +70,7 @@ class Verdict:
         options = self.options
         percent = self.rate.percent
         unknown_errors = _ERRORS_OF_AN_UNKNOWN_WORD * self._unknown_percent
+        length = spoken_length(self.hours)
         has_text = options.lm_text or options.lm
         if percent >= _USELESS and unknown_errors < percent / 2:
             return "check that the transcripts fit the recordings, and the language. This recogniser is of no use."
@@ -82,12 +84,10 @@ class Verdict:
         if options.quick and self.hours > 1:
             return "build it again without --quick."
         if percent >= _POOR and self.hours < _LITTLE_SPEECH:
-            return (
-                f"fine-tune a pretrained model (docs/pretrained.md). {self.hours:.1f} hours are little to start from."
-            )
+            return f"fine-tune a pretrained model (docs/pretrained.md). It has heard only {length}."
         if self.new_speakers and self.speakers < _FEW_SPEAKERS:
             return f"record more speakers. It has heard only {self.speakers}."
-        return f"add more transcribed speech. It has heard {self.hours:.1f} hours."
+        return f"add more transcribed speech. It has heard {length}."
 
     @property
     def _unknown_percent(self) -> float:
