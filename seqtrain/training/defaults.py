@@ -46,15 +46,15 @@ def tdnn_for(hours: float, bands: int) -> Table:
     layers, width = next((layers, width) for most, layers, width in _SIZES if hours <= most)
     return {
         "scorer": {"channels": _CHANNELS, "bands": bands, "layers": layers, "width": width, "dropout": 0.0},
-        "optimiser": {"learning_rate": 3e-3, "weight_decay": 0.2},
+        "optimiser": {"weight_decay": 0.3},
         "training": {"window_utterances": 8},
     }
 
 
 def augmentation_for(passes: int, changes_timing: bool) -> Table:
     strength = min(1.0, round(passes / _PASSES_FOR_MASKS, 2))
-    changes = {"warp": 0.1, "reverberation": 0.1, "noise": 0.2, "telephone": 0.15}
-    timing = {"tempo": 0.1, "silence": 0.15} if changes_timing else {}
+    changes = {"warp": 0.15, "reverberation": 0.15, "noise": 0.2, "telephone": 0.3}
+    timing = {"tempo": 0.15, "silence": 0.15} if changes_timing else {}
     return {
         "augmentation": changes | timing,
         "masking": {"time_share": round(0.1 * strength, 3), "bands": round(2 * strength)},

@@ -235,7 +235,6 @@ class Trainer:
             return
         measured = preference_for_own_words(self._engine, self._pass_over(self._run.corpus, 0))
         preference = self._ranks.gather(measured, float | None)[0]
-        log.info("PREF %s", preference)
         self._may_be_stuck = preference is not None and preference < _LEAST_PREFERENCE
         found = f"after {progress.optimiser_steps} updates, other utterances' words fit the speech as well as its own"
         if self._may_be_stuck and has_had_its_time:
