@@ -18,7 +18,7 @@ from seqtrain.training.checkpoint import Progress
 from seqtrain.training.corpus import Corpus
 from seqtrain.training.experiment import Experiment
 from seqtrain.training.final_weights import FinalWeights
-from seqtrain.training.listening import preference_for_own_words
+from seqtrain.training.listening import is_stuck
 from seqtrain.training.metrics import best_epoch
 from seqtrain.training.pictures import save_pictures
 from seqtrain.training.preparation import Prepared
@@ -32,7 +32,6 @@ log = logging.getLogger(__name__)
 
 _MAX_FAILURES_IN_A_ROW = 5
 _STAND_IN_UTTERANCES = 8
-_LEAST_PREFERENCE = 0.05  # in the loss per frame, for an utterance's own words
 _UPDATES_TO_GET_GOING = 3000
 _UPDATES_AFTER_A_GUIDE = 200
 
@@ -233,9 +232,7 @@ class Trainer:
         is_over = progress.epoch > self._training.epochs
         if not (has_had_its_time or (is_over and progress.optimiser_steps >= _UPDATES_AFTER_A_GUIDE // 2)):
             return
-        measured = preference_for_own_words(self._engine, self._pass_over(self._run.corpus, 0))
-        preference = self._ranks.gather(measured, float | None)[0]
-        self._may_be_stuck = preference is not None and preference < _LEAST_PREFERENCE
+        self._may_be_stuck = self._ranks.gather(is_stuck(self._engine, self._pass_over(self._run.corpus, 0)), bool)[0]
         found = f"after {progress.optimiser_steps} updates, other utterances' words fit the speech as well as its own"
         if self._may_be_stuck and has_had_its_time:
             raise FailedRun(
