@@ -32,14 +32,14 @@ BY_SPEECH: Table = {"features": {"cmvn": "mean", "cmvn_scope": "speech", "deltas
 
 _SIZES = (1.5, 5, 192), (20, 6, 256), (math.inf, 8, 384)  # up to so many hours: layers, and their width
 _CHANNELS = 24, 32, 48
-_PASSES_OVER_AN_HOUR = 135
+_PASSES_OVER_AN_HOUR = 100
 _FEWEST_PASSES = 10
-_PASSES_FOR_MASKS = 40  # a shorter run is still learning the clean speech, and gets less of all that makes it harder
+_PASSES_FOR_A_MASK = 45  # masks pay only once the network could learn its speech by heart
 
 
 def passes_over(hours: float) -> int:
     """Choose how often a new model hears its speech. Four times as much gets half as many passes."""
-    return max(_FEWEST_PASSES, round(_PASSES_OVER_AN_HOUR / math.sqrt(max(hours, 2))))
+    return max(_FEWEST_PASSES, round(_PASSES_OVER_AN_HOUR / math.sqrt(max(hours, 1))))
 
 
 def tdnn_for(hours: float, bands: int) -> Table:
@@ -52,10 +52,10 @@ def tdnn_for(hours: float, bands: int) -> Table:
 
 
 def augmentation_for(passes: int, changes_timing: bool) -> Table:
-    strength = min(1.0, round(passes / _PASSES_FOR_MASKS, 2))
+    strength = min(2.0, passes / _PASSES_FOR_A_MASK)
     changes = {"warp": 0.15, "reverberation": 0.15, "noise": 0.2, "telephone": 0.3}
     timing = {"tempo": 0.15, "silence": 0.15} if changes_timing else {}
     return {
         "augmentation": changes | timing,
-        "masking": {"time_share": round(0.1 * strength, 3), "bands": round(2 * strength)},
+        "masking": {"time_share": round(0.05 * strength, 2), "bands": round(strength)},
     }

@@ -17,7 +17,7 @@ _TELEPHONE_RATE = 8000
 _HELD_OUT_HOURS = 0.25
 _HELD_OUT_SHARES = 0.005, 0.1
 _LARGEST_SPEAKER = 0.4  # of the utterances, who may be held out
-_QUICK_HOURS = 35  # of speech that a quick run hears
+_QUICK_HOURS = 30  # of speech that a quick run hears
 _FEWEST_EPOCHS = 3
 
 # CPU seconds on an AMD Zen 3.
