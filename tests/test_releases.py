@@ -36,7 +36,8 @@ def release(request, here):
 def test_a_stopped_run_resumes_and_ends_as_it_did_in_its_release(run, release, name):
     if name.startswith(("module", "conformer")):
         pytest.importorskip("torch", reason="PyTorch is not installed")
-    arguments = json.loads(Path("runs.json").read_text())[name].split()
+    arguments = json.loads(Path("runs.json").read_text())[name]
+    arguments = arguments.replace("--preset large-vocabulary", "").split()  # the step of the changelog
     folder = Path("stopped", name)
     when_stopped = load_model(folder / "best.model").scorer.weights
     assert "of epoch 2" in run("train", "data", folder, *arguments).err

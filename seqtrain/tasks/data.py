@@ -200,7 +200,9 @@ def split_data(source: Path, rest: Path, held_out: Path, share: float, seed: int
     }
     sizes = Counter(speaker_of.values())
     if len(sizes) < 2:
-        raise InputError(f"{source} has only one speaker, so it cannot be split by speaker; see --by-utterance")
+        raise InputError(
+            f"{source} has only one speaker, so it cannot be split by speaker; see `data split --by-utterance`"
+        )
     if len(sizes) == len(speaker_of) and not by_utterance:
         log.warning("in %s each utterance is its own speaker, so one person may be on both sides", source)
 

@@ -34,6 +34,9 @@ _SIZES = (1.5, 5, 192), (20, 6, 256), (math.inf, 8, 384)  # up to so many hours:
 _CHANNELS = 24, 32, 48
 _PASSES_OVER_AN_HOUR = 100
 _FEWEST_PASSES = 10
+_OTHER_SOUND = {"warp": 0.15, "reverberation": 0.15, "noise": 0.2, "telephone": 0.3}
+_OTHER_TIMING = {"tempo": 0.15, "silence": 0.15}
+_UPDATES_FOR_AUGMENTATION = 900  # a shorter run has enough to do with the plain speech
 _PASSES_FOR_A_MASK = 45  # masks pay only once the network could learn its speech by heart
 
 
@@ -51,11 +54,11 @@ def tdnn_for(hours: float, bands: int) -> Table:
     }
 
 
-def augmentation_for(passes: int, changes_timing: bool) -> Table:
-    strength = min(2.0, passes / _PASSES_FOR_A_MASK)
-    changes = {"warp": 0.15, "reverberation": 0.15, "noise": 0.2, "telephone": 0.3}
-    timing = {"tempo": 0.15, "silence": 0.15} if changes_timing else {}
+def augmentation_for(passes: float, updates: float, changes_timing: bool) -> Table:
+    strength = min(1.0, updates / _UPDATES_FOR_AUGMENTATION) ** 2
+    changes = _OTHER_SOUND | (_OTHER_TIMING if changes_timing else {})
+    masks = strength * min(2.0, passes / _PASSES_FOR_A_MASK)
     return {
-        "augmentation": changes | timing,
-        "masking": {"time_share": round(0.05 * strength, 2), "bands": round(strength)},
+        "augmentation": {name: round(strength * value, 2) for name, value in changes.items()},
+        "masking": {"time_share": round(0.05 * masks, 2), "bands": round(masks)},
     }

@@ -68,7 +68,9 @@ def _defaults(
     config = convert(merged(defaults, given), Config)
     if not _can_be_augmented(config, initial, size):
         return defaults
-    return merged(defaults, augmentation_for(round(config.training.epochs * size.copies), criterion.aligns_itself))
+    epochs = config.training.epochs
+    updates = epochs * size.utterances / config.training.window_utterances
+    return merged(defaults, augmentation_for(epochs * size.copies, updates, criterion.aligns_itself))
 
 
 def _for_new(defaults: Table, given: Table, criterion: type[Criterion[object]], size: CorpusSize) -> Table:

@@ -16,6 +16,7 @@ RUN_A_MODEL = "train", "evaluate", "forward", "decode", "align", "transcribe"
 OTHER_PROGRAMS = "features/conversions.py", "kaldi/nnet1_options.py"
 
 # The commands in which a module's messages can come up, by the start of its path. The first match counts.
+LOGS_COMMANDS = "tasks/build/sequence"  # which test_build.py runs
 COMMANDS_BY_MODULE = {
     "criteria/": SUPERVISED,
     "inputs/waveform_reader": ["train"],
@@ -38,9 +39,10 @@ COMMANDS_BY_MODULE = {
     "runtime/device": RUN_A_MODEL,
     "runtime/job": ["forward", "decode", "align", "derivs"],
     **{f"tasks/{name}": [name] for name in ("align", "copy", "decode", "derivs", "features", "report", "score")},
-    "tasks/build/": ["build", "lm"],
+    "tasks/build/": ["build"],
+    "tasks/demo": ["build"],
     "tasks/tune": ["tune"],
-    "tasks/data": ["data import", "data split"],
+    "tasks/data": ["data import"],
     "tasks/hugging_face": ["train"],
     "tasks/transcribe": ["transcribe"],
     "tasks/adapted_scoring": ["decode"],
@@ -118,9 +120,9 @@ def test_every_flag_that_a_message_names_exists_on_its_command():
     for path in sorted((ROOT / "seqtrain").rglob("*.py")):
         module = str(path.relative_to(ROOT / "seqtrain"))
         own = next((names for start, names in COMMANDS_BY_MODULE.items() if module.startswith(start)), None)
-        for message in messages(path) if not module.startswith(("cli/", *OTHER_PROGRAMS)) else ():
+        for message in messages(path) if not module.startswith(("cli/", LOGS_COMMANDS, *OTHER_PROGRAMS)) else ():
             for named, flag in re.findall(
-                r"(?:`(?:seqtrain )?([a-z][a-z0-9-]*) [^`]*?)?(?<![\w-])(--[a-z][a-z0-9-]*)", message
+                r"(?:`(?:seqtrain )?((?:data )?[a-z][a-z0-9-]*) [^`]*?)?(?<![\w-])(--[a-z][a-z0-9-]*)", message
             ):
                 users = [named] if named else own or ["a command that COMMANDS_BY_MODULE should list"]
                 wrong += [(module, flag, each) for each in users if flag not in flags.get(each, ())]

@@ -97,7 +97,7 @@ def test_a_module_with_dropout_and_buffers_resumes_exactly(run, on_path):
 
 def test_a_module_trains_on_two_ranks_as_on_one(run, on_path, mpiexec):
     Path("small.toml").write_text(FAST + "optimiser.name = 'sgd'\nscorer.options = { width = 8, dropout = 0.0 }\n")
-    flags = "--scorer", "attention:build", "--epochs", 2, "--learning-rate", 0.1
+    flags = "--threads", 1, "--scorer", "attention:build", "--epochs", 2, "--learning-rate", 0.1
     run(*training("lfmmi", "alone"), *flags)
     succeed(*training("lfmmi"), *flags, **mpiexec(2))
     np.testing.assert_allclose(weights("exp"), weights("alone"), atol=1e-4)

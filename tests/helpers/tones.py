@@ -13,7 +13,7 @@ WORDS = ["ab", "ace", "bad", "bed", "cab", "dace", "deaf", "fade", "face", "fed"
 QUICK = """
 masking = { time_share = 0.0, bands = 0 }
 optimiser = { learning_rate = 0.005 }
-scorer = { layers = 2, width = 48 }
+scorer = { channels = [], layers = 2, width = 48 }
 training = { epochs = 15, window_utterances = 4 }
 """
 

@@ -3,7 +3,17 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers.tones import QUICK, write_data
+from tests.helpers.tones import write_data
+
+# Plain TDNNs with no augmentation. tests/tasks/test_build.py recognises with the defaults.
+PLAIN = """
+masking = { time_share = 0.0, bands = 0 }
+optimiser = { learning_rate = 0.005, weight_decay = 0.01 }
+scorer = { channels = [], layers = 2, width = 48, dropout = 0.1 }
+training = { epochs = 15, window_utterances = 4, guided_start = false }
+features.cmvn = "mean-var"
+features.deltas = 2
+"""
 
 
 @pytest.fixture(scope="session")
@@ -12,13 +22,13 @@ def trained(run, tmp_path_factory):
     folder = tmp_path_factory.mktemp("trained")
     with contextlib.chdir(folder):
         write_data("data", 80)
-        Path("quick.toml").write_text(QUICK)
+        Path("quick.toml").write_text(PLAIN + "features.cmvn_scope = 'speaker'")
         run("features", "data")
         run("lm", "data", "lm.arpa", "--order", 1)
         run("lang", "lexicon.txt", "graph")
         run("graph", "graph", "graph", "--lm", "lm.arpa", "--data", "data")
         quick = "--config", "quick.toml", "--threads", 1
-        Path("global.toml").write_text(QUICK + "features.cmvn_scope = 'global'")
+        Path("global.toml").write_text(PLAIN + "features.cmvn_scope = 'global'")
         pieces = "--criterion", "ctc", "--units", "bpe", "--num-pieces", 8
         run("train", "data", "ctc", "--config", "global.toml", "--threads", 1, *pieces)
         run("train", "data", "lfmmi", *quick, "--criterion", "lfmmi", "--graph", "graph")

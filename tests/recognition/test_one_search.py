@@ -170,7 +170,7 @@ def test_validation_counts_the_word_errors_of_decode(run, trained, criterion):
 
 @pytest.mark.parametrize("cut", range(9))
 def test_a_run_of_sure_blanks_becomes_one_frame_wherever_it_is_cut(trained, cut):
-    search = open_search(load_model(trained / "ctc"), SearchOptions(str(trained / "graph_ctc")))
+    search = open_search(load_model(trained / "ctc"), SearchOptions(str(trained / "graph_ctc"), blank_penalty=0))
     scores = np.array([[0, 5.0], [11, 0], [12, 0], [13, 0], [0, 5], [9, 0], [14, 0], [9, 0]])
     first, _, ends_sure = search.telling_frames(scores[:cut])
     second, _, _ = search.telling_frames(scores[cut:], ends_sure)

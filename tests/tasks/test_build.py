@@ -17,6 +17,7 @@ from seqtrain.model.model_file import load_model
 from seqtrain.tasks.build import sequence
 from seqtrain.tasks.build.stages import Stages
 from seqtrain.training.trainer import Trainer
+from seqtrain.util.files import read_keyed_lines
 from tests.conftest import invoke
 from tests.helpers.paths import STORED
 from tests.helpers.tones import QUICK, RATE, WORDS, spoken, write_data, write_recordings
@@ -34,7 +35,7 @@ def first(run, tmp_path_factory):
             path.write_text(path.read_text().capitalize() + ".\r\n", encoding="utf-8-sig")
         stereo = soxr.resample(soundfile.read("recordings/s1/u001.wav")[0], RATE, 44100)
         soundfile.write("recordings/s1/u001.wav", np.c_[0 * stereo, stereo], 44100)
-        Path("quick.toml").write_text(QUICK)
+        Path("quick.toml").write_text(QUICK.replace("[]", "[8, 8]"))
         soundfile.write("talk.wav", spoken(SAID, np.random.default_rng(1))[0], RATE)
         return folder, run("build", "recordings", "exp", *FLAGS)
 
@@ -79,6 +80,15 @@ def test_the_recogniser_needs_nothing_but_its_folder(run, built):
     assert [phone[0] for phone in face.phones] == list("face")
     stream = recogniser.stream()
     assert stream.accept(soundfile.read("talk.wav")[0]).text.split() == stream.finish().text.split() == SAID
+
+
+def test_a_file_is_normalised_as_in_training_and_a_long_quiet_changes_nothing(run, built):
+    recogniser = Recogniser.load("exp")
+    decoded = DataDir(Path("exp/decode_held_out")).text
+    quiet = np.random.default_rng(0).normal(0, 0.002, 10 * RATE)
+    for key, place in read_keyed_lines("exp/data/held-out/wav.scp").items():
+        assert recogniser.transcribe(place).text.split() == decoded[key]
+    assert recogniser.transcribe(np.r_[quiet, soundfile.read("talk.wav")[0], quiet]).text.split() == SAID
 
 
 def test_the_logged_commands_make_the_same_recogniser(run, built):

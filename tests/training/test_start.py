@@ -1,6 +1,5 @@
 """The defaults of a new model, its guided start, and a run that is stuck."""
 
-import json
 from pathlib import Path
 
 import numpy as np
@@ -32,6 +31,7 @@ def test_size_and_length_follow_the_speech():
     assert small.scorer.width < usual.scorer.width < large.scorer.width
     assert small.training.epochs > usual.training.epochs > large.training.epochs
     assert resolved(copies=3).training.epochs == round(usual.training.epochs / 3)
+    assert resolved(training={"epochs": 2}).augmentation.warp < usual.augmentation.warp
     assert resolved(training={"epochs": 5}).masking.time_share < usual.masking.time_share
 
 
@@ -83,11 +83,13 @@ def tones(run, here):
 
 
 def test_a_guided_and_augmented_run_resumes_exactly(run, tones, stopped_by_a_full_disk):
+    changes = "tempo = 0.4, warp = 0.1, reverberation = 0.3, noise = 0.3, telephone = 0.3, silence = 0.3"
+    Path("quick.toml").write_text(f"{QUICK}augmentation = {{ {changes} }}")
     assert "one Gaussian for each output" in run("train", "data", "alone", *LFMMI, "--epochs", 3).err
     stopped_by_a_full_disk("train", "data", "exp", *LFMMI, "--epochs", 3)
     assert "Gaussian" not in run("train", "data", "exp", *LFMMI, "--epochs", 3).err
     assert_same_run("exp", "alone")
-    assert json.loads(Path("exp/run.json").read_text())["config"]["augmentation"]["tempo"] > 0
+    assert not read_metrics(Path("exp"))[-1].skipped
 
 
 def test_a_run_that_is_stuck_fails_early_and_makes_way_for_the_next(run, fails, tones):

@@ -106,7 +106,7 @@ def test_a_conformer_learns_and_ignores_padding(run):
     Path("fast.toml").write_text(
         FAST + "scorer = { layers = 1, width = 32, heads = 2, kernel = 5 }\nmasking = { time_share = 0.0, bands = 0 }"
     )
-    run("train", "data", "exp", "--config", "fast.toml", "--scorer", "conformer", *CHARS, "--epochs", 25)
+    run("train", "data", "exp", "--config", "fast.toml", "--scorer", "conformer", *CHARS, "--epochs", 50)
     assert errors(run) <= 6
     run("forward", "exp", "data", "ark:all")
     run("forward", "exp", "data", "ark:one", "--job", "1/24")
