@@ -192,4 +192,5 @@ def _model(path: Path) -> Facts:
         "acoustic_scale": model.outputs.acoustic_scale,
         "features": msgspec.to_builtins(model.front_end.settings),
         "scorer": scorer,
+        "tuning": msgspec.to_builtins(model.tuning),
     }

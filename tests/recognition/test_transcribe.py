@@ -72,7 +72,7 @@ def test_any_rate_channels_and_type_give_the_same_words(run, trained, ctc):
 
 
 def test_silence_and_no_audio_have_no_words(system):
-    recogniser = Recogniser.load(*system)
+    recogniser = Recogniser.load(*system, blank_penalty=0)
     for length in 0, 100:
         assert recogniser.transcribe(np.zeros(length)).words == ()
     words, samples, _ = speech(4)

@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from seqtrain.model.model_file import FINAL_MODEL
-from seqtrain.training.experiment import CHECKPOINTS
+from seqtrain.training.experiment import CHECKPOINTS, Experiment
 from seqtrain.util.array_file import check_version
 from seqtrain.util.errors import InputError, located
 from seqtrain.util.files import read_text, write_text
@@ -45,17 +45,16 @@ class Places:
     def check_free(self) -> None:
         """Refuse a folder in which something else has the names that a build uses."""
         if not (self.folder / RECORD).exists():
-            names = self.data, self.lang, self.lm, self.graph, self.decoded, self.verdict, *self._of_training
+            of_training = self.folder / FINAL_MODEL, self.folder / CHECKPOINTS
+            names = self.data, self.lang, self.lm, self.graph, self.decoded, self.verdict, *of_training
             if taken := next((path for path in names if path.exists()), None):
                 raise InputError(f"{taken} exists, and is not of a build; choose another folder")
 
     @property
     def has_been_trained(self) -> bool:
-        return any(path.exists() for path in self._of_training)
-
-    @property
-    def _of_training(self) -> tuple[Path, ...]:
-        return self.folder / FINAL_MODEL, self.folder / CHECKPOINTS
+        """Whether it holds a finished run, or one that would resume."""
+        with Experiment(self.folder) as experiment:
+            return experiment.is_finished or experiment.earlier_record() is not None
 
 
 class BuildRecord(msgspec.Struct, forbid_unknown_fields=True):
