@@ -1,5 +1,6 @@
 """How good a build's recogniser is, and the one step that would help it most."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 from seqtrain.decoding.error_rate import ErrorRate
@@ -10,7 +11,6 @@ from seqtrain.tasks.build.inputs import BuildOptions
 from seqtrain.tasks.build.sizes import spoken_length
 from seqtrain.tasks.build.stages import Places
 from seqtrain.tasks.score import References, read_text_table
-from seqtrain.util.errors import examples
 
 # In percent of the words.
 _GOOD = 5
@@ -62,7 +62,8 @@ class Verdict:
         lines = [f"Word error rate: {rate.percent:.1f}% ({count}).", self._conditions(), ""]
         for said, heard in self.samples:
             lines += f"  said:  {_shortened(said)}", f"  heard: {_shortened(heard)}", ""
-        such = f", such as {examples(dict.fromkeys(self.unknown))}" if self.unknown else ""
+        commonest = [word for word, _ in Counter(self.unknown).most_common(_EXAMPLES)]
+        such = f", such as {', '.join(commonest)}" if self.unknown else ""
         lines.append(f"Outside the vocabulary: {self._unknown_percent:.1f}% of the words{such}.")
         return [*lines, f"What would help most: {self.next_step()}"]
 
