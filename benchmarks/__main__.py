@@ -24,6 +24,7 @@ from benchmarks import (
     outside,
     scaling,
     start_up,
+    starts,
     text,
     vocabulary,
 )
@@ -62,6 +63,7 @@ ON_REQUEST = {
     "loose-transcripts": long_recordings.loose_alignment,
     "long-recordings": long_recordings.time_and_memory,
     "outside": outside.errors_by_condition,
+    "starts": starts.word_errors_by_seed,
     "onnx": long_recordings.onnx_beside_ours,
     "glove": text.word_vectors,
     "topics": text.topics_beside_tomotopy,

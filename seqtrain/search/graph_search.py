@@ -1,7 +1,7 @@
 """The beam search through a graph, and then perhaps through its lattice with a larger language model."""
 
 from copy import copy
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -23,20 +23,32 @@ from seqtrain.util.settings import convert
 T = TypeVar("T")
 
 _BLANK_MARGIN = 10.0
-_BLANK_PENALTY = 2.0
+_FEW_WORDS = 1000
+_CTC_ON_FEW_WORDS = {"insertion_penalty": -2.0, "blank_penalty": 1.0}  # chosen on the dev set of AN4
+_CTC_ON_MANY_WORDS = {"blank_penalty": 3.0}  # and on that of Mini LibriSpeech
 _LONGEST_HISTORY = 9  # words
 
 
-def usual_blank_penalty(model: Model[ScorerWeights]) -> float:
-    """A small CTC model falls back on blank when in doubt, and a graph's costs would then make it drop words."""
-    return _BLANK_PENALTY if model.outputs.has_blank and not model.scorer.settings.imported else 0.0
+def usual_weights(model: Model[ScorerWeights], graph: DecodingGraph) -> dict[str, float]:
+    """Give the weights of a model that has not been tuned.
+
+    A small CTC model falls back on blank when in doubt, and a graph's costs would then make it drop words. Where the
+    words are few it has also learnt how often each occurs, which the graph would count again.
+    """
+    weights = {"acoustic_scale": model.outputs.acoustic_scale, "insertion_penalty": 0.0}
+    if not model.outputs.has_blank:
+        return weights
+    if model.scorer.settings.imported:
+        return weights | {"blank_penalty": 0.0}
+    return weights | (_CTC_ON_FEW_WORDS if len(graph.names) < _FEW_WORDS else _CTC_ON_MANY_WORDS)
 
 
 class GraphSearch(Search):
     def __init__(
         self, graph: DecodingGraph, model: Model[ScorerWeights], options: SearchOptions, lattices: bool
     ) -> None:
-        given = {"acoustic_scale": model.outputs.acoustic_scale, **options.given(*BEAM_OPTIONS)}
+        given: dict[str, Any] = {**usual_weights(model, graph), **options.given(*BEAM_OPTIONS, "blank_penalty")}
+        self._blank_penalty: float | None = given.pop("blank_penalty", None)
         self.settings = convert(given, SearchSettings)
         with located(graph.name):
             self.beam_search = BeamSearch(graph.fst, graph.columns, self.settings)
@@ -45,7 +57,6 @@ class GraphSearch(Search):
         self.timer = WordTimer(graph, model, self.settings.acoustic_scale)
         self._names = graph.names
         self._gives_lattices = lattices
-        self._blank_penalty = usual_blank_penalty(model) if options.blank_penalty is None else options.blank_penalty
         skips_blanks = model.outputs.has_blank and not lattices  # a written lattice must have every frame
         self._blank_margin = (options.blank_margin or _BLANK_MARGIN) if skips_blanks else None
 

@@ -26,7 +26,7 @@ class SearchOptions:
         bool, Option("--adapt", help="Train an LF-MMI model on each speaker's own hypotheses, and search again.")
     ] = False
     acoustic_scale: Annotated[float | None, Option(help="[default: the model's]")] = None
-    insertion_penalty: Annotated[float | None, Option(help="A cost for each word. [default: tuned, or 0]")] = None
+    insertion_penalty: Annotated[float | None, Option(help="A cost for each word. [default: the model's]")] = None
     blank_penalty: Annotated[
         float | None, Option(help="A cost for each frame of CTC's blank. [default: the model's]")
     ] = None

@@ -17,7 +17,7 @@ from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.model.model_file import load_model, model_path, save_model
 from seqtrain.model.tuning import FILES, WEIGHTS, Tuning
 from seqtrain.runtime.threads import map_in_order
-from seqtrain.search.graph_search import GraphSearch, usual_blank_penalty
+from seqtrain.search.graph_search import GraphSearch, usual_weights
 from seqtrain.search.opening import open_search
 from seqtrain.search.options import SearchOptions
 from seqtrain.tasks.decode import Scoring, scoring
@@ -88,13 +88,11 @@ def _weighted(options: SearchOptions, weights: Mapping[str, Any]) -> SearchOptio
 
 
 def _starting_weights(opened: Scoring) -> Weights:
-    """Give the weights that this search has, as they would be with no tuning now."""
-    model = opened.model
-    usual = {}
-    if opened.options.graph:
-        usual = {"acoustic_scale": model.outputs.acoustic_scale, "insertion_penalty": 0.0}
-    if model.outputs.has_blank:
-        usual["blank_penalty"] = usual_blank_penalty(model) if opened.options.graph else 0.0
+    """Give the weights that this search has now."""
+    if isinstance(opened.search, GraphSearch):
+        usual = usual_weights(opened.model, opened.search.graph)
+    else:
+        usual = {"blank_penalty": 0.0}
     chosen: dict[str, Any] = opened.options.given(*WEIGHTS)
     return usual | chosen
 

@@ -214,7 +214,9 @@ def test_word_times_are_the_true_ones(run, corpus):
 def test_kaldis_tools_agree_on_our_graphs_alignments_and_lattices(run, kaldi, corpus, kind):
     flat_start(run, kind)
     run("align", "exp", "data", "graph", "out")
-    run("decode", "exp", "data", "out", "--graph", "graph", "--lattices", "--blank-penalty", 0)
+    run(
+        "decode", "exp", "data", "out", "--graph", "graph", "--lattices", "--blank-penalty", 0, "--insertion-penalty", 0
+    )
     run("forward", "exp", "data", "ark:scores")
     lang = load_lang(Path("graph"))
     scaled = "--acoustic-scale=1"
