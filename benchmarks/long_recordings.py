@@ -5,6 +5,7 @@ They need the recipe's folder. PART may name another of its data directories tha
 
 import json
 import os
+from dataclasses import replace
 
 import numpy as np
 import soundfile
@@ -14,6 +15,7 @@ from benchmarks.programs import matrices, shell
 from benchmarks.vocabulary import cost_of, recipe_folder
 from seqtrain import Recogniser
 from seqtrain.kaldi.data_dir import DataDir, utterances_by_speaker
+from seqtrain.model.model_file import load_model, save_model
 from seqtrain.util.files import read_keyed_lines, write_keyed_lines
 from tests.helpers.clients import onnx_scores, sherpa_recogniser, sherpa_words
 
@@ -139,7 +141,9 @@ def time_and_memory(work):
 def onnx_beside_ours(work):
     """Each utterance is its own speaker on all sides."""
     library("sherpa_onnx")
-    model, _, data = recipe("ctc")
+    tuned, _, data = recipe("ctc")
+    model = work / "greedy.model"
+    save_model(replace(load_model(tuned), tuning=None), model)
     alone = work / "alone"
     places = read_keyed_lines(data.path / "wav.scp")
     write_keyed_lines(alone / "wav.scp", places)
