@@ -8,7 +8,7 @@ from seqtrain.features.speeds import check_speeds
 from seqtrain.model.model import Model
 from seqtrain.scorers.protocol import ScorerWeights
 from seqtrain.scorers.settings import CONFORMER, IMPORTED, STACK
-from seqtrain.training.config import Config
+from seqtrain.training.config import Config, TrainingSettings
 from seqtrain.training.corpus_size import CorpusSize
 from seqtrain.training.defaults import (
     BY_SCORER,
@@ -28,6 +28,7 @@ _MAY_CHANGE_WITH_INIT = "dropout", "options"
 _KEYS = {CONFORMER: {"name", "layers", "width", "dropout", "heads", "kernel"}, STACK: {"name", "layers", "dropout"}}
 _CONVOLUTIONS = "base.feature_extractor"
 _HEAD_START_UPDATES = 200
+_UPDATES_FOR_CONVOLUTIONS = 800  # with no guide they are slow to get going, and a shorter run may learn nothing
 
 
 def resolve(
@@ -68,9 +69,8 @@ def _defaults(
     config = convert(merged(defaults, given), Config)
     if not _can_be_augmented(config, initial, size):
         return defaults
-    epochs = config.training.epochs
-    updates = epochs * size.utterances / config.training.window_utterances
-    return merged(defaults, augmentation_for(epochs * size.copies, updates, criterion.aligns_itself))
+    passes = config.training.epochs * size.copies
+    return merged(defaults, augmentation_for(passes, _updates(config.training, size), criterion.aligns_itself))
 
 
 def _for_new(defaults: Table, given: Table, criterion: type[Criterion[object]], size: CorpusSize) -> Table:
@@ -88,7 +88,16 @@ def _for_new(defaults: Table, given: Table, criterion: type[Criterion[object]], 
         return defaults
     by_layer = (getattr(config.scorer, name) for name in ("width", "activation", "dilation"))
     layers = next((len(each) for each in by_layer if isinstance(each, tuple)), None)
-    return merged(defaults, tdnn_for(size.hours, size.bands), {"scorer": {"layers": layers}})
+    defaults = merged(defaults, tdnn_for(size.hours, size.bands), {"scorer": {"layers": layers}})
+    training = convert(merged(defaults, given), Config).training
+    is_flat_start = criterion.aligns_itself and not training.guided_start
+    if is_flat_start and _updates(training, size) < _UPDATES_FOR_CONVOLUTIONS:
+        return merged(defaults, {"scorer": {"channels": ()}})
+    return defaults
+
+
+def _updates(training: TrainingSettings, size: CorpusSize) -> float:
+    return training.epochs * size.utterances / training.window_utterances
 
 
 def _from_initial(defaults: Table, initial: Model[ScorerWeights], criterion: type[Criterion[object]]) -> Table:

@@ -35,6 +35,11 @@ def test_size_and_length_follow_the_speech():
     assert resolved(training={"epochs": 5}).masking.time_share < usual.masking.time_share
 
 
+def test_a_short_run_has_convolutions_only_with_a_guide():
+    assert resolved("ctc").scorer.channels and resolved(training={"epochs": 2}).scorer.channels
+    assert not resolved("ctc", training={"epochs": 2}).scorer.channels
+
+
 def test_features_of_another_kind_get_no_convolutions_and_no_augmentation():
     config = resolved(bands=None)
     assert not (config.scorer.channels or config.augmentation.needs_bands or config.features.has_speech_cmvn)
