@@ -49,4 +49,4 @@ def run_record(fields: Fields) -> Fields:
     unrecorded = []
     if "imported" in config["scorer"] and config["fine_tuning"]["new_output"]:
         unrecorded += [] if config["fine_tuning"]["freeze_steps"] else ["fine_tuning.freeze_steps"]
-    return fields | {"format_version": 2, "unrecorded": unrecorded}
+    return fields | {"format_version": 2, "unrecorded": unrecorded, "aligns_with_first_priors": True}

@@ -109,3 +109,9 @@ def test_a_stored_run_has_every_setting_once_it_is_migrated(path):
     today = Record.of(Config(), {}).config
     stored = Record.read(path.parent).config
     assert all(stored[table].keys() >= values.keys() for table, values in today.items())
+
+
+def test_a_run_of_the_first_format_still_aligns_with_its_first_priors():
+    stored = Path(__file__).parent / "stored"
+    assert Record.read(stored / "release-4ccdf13/stopped/ce-on-the-fly").aligns_with_first_priors
+    assert not Record.read(stored / "v2-experiment").aligns_with_first_priors

@@ -249,7 +249,7 @@ class Preparation:
         if self._config.supervision.graph and outputs.log_priors is not None and not is_new:
             if not model.outputs.softmax:  # likelihoods become posteriors, and the first scores stay as they were
                 add_to_bias(scorer, outputs.log_priors, outputs.unit_names)
-            if not (self._earlier and self._earlier.unrecorded):  # a run of version 1 aligned with the old priors
+            if not (self._earlier and self._earlier.aligns_with_first_priors):
                 self._sources.outputs = outputs
         model = replace(model, outputs=outputs)
         if vectors := self._options.init_output:

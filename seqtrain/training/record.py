@@ -34,6 +34,7 @@ class Record(msgspec.Struct, kw_only=True):
     config: dict[str, dict[str, Any]]  # every setting, defaults and the seed included
     criterion_defaults: dict[str, object] = {}  # by criterion, for the options that an older run does not have
     unrecorded: list[str] = []  # settings whose values the run's release did not write down
+    aligns_with_first_priors: bool = False  # those of --init, where `ce` on the fly now counts new ones
     has_free_separators: bool = False  # in graphs of characters, which are built for each run
     paths: dict[str, str]
     data: dict[str, str] = {}  # a size or a checksum of each part, as training sees it
