@@ -43,7 +43,11 @@ class Tuned(NamedTuple):
     words: int
 
     def __str__(self) -> str:
-        return " ".join(f"{flag(name)} {value:g}" for name, value in self.weights.items())
+        return _as_flags(self.weights)
+
+
+def _as_flags(weights: Weights) -> str:
+    return " ".join(f"{flag(name)} {value:g}" for name, value in weights.items())
 
 
 def tune(
@@ -120,7 +124,7 @@ class _Trials:
         values = tuple(weights.values())
         if values not in self._errors:
             self._errors[values] = self._count(weights)
-            log.info("%s: %d errors", Tuned(weights, 0, 0), self._errors[values])
+            log.info("%s: %d errors", _as_flags(weights), self._errors[values])
         return self._errors[values]
 
     def close(self) -> None:

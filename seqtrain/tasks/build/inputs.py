@@ -61,6 +61,7 @@ class BuildInputs:
         lines = (" ".join([word, *phones]) for word in spoken for phones in self._lexicon.get(_folded(word), [()]))
         return "".join(f"{line}\n" for line in lines)
 
+    @cached_property
     def of_the_network(self) -> dict[str, str]:
         """Describe what training depends on."""
         sizes = [_size_of(place) for place in self.lists.keyed.get("wav.scp", {}).values()]
@@ -72,6 +73,7 @@ class BuildInputs:
             "--config": _digest(self.settings.given),
         }
 
+    @cached_property
     def of_the_graph(self) -> dict[str, str]:
         """Describe what only the later stages depend on."""
         files = {name: getattr(self.options, name) for name in ("lm_text", "lm", "lexicon")}

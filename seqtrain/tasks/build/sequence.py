@@ -53,7 +53,7 @@ def build(sources: Sequence[Path], folder: Path, options: BuildOptions, watch: W
     places.check_free()
     inputs = BuildInputs(sources, places.all_data, options)
     stages = Stages(folder)
-    changes = [name for name, value in inputs.of_the_network().items() if stages.record.network.get(name) != value]
+    changes = [name for name, value in inputs.of_the_network.items() if stages.record.network.get(name) != value]
     if changes and places.has_been_trained and not options.restart:
         advice = "Choose another folder, or give --restart to set its model aside"
         raise InputError(f"{folder} holds another build: {' and '.join(changes)} changed. {advice}")
@@ -84,11 +84,11 @@ class _Build:
             record.finished = []
         if record.folder != folder:
             stages.forget([stage.__name__ for stage in of_the_data])
-        if record.graph != self._inputs.of_the_graph():
+        if record.graph != self._inputs.of_the_graph:
             stages.forget([stage.__name__ for stage in (self.text, *of_the_graph)])
         record.folder = folder
-        record.network = self._inputs.of_the_network()
-        record.graph = self._inputs.of_the_graph()
+        record.network = self._inputs.of_the_network
+        record.graph = self._inputs.of_the_graph
         stages.save()
 
         stages.run(self.corpus)
