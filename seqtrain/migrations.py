@@ -9,7 +9,7 @@ Fields = dict[str, Any]
 
 
 def model_header(fields: Fields) -> Fields:
-    """Versions 2 to 5 only added fields. Version 6 gathers those of the outputs."""
+    """Versions 2 to 5 only added fields. Version 6 gathers those of the outputs, and 7 may have a joint."""
     if fields["format_version"] >= 6:
         return fields
     fields = {"extraction": None, "frame_shift": None, "subsampling": (1, 1), "phone_set": None, **fields}
@@ -29,9 +29,17 @@ def lang_record(fields: Fields) -> Fields:
 
 
 def run_record(fields: Fields) -> Fields:
-    """Version 2 has every setting that was used. Those that a run of version 1 lacks get what was done without them."""
-    if fields["format_version"] >= 2:
+    """Version 3 adds two settings of fine-tuning."""
+    if fields["format_version"] >= 3:
         return fields
+    if fields["format_version"] == 1:
+        fields = _run_record_2(fields)
+    fields["config"]["fine_tuning"] |= {"top_layers": 0, "keep_style": False}
+    return fields | {"format_version": 3}
+
+
+def _run_record_2(fields: Fields) -> Fields:
+    """Version 2 has every setting that was used. Those that a run of version 1 lacks get what was done without them."""
     config = fields["config"]
     unused = ("num_pieces", "bpe_model", "graph", "text", "beam", "lattice_beam", "max_active")
     added: dict[str, Fields] = {

@@ -133,6 +133,7 @@ def score(
     hypothesis: Annotated[str, Argument(help="The same.")],
     cer: Annotated[bool, Option("--cer", help="Count characters, and not words.")] = False,
     fold_case: Annotated[bool, Option("--fold-case", help="Take upper and lower case for the same.")] = False,
+    strip_punctuation: Annotated[bool, Option("--strip-punctuation", help="Count no punctuation.")] = False,
     ignore: Annotated[list[str] | None, named("Drop this word from both sides. May be repeated.", "WORD")] = None,
     lexicon: Annotated[Path | None, named("Spell the reference as phones, for a phone error rate.", "FILE")] = None,
     details: Annotated[bool, Option("--details", help="Add the interval, the speakers and the confusions.")] = False,
@@ -143,7 +144,7 @@ def score(
     """Print the word error rate, in Kaldi's form."""
     from seqtrain.tasks.score import References, comparison, details_of, summary_of
 
-    scoring = References(reference, ignore or (), lexicon, cer, fold_case)
+    scoring = References(reference, ignore or (), lexicon, cer, fold_case, strip_punctuation)
     rate = scoring.rate(hypothesis)
     sections = [summary_of(rate)]
     if details or utt2spk or as_json:

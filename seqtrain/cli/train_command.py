@@ -33,6 +33,7 @@ class TrainingFlags:
     output_learning_rate: Annotated[float | None, Option(help="[default: for a new one, at least 1e-3]")] = None
     freeze: Annotated[list[str] | None, named("It never learns; * stands for any text. Repeatable.", "LAYER")] = None
     freeze_steps: Annotated[int | None, Option(help="Only the output layer learns in so many updates.")] = None
+    top_layers: Annotated[int | None, Option(help="Of an imported model: only so many learn; 0 for all.")] = None
     precision: Annotated[TrainingPrecision | None, Option(help="Of the scorer's products. [default: float32]")] = None
     streams: Annotated[int | None, Option(help="The most utterances side by side. [default: 32]")] = None
     chunk_frames: Annotated[int | None, Option(help="The most frames at once in a stream. [default: 1000]")] = None

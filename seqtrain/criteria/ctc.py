@@ -10,6 +10,7 @@ from seqtrain.criteria.protocol import FLAT_START, Criterion, Derivative, ErrorC
 from seqtrain.decoding.error_rate import edit_distance
 from seqtrain.decoding.greedy import greedy_labels
 from seqtrain.fsa.graph_sum import check_trellis
+from seqtrain.graphs.units import Units
 from seqtrain.kernels.softmax import log_softmax
 from seqtrain.runtime.device import Array, Tensor
 from seqtrain.supervision.outputs import Outputs
@@ -71,9 +72,12 @@ class Ctc(Criterion[Ints]):
         return {"occupancies": np.exp(log_softmax(scores)) - grad}
 
     def count_errors(self, scores: Floats, supervision: Ints) -> ErrorCount:
-        units = self._sources.units
-        unit = "label" if units is None else {"char": "character", "bpe": "piece"}.get(units.kind, units.kind)
-        return ErrorCount(unit, edit_distance(supervision, greedy_labels(scores)), len(supervision))
+        return label_errors(self._sources.units, supervision, greedy_labels(scores))
+
+
+def label_errors(units: Units | None, reference: Ints, guess: Ints) -> ErrorCount:
+    unit = "label" if units is None else {"char": "character", "bpe": "piece"}.get(units.kind, units.kind)
+    return ErrorCount(unit, edit_distance(reference, guess), len(reference))
 
 
 def _result(loss: float, grad: Array) -> Derivative | Skip:

@@ -1,6 +1,6 @@
-"""Where MWER's hypotheses come from, and how each is scored over all its alignments: by CTC alone, or in a graph."""
+"""Where MWER's hypotheses come from, and how each is scored over all its alignments: by CTC, a joint or a graph."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import groupby, islice
 from typing import NamedTuple
@@ -10,20 +10,36 @@ import numpy as np
 from seqtrain.criteria.ctc import BLANK, Ctc
 from seqtrain.criteria.ctc_loss import utterance_loss
 from seqtrain.criteria.searching import pruning_of
+from seqtrain.criteria.transducer import Summed, gradient_of
 from seqtrain.decoding.beam_search import BeamSearch, SearchSettings
 from seqtrain.decoding.lattice_paths import best_sequences
 from seqtrain.decoding.prefix_search import best_prefixes
 from seqtrain.fsa.graph_sum import graph_occupancy
+from seqtrain.runtime.device import beside
 from seqtrain.supervision.sources import Sources
+from seqtrain.transducer.decoding import BeamDecoder, ranked
+from seqtrain.transducer.joint import Joint, JointGradient
 from seqtrain.util.arrays import Floats, Ints
 from seqtrain.util.errors import InputError, Skip, located
+
+Gradient = tuple[Floats, tuple[JointGradient, ...]]  # with respect to the scaled scores, and a transducer's joint
 
 
 class Scored(NamedTuple):
     """Both are known only up to a term that all of an utterance's hypotheses share."""
 
-    log_probability: float
-    gradient: Floats  # of that, with respect to the scaled scores
+    log_probabilities: Sequence[float]
+    gradient_of: Callable[[Sequence[float]], Gradient]  # their sum with these weights
+
+    @classmethod
+    def with_gradients(cls, totals: Sequence[float], gradients: Sequence[Floats]) -> "Scored":
+        def weighted(weights: Sequence[float]) -> Gradient:
+            total = np.zeros(gradients[0].shape, np.float32)
+            for weight, gradient in zip(weights, gradients, strict=True):
+                total += np.float32(weight) * gradient
+            return total, ()
+
+        return cls(totals, weighted)
 
 
 class LabelSequences:
@@ -32,7 +48,7 @@ class LabelSequences:
     def __init__(self, sources: Sources, word_separator: int | None) -> None:
         if sources.settings.lattice_beam or sources.settings.max_active or sources.settings.graph_lm:
             raise InputError("--lattice-beam, --max-active and --graph-lm need --graph")
-        if sources.outputs and not sources.outputs.has_blank:
+        if sources.outputs and not sources.outputs.spells_labels:
             raise InputError(f"--criterion mwer needs --graph, since {sources.outputs.origin} is not a CTC model")
         if sources.units is None and sources.settings.labels is None:
             raise InputError("--criterion mwer needs --graph or --labels")
@@ -43,7 +59,10 @@ class LabelSequences:
         self._units = sources.units
         self._separator = word_separator
         self._beam = pruning_of(sources).beam
-        self.reference = Ctc(sources).prepare
+        self._sources = sources
+
+    def reference(self, key: str, num_frames: int) -> Ints | Skip:
+        return Ctc(self._sources).prepare(key, num_frames)
 
     def best(self, scaled: Floats, count: int) -> list[Ints] | Skip:
         return best_prefixes(scaled, count, self._beam)
@@ -55,10 +74,33 @@ class LabelSequences:
             return [tuple(word) for is_separator, word in runs if not is_separator]
         return self._units.decode(labels.tolist()) if self._units else labels.tolist()
 
-    def scored(self, scaled: Floats, hypotheses: Sequence[Ints]) -> Iterator[Scored]:
-        for labels in hypotheses:
-            loss, grad = utterance_loss(scaled, labels, BLANK)
-            yield Scored(-loss, np.negative(grad, out=grad))
+    def scored(self, scaled: Floats, hypotheses: Sequence[Ints]) -> Scored:
+        losses, grads = zip(*(utterance_loss(scaled, labels, BLANK) for labels in hypotheses), strict=True)
+        return Scored.with_gradients([-loss for loss in losses], [np.negative(grad, out=grad) for grad in grads])
+
+
+class TransducerSequences(LabelSequences):
+    """A hypothesis is one of the N best of a transducer's own beam search."""
+
+    joint: Joint
+
+    def reference(self, key: str, num_frames: int) -> Ints | Skip:
+        return self._sources.labels(key)
+
+    def best(self, scaled: Floats, count: int) -> list[Ints] | Skip:
+        decoder = BeamDecoder(self.joint.stepping(), size=count, margin=self._beam)
+        found = ranked(decoder.advance(decoder.start(), scaled, 0))
+        return [np.array(each.labels, np.int32) for each in found[:count]]
+
+    def scored(self, scaled: Floats, hypotheses: Sequence[Ints]) -> Scored:
+        encoded = beside(self.joint.head.bias, scaled, np.float32)
+        sums = Summed.of_each(self.joint, [encoded] * len(hypotheses), hypotheses)
+
+        def weighted(weights: Sequence[float]) -> Gradient:
+            grad, of_joint = gradient_of(sums, weights)
+            return grad, (of_joint,)
+
+        return Scored([each.log_probability for each in sums], weighted)
 
 
 class WordSequences:
@@ -90,8 +132,12 @@ class WordSequences:
     def words(self, words: Ints) -> Sequence[object]:
         return words.tolist()
 
-    def scored(self, scaled: Floats, hypotheses: Sequence[Ints]) -> Iterator[Scored]:
+    def scored(self, scaled: Floats, hypotheses: Sequence[Ints]) -> Scored:
+        totals = []
+        occupancies = []
         for words in hypotheses:
             graph = self._space.sentence(words).scaled(self._lm_scale)
             total, occupancy = graph_occupancy(replace(graph, label=self._pdf_of_id[graph.label] + 1), scaled)
-            yield Scored(total + self._lm_scale * self._space.lm_score(words), occupancy)
+            totals.append(total + self._lm_scale * self._space.lm_score(words))
+            occupancies.append(occupancy)
+        return Scored.with_gradients(totals, occupancies)

@@ -17,7 +17,7 @@ import numpy as np
 from msgspec import Meta
 
 from seqtrain.criteria.ctc import Ctc
-from seqtrain.criteria.hypotheses import LabelSequences, WordSequences
+from seqtrain.criteria.hypotheses import LabelSequences, TransducerSequences, WordSequences
 from seqtrain.criteria.protocol import REFINING, Derivative
 from seqtrain.criteria.searching import Searching, search_statistics
 from seqtrain.criteria.totals import WORD_ERRORS
@@ -25,6 +25,7 @@ from seqtrain.decoding.error_rate import word_errors
 from seqtrain.decoding.prefix_search import MAX_PREFIXES
 from seqtrain.supervision.options import GRAPH_OPTIONS, SEARCH_OPTIONS
 from seqtrain.supervision.sources import Sources
+from seqtrain.transducer.joint import Joint
 from seqtrain.util.arrays import Floats, Ints
 from seqtrain.util.errors import InputError, Skip
 from seqtrain.util.settings import NonNegative, Positive
@@ -54,12 +55,21 @@ class Mwer(Searching[NBest]):
         self._scale = np.float32(acoustic_scale)
         self._count = nbest
         self._sequences: LabelSequences | WordSequences
-        if sources.settings.graph is None:
+        self.takes_joint = bool(sources.outputs and sources.outputs.joint)
+        if self.takes_joint:
+            if sources.settings.graph or acoustic_scale != 1:
+                raise InputError("a transducer searches its own labels, so --graph and --acoustic-scale do not apply")
+            self._sequences = TransducerSequences(sources, word_separator)
+        elif sources.settings.graph is None:
             self._sequences = LabelSequences(sources, word_separator)
         elif word_separator is None:
             self._sequences = WordSequences(sources, lm_scale)
         else:
             raise InputError("--word-separator does not go with --graph, whose lexicon has the words")
+
+    def use_joint(self, joint: Joint) -> None:
+        assert isinstance(self._sequences, TransducerSequences)
+        self._sequences.joint = joint
 
     def prepare(self, key: str, num_frames: int) -> NBest | Skip:
         reference = self._sequences.reference(key, num_frames)
@@ -75,17 +85,15 @@ class Mwer(Searching[NBest]):
         assert complete.hypotheses is not None
         words = self._sequences.words(complete.reference)
         errors = np.array([word_errors(words, self._sequences.words(each)) for each in complete.hypotheses])
-        totals, gradients = zip(*self._sequences.scored(self._scaled(scores), complete.hypotheses), strict=True)
+        totals, gradient_of = self._sequences.scored(self._scaled(scores), complete.hypotheses)
         if max(totals) == -math.inf:
             return Skip("no path", "none of the hypotheses fits the frames")
         probabilities = np.exp(totals - np.logaddexp.reduce(totals))
         expected = float(probabilities @ errors)
 
-        grad = np.zeros(scores.shape, np.float32)
-        for weight, gradient in zip(probabilities * (errors - expected), gradients, strict=True):
-            grad += np.float32(self._scale * weight) * gradient
+        grad, of_joint = gradient_of((self._scale * probabilities * (errors - expected)).tolist())
         stats = search_statistics(int(errors[np.argmax(totals)]), len(words), has_rival=bool(errors.any()))
-        return Derivative(expected, grad, {f"expected {WORD_ERRORS}": expected, **stats})
+        return Derivative(expected, grad, {f"expected {WORD_ERRORS}": expected, **stats}, of_joint)
 
     def _scaled(self, scores: Floats) -> Floats:
         return np.ascontiguousarray(self._scale * scores, np.float32)

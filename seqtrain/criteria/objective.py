@@ -10,11 +10,19 @@ from seqtrain.criteria.protocol import Derivative, ErrorCount
 from seqtrain.criteria.term import Term
 from seqtrain.kernels.softmax import log_softmax, through_log_softmax
 from seqtrain.runtime.device import Array
-from seqtrain.supervision.outputs import Outputs
+from seqtrain.supervision.outputs import OtherOutputs, Outputs
+from seqtrain.transducer.joint import Joint, JointGradient
 from seqtrain.util.arrays import Floats
 from seqtrain.util.errors import Skip
 
 Supervisions: TypeAlias = list[object]  # one utterance's, for each term
+
+
+def head_columns(term: Term, outputs: Outputs) -> int:
+    """Count the columns of a term's own head. Beside a transducer, one such as CTC needs a column for each label."""
+    if outputs.joint and not term.criterion.takes_joint:
+        return term.criterion.head_columns or outputs.count
+    return term.criterion.head_columns
 
 
 @dataclass(frozen=True)
@@ -23,6 +31,19 @@ class Objective:
 
     terms: list[Term]
     outputs: Outputs
+
+    @classmethod
+    def of_model(cls, terms: list[Term], outputs: Outputs, joint: Joint | None) -> "Objective":
+        """Check that the outputs have what each term reads, and hand a transducer's joint to those that take it."""
+        objective = cls(terms, outputs)
+        if outputs.joint and not terms[0].criterion.takes_joint:
+            own = outputs.joint.criterion
+            raise OtherOutputs(f"{outputs.origin} is a transducer, so the first criterion must be {own} or mwer")
+        for term in terms:
+            objective.columns_of(term)
+            if joint and term.criterion.takes_joint:
+                term.criterion.use_joint(joint)
+        return objective
 
     @classmethod
     def without_model(cls, terms: list[Term], log_priors: Floats | None = None) -> "Objective":
@@ -84,9 +105,9 @@ class Objective:
 
     def columns_of(self, term: Term) -> slice | None:
         """Find the columns that a term reads, unless those are all that there are."""
-        if own := term.criterion.head_columns:
+        if own := head_columns(term, self.outputs):
             return self.outputs.head(term.name, own)
-        return slice(self.outputs.count) if self.outputs.heads else None
+        return slice(self.outputs.columns) if self.outputs.heads else None
 
     def _as_taken_by(self, term: Term, outputs: Array) -> Array:
         criterion = term.criterion
@@ -124,14 +145,16 @@ class Objective:
         loss = 0.0
         grads = []
         stats: dict[str, float] = {}
+        joint: list[JointGradient] = []
         for term, part in zip(self.terms, parts, strict=True):
             if isinstance(part, Skip):
                 return part
             loss += term.weight * part.loss
             grads.append(term.weight * part.grad)
+            joint += (replace(each, weight=term.weight) for each in part.joint)
             stats[f"{term.name} loss"] = part.loss
             stats |= {f"{term.name} {name}": value for name, value in part.stats.items()}
-        return Derivative(loss, reduce(operator.add, grads), stats)
+        return Derivative(loss, reduce(operator.add, grads), stats, tuple(joint))
 
     def __str__(self) -> str:
         return " + ".join(map(str, self.terms))

@@ -8,6 +8,8 @@ from typing import ClassVar, Generic, TypeVar
 from seqtrain.runtime.device import Array, Tensor, on_host
 from seqtrain.supervision.options import FILE_OPTIONS
 from seqtrain.supervision.outputs import Outputs
+from seqtrain.transducer.joint import Joint, JointGradient
+from seqtrain.transducer.settings import JointSettings
 from seqtrain.util.arrays import Floats, read_only
 from seqtrain.util.errors import Skip
 from seqtrain.util.settings import Table
@@ -29,6 +31,7 @@ class Derivative:
     loss: float
     grad: Array
     stats: Mapping[str, float] = field(default_factory=dict)
+    joint: tuple[JointGradient, ...] = ()  # of a transducer
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,7 @@ class Criterion(ABC, Generic[Supervision]):
     reads: tuple[str, ...] = FILE_OPTIONS  # the options of supervision that apply to it
     acoustic_scale: float | None = None  # that a model should be decoded with, after training with it
     head_columns: int = 0  # with some, it gets a head of its own as logits, and no other columns
+    takes_joint: bool = False  # it reads a transducer's vectors; others get a head of their own there
     refines: ClassVar[bool] = False  # it cannot start from random weights
     aligns_itself: ClassVar[bool] = False  # so by default its utterances are made longer and shorter
     training_defaults: ClassVar[Table] = {}  # shaped like the TOML file
@@ -94,6 +98,13 @@ class Criterion(ABC, Generic[Supervision]):
         elif "alignments" in self.reads and data.has_alignments and (self.takes_logits or data.starts_at_random):
             after = before.as_posteriors(data.count_priors(), data.frame_seconds)
         return replace(after, acoustic_scale=float(self.acoustic_scale or after.acoustic_scale))
+
+    def new_joint(self) -> JointSettings | None:
+        """Shape the joint that a new model needs, if it is to be a transducer."""
+        return None
+
+    def use_joint(self, joint: Joint) -> None:
+        """Take the joint of the model whose scores will come. Only a criterion that `takes_joint` is given it."""
 
     def check_set_up(self, keys: Sequence[str]) -> None:
         """Raise ValueError for a fault that shows only across utterances. `keys` are those that can be used."""

@@ -85,7 +85,7 @@ class Term:
             shapes = f"the gradient has shape {tuple(grad.shape)}, and the scores {tuple(scores.shape)}"
             raise InputError(f"criterion {self.name}: {shapes}")
         stats = {str(name): float(value) for name, value in result.stats.items() if math.isfinite(value)}
-        return Derivative(float(result.loss), grad, stats)
+        return Derivative(float(result.loss), grad, stats, result.joint)
 
     def _finite_only(self, results: list[Derivative | Skip]) -> list[Derivative | Skip]:
         derivatives = {index: each for index, each in enumerate(results) if isinstance(each, Derivative)}

@@ -62,6 +62,10 @@ class Engine(ABC):
     def state(self) -> EngineState:
         """Copy out all that training changes."""
 
+    def lent_state(self) -> EngineState:
+        """Give the same until the next step only, which may spare a large model the copy."""
+        return self.state()
+
     @abstractmethod
     def load_state(self, state: EngineState) -> None: ...
 

@@ -102,9 +102,7 @@ class ModelToRun:
             settings = self._settings(stored.scorer.settings)
             scorer = placed(copy_scorer(stored.scorer, settings, gpu, stored.outputs.unit_names), gpu)
         model = stored.with_scorer(scorer)
-        set_precision(scorer, self.precision)
-        if isinstance(scorer, Network) and not trainable:
-            scorer.freeze()
+        set_precision(scorer, self.precision, is_frozen=not trainable)
         return model
 
     def outputs(

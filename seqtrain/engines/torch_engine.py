@@ -26,7 +26,13 @@ class TorchEngine(Engine):
         self._tensors = {"weights": scorer.flat_weights, **self._optimiser.moments}
 
     def state(self) -> EngineState:
-        arrays = {name: tensor.to("cpu", copy=True).numpy() for name, tensor in self._tensors.items()}
+        return self._state(is_copied=True)
+
+    def lent_state(self) -> EngineState:
+        return self._state(is_copied=False)
+
+    def _state(self, is_copied: bool) -> EngineState:
+        arrays = {name: tensor.to("cpu", copy=is_copied).numpy() for name, tensor in self._tensors.items()}
         if len(buffers := self._scorer.buffers):
             arrays["buffers"] = buffers
         return EngineState(arrays, self._optimiser.steps)

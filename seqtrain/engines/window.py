@@ -59,11 +59,15 @@ class Window:
         return self.buffer.scores()
 
     def take_derivatives(self, results: Sequence[Derivative | Skip]) -> None:
+        """Fill the buffer. A transducer's joint lies behind it, and so goes backward at once."""
         for index, result in enumerate(results):
             if isinstance(result, Skip):
                 self.buffer.skip(index)
             else:
                 self.buffer.put_derivative(index, result.loss, result.grad)
+        of_joint = [each for result in results if isinstance(result, Derivative) for each in result.joint]
+        if of_joint and self._scorer.joint:
+            self._scorer.joint.backward(of_joint)
 
     def backward(self) -> None:
         """Go from the last chunk to the first, handing the state's gradient back. A chunk with no tape is replayed."""

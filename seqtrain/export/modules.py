@@ -33,7 +33,7 @@ class _Positional(nn.Module):
 
 def module_outputs(graph: Builder, scorer: ModuleScorer, x: str, lengths: str, takes_batches: bool) -> str:
     """Map `[N, T, inputs]` to `[N, T', outputs]`."""
-    exported = onnx.compose.add_prefix(_exported(scorer, takes_batches), _PREFIX).graph
+    exported = onnx.compose.add_prefix_graph(_exported(scorer, takes_batches).graph, _PREFIX, inplace=True)
     given = {f"{_PREFIX}x": x, f"{_PREFIX}lengths": lengths}
     for each in exported.input:
         graph.op("Identity", given[each.name], output=each.name)

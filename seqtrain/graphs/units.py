@@ -70,6 +70,11 @@ class Units:
                 return Skip(f"{self.kind} unknown to the model", symbol)
         return np.array([self._ids[symbol] for symbol in symbols], np.int32)
 
+    def text_of(self, label: int) -> str:
+        """Give what a label adds to the text, with a space where it parts two words."""
+        symbol = self.symbols[label - 1]
+        return symbol if self.kind == "char" else f" {symbol} "
+
     def decode(self, labels: Iterable[int]) -> list[str]:
         symbols = [self.symbols[label - 1] for label in labels]
         return fields("".join(symbols)) if self.kind == "char" else symbols

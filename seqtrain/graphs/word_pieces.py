@@ -81,6 +81,9 @@ class WordPieces(Units):
             labels += (self._ids[piece] for piece in pieces)
         return np.array(labels, np.int32)
 
+    def text_of(self, label: int) -> str:
+        return self.symbols[label - 1].replace(WORD_MARK, " ")
+
     def decode(self, labels: Iterable[int]) -> list[str]:
         return words_of(self._processor.decode_pieces([self.symbols[label - 1] for label in labels]) or "")
 

@@ -10,10 +10,12 @@ from seqtrain import migrations
 from seqtrain.features.extraction import ExtractionSettings
 from seqtrain.features.front_end import FeatureSettings, FrontEnd
 from seqtrain.graphs.phone_set import PhoneSet
+from seqtrain.graphs.tokenizer_pieces import TokenizerPieces
 from seqtrain.graphs.units import Units
 from seqtrain.graphs.word_pieces import WordPieces
 from seqtrain.kaldi.nnet1 import advice_for_kaldi_model
 from seqtrain.model.model import Model
+from seqtrain.model.names import from_transformers, is_of_transformers, model_path
 from seqtrain.model.tuning import Tuning
 from seqtrain.scorers.network import Network
 from seqtrain.scorers.protocol import ScorerWeights
@@ -21,13 +23,15 @@ from seqtrain.scorers.settings import ScorerSettings
 from seqtrain.scorers.stored_module import StoredModule
 from seqtrain.streams.subsampling import Subsampling
 from seqtrain.supervision.outputs import Outputs
+from seqtrain.transducer.joint import PREFIX
+from seqtrain.transducer.settings import JointSettings
+from seqtrain.transducer.stepping import parameter_shapes
 from seqtrain.util.array_file import ArrayFile, Contents
 from seqtrain.util.errors import InputError
 from seqtrain.util.guard import Kind
 from seqtrain.util.settings import Count, Positive, Settings, Table
 
-FORMAT_VERSION = 6
-FINAL_MODEL = "final.model"
+FORMAT_VERSION = 7
 
 _FILE = ArrayFile("model", FORMAT_VERSION)
 MODEL = _FILE.trained_kind
@@ -56,11 +60,6 @@ class _Header(Settings, frozen=True):
     tuning: Tuning | None = None
 
 
-def model_path(path: Path) -> Path:
-    """Find the model's file. An experiment folder stands for its final model."""
-    return path / FINAL_MODEL if path.is_dir() else path
-
-
 def save_model(model: Model[ScorerWeights], path: Path, kind: Kind = MODEL) -> None:
     front_end = model.front_end
     scorer = model.scorer
@@ -86,17 +85,21 @@ def save_model(model: Model[ScorerWeights], path: Path, kind: Kind = MODEL) -> N
         "global_stats": front_end.global_stats,
         "log_priors": outputs.log_priors,
         "pdf_of_id": outputs.pdf_of_id,
-        "sentencepiece": np.frombuffer(units.model, np.uint8) if isinstance(units, WordPieces) else None,
     }
+    if isinstance(units, WordPieces):
+        name = "tokenizer" if isinstance(units, TokenizerPieces) else "sentencepiece"
+        arrays[name] = np.frombuffer(units.model, np.uint8)
     _FILE.write(path, kind, header, arrays)
 
 
 def load_model(path: Path) -> Model[Network | StoredModule]:
-    """Read a model file, or the final model of an experiment folder. No code is imported."""
+    """Read a model file, an experiment folder's final model, or a model of transformers. No code is imported."""
+    if is_of_transformers(path):
+        return from_transformers(str(path))
     _refuse_kaldi_model(model_path(path))
     with _FILE.read(model_path(path)) as contents:
         header = contents.header(_Header, migrations.model_header)
-        outputs = _read_outputs(contents, header.outputs, f"the model {path}")
+        outputs = _read_outputs(contents, header.outputs, header.scorer.joint or None, f"the model {path}")
         tuning = header.tuning and header.tuning.read_from(model_path(path).resolve().parent)
         model = Model(_read_front_end(contents, header), _read_scorer(contents, header, outputs.width), outputs, tuning)
         if contents.unread:
@@ -104,7 +107,9 @@ def load_model(path: Path) -> Model[Network | StoredModule]:
     return model
 
 
-def stored_version(path: Path) -> int:
+def stored_version(path: Path) -> int | None:
+    if is_of_transformers(path):
+        return None
     with _FILE.read(model_path(path)) as contents:
         return contents.header(dict)["format_version"]
 
@@ -120,19 +125,22 @@ def _refuse_kaldi_model(path: Path) -> None:
         raise InputError(f"{path}: not a seqtrain model: {advice}")
 
 
-def _read_outputs(contents: Contents, stored: _StoredOutputs, origin: str) -> Outputs:
+def _read_outputs(contents: Contents, stored: _StoredOutputs, joint: JointSettings | None, origin: str) -> Outputs:
     count = stored.count
     units = stored.units
-    if units and units.kind == "bpe":
+    if units and "tokenizer" in contents.unread:
+        units = TokenizerPieces(units.kind, units.symbols, contents.array("tokenizer", np.uint8).tobytes())
+    elif units and units.kind == "bpe":
         units = WordPieces(units.kind, units.symbols, contents.array("sentencepiece", np.uint8).tobytes())
     pdf_of_id = contents.optional("pdf_of_id", np.int32)
     pdfs_fit = pdf_of_id is None or 0 <= pdf_of_id.min() <= pdf_of_id.max() < count
     units_fit = units is None or len(units.symbols) + 1 == count
     phones_fit = stored.phone_set is None or stored.phone_set.topology.pdf_of_id.max() + 1 == count
-    if not (pdfs_fit and units_fit and phones_fit):
+    if not (pdfs_fit and units_fit and phones_fit and (joint is None or joint.labels == count)):
         raise InputError("damaged: its parts do not fit together")
     log_priors = contents.optional("log_priors", np.float32, count)
-    return replace(Outputs(**asdict(stored)), units=units, log_priors=log_priors, pdf_of_id=pdf_of_id, origin=origin)
+    plain = Outputs(**asdict(stored))
+    return replace(plain, units=units, log_priors=log_priors, pdf_of_id=pdf_of_id, origin=origin, joint=joint)
 
 
 def _read_front_end(contents: Contents, header: _Header) -> FrontEnd:
@@ -161,5 +169,8 @@ def _read_scorer(contents: Contents, header: _Header, outputs: int) -> Network |
     if not names:
         raise InputError("damaged: it has no weights")
     arrays = {name.removeprefix("scorer/"): contents.any_shape(name, np.float32) for name in names}
+    shapes = parameter_shapes(header.scorer.joint) if header.scorer.joint else {}
+    if any(getattr(arrays.get(PREFIX + name), "shape", None) != shape for name, shape in shapes.items()):
+        raise InputError("damaged: its parts do not fit together")
     buffers = contents.array("buffers", np.uint8)
     return StoredModule(header.scorer, inputs, outputs, arrays, buffers, Subsampling(*header.subsampling))

@@ -35,7 +35,7 @@ _MOST_WORDS = 600  # in a part
 
 def align_text(aligner: WordAligner, text: Sequence[Written], pieces: Iterable[Floats]) -> Aligned:
     with closing(RowFile(aligner.model.outputs.count)) as scores:
-        heard = list(_search_for(aligner, text).timed(_kept_in(scores, pieces)))
+        heard = list(_search_for(aligner, text).timed(kept_in(scores, pieces)))
         whole = Aligned({}, np.zeros(len(scores), bool))
         shortest = round(_SHORTEST_PART / aligner.model.frame_seconds)
         cuts = [(0, 0), *_cuts(heard, text, shortest), (len(scores), len(text))]
@@ -44,7 +44,7 @@ def align_text(aligner: WordAligner, text: Sequence[Written], pieces: Iterable[F
     return whole
 
 
-def _kept_in(scores: RowFile, pieces: Iterable[Floats]) -> Iterator[Floats]:
+def kept_in(scores: RowFile, pieces: Iterable[Floats]) -> Iterator[Floats]:
     for piece in pieces:
         scores.append(piece)
         yield piece

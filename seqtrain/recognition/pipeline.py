@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
@@ -17,6 +17,7 @@ from seqtrain.recognition.audio import Sound
 from seqtrain.recognition.long_alignment import align_text
 from seqtrain.recognition.scoring import AudioFrontEnd, ScoredAudio
 from seqtrain.recognition.segments import AgreedSegment, sound_segments
+from seqtrain.recognition.transducer_alignment import align_with_transducer
 from seqtrain.recognition.typed_text import Typed, read_typed
 from seqtrain.recognition.vocabulary import Vocabulary
 from seqtrain.recognition.word_aligner import Aligned, WordAligner, Written
@@ -92,9 +93,12 @@ class Pipeline:
         if unknown:
             log.warning("%d words are unknown, so any speech matches them: %s", len(unknown), examples(unknown))
 
-        aligner = WordAligner(self.model, vocabulary.lang(), options.graph, self._given_scale)
+        if self.model.outputs.joint:
+            align = partial(align_with_transducer, self.model)
+        else:
+            align = partial(align_text, WordAligner(self.model, vocabulary.lang(), options.graph, self._given_scale))
         with self._scored(sound) as (audio, clock):
-            aligned = align_text(aligner, text, audio.pieces())
+            aligned = align(text, audio.pieces())
         if not aligned.words:
             raise InputError(f"none of the {len(text)} words of {transcript.name} is found; is it this recording's?")
         words = tuple(_as_typed(each, aligned, clock) for each in typed)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from seqtrain.decoding.error_rate import ErrorRate, Transcripts
-from seqtrain.model.model_file import FINAL_MODEL
+from seqtrain.model.names import FINAL_MODEL
 from seqtrain.training.metrics import METRICS, EpochMetrics, best_epoch, read_metrics
 from seqtrain.training.pictures import PICTURES, Caption, load_pictures
 from seqtrain.training.record import RECORD, Record

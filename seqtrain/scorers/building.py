@@ -59,16 +59,26 @@ def _module_scorer(settings: ScorerSettings) -> "type[ModuleScorer]":
     return ModuleScorer
 
 
-def set_precision(scorer: Runnable, precision: Precision) -> None:
-    """Make a scorer compute in this precision. Where the CPU cannot, say so and stay in float32."""
-    if not isinstance(scorer, Network):
-        if precision not in ("float32", "bf16"):
-            raise InputError(f"--precision {precision} is for the built-in scorers on a CPU")
+def set_precision(scorer: Runnable, precision: Precision, is_frozen: bool = False) -> None:
+    """Make a scorer compute in this precision. Where the CPU cannot, say so and stay in float32.
+
+    The weights of one that `is_frozen` will not change, and so are packed only once.
+    """
+    tile = tile_for(precision)
+    if not isinstance(scorer, Network) and precision in ("float32", "bf16"):
         scorer.autocasts = precision == "bf16"
-        if scorer.autocasts and scorer.is_on_host and not tile_for("bf16"):
+        if scorer.autocasts and scorer.is_on_host and not tile:
             log.warning("this CPU lacks AVX-512 BF16, so autocast may be far slower than float32")
-    elif tile := tile_for(precision):
-        scorer.compute_with(tile)
-    else:
+    elif not (isinstance(scorer, Network) or (scorer.settings.imported and scorer.is_on_host)):
+        raise InputError(f"--precision {precision} is for the built-in scorers and imported models, on a CPU")
+    elif tile is None:
         instead = "; --precision int16 would be faster" if precision == "bf16" and tile_for("int16") else ""
         log.warning("this CPU has no %s instructions, so the scorer runs in float32%s", precision, instead)
+    elif isinstance(scorer, Network):
+        scorer.compute_with(tile)
+    else:
+        from seqtrain.scorers.pretrained.tiled_linear import compute_with
+
+        compute_with(scorer.module, tile, is_frozen)
+    if isinstance(scorer, Network) and is_frozen:
+        scorer.freeze()

@@ -3,19 +3,22 @@
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from seqtrain.runtime.device import Array, on_host, sent_to
-from seqtrain.scorers.modules import build_module, declared_subsampling, forward_takes
+from seqtrain.scorers.modules import build_module, declared_subsampling, forward_takes, weights_to_come
 from seqtrain.scorers.network import Network
 from seqtrain.scorers.settings import ScorerSettings
 from seqtrain.scorers.stored_module import StoredModule
+from seqtrain.scorers.torch_joint import TorchJoint
 from seqtrain.scorers.torch_network import TorchNetwork
-from seqtrain.scorers.torch_state import buffer_bytes, load_buffer_bytes, persistent_buffers
+from seqtrain.scorers.torch_state import buffer_bytes, load_buffer_bytes, persistent_buffers, shared_tensor
 from seqtrain.streams.chunk import Chunk
+from seqtrain.transducer.joint import PREFIX
 from seqtrain.util.arrays import Floats
 from seqtrain.util.checksums import checksum
 from seqtrain.util.errors import InputError, examples, located
@@ -50,14 +53,16 @@ class ModuleScorer:
         with located(self._name):
             self.subsampling = declared_subsampling(module)
 
-        self.trained_sizes = {name: each.numel() for name, each in module.named_parameters() if each.requires_grad}
-        self._trained = list(map(module.get_parameter, self.trained_sizes))
-        if not self._trained:
+        self.joint = TorchJoint(settings.joint, self.is_on_host).to(gpu or "cpu") if settings.joint else None
+        self._parameters = dict(module.named_parameters())
+        if self.joint and any(name.startswith(PREFIX) for name in self._parameters):
+            raise InputError(f"{self._name}: the name `joint` is kept for the transducer's own")
+        self._parameters |= self.joint.named_parameters("joint") if self.joint else ()
+        self._trained: list[nn.Parameter] = []  # once they lie in the flat weights
+        self._weight_views: list[Tensor] = []
+        self._gradient_views: Sequence[Tensor | None] = []
+        if not any(each.requires_grad for each in module.parameters()):
             raise InputError(f"{self._name}: it has no parameters to train")
-        self.flat_weights = torch.cat([each.detach().reshape(-1) for each in self._trained])
-        self._weight_views = self._views_of(self.flat_weights)
-        self._gradient_views: list[Tensor | None] = [None] * len(self._trained)
-        self._bind()
 
         self._buffer_sizes = {name: each.nbytes for name, each in persistent_buffers(module).items()}
 
@@ -71,10 +76,8 @@ class ModuleScorer:
         gpu: torch.device | None,
         output_names: Sequence[str] | None = None,
     ) -> "ModuleScorer":
-        with blamed_on(f"scorer {settings.name}"):
-            with _seeded(seed, gpu):
-                module = build_module(settings, inputs, outputs, output_names)
-            return cls(module, settings, inputs, outputs, gpu)
+        with blamed_on(f"scorer {settings.name}"), _seeded(seed, gpu):
+            return cls(build_module(settings, inputs, outputs, output_names), settings, inputs, outputs, gpu)
 
     @classmethod
     def from_stored(
@@ -84,10 +87,11 @@ class ModuleScorer:
         gpu: torch.device | None,
         output_names: Sequence[str] | None = None,
     ) -> "ModuleScorer":
-        scorer = cls.from_factory(settings, stored.inputs, stored.outputs, 0, gpu, output_names)
+        with weights_to_come(settings):
+            scorer = cls.from_factory(settings, stored.inputs, stored.outputs, 0, gpu, output_names)
         if scorer.subsampling != stored.subsampling:
             raise InputError(f"scorer {settings.name} has {scorer.subsampling}, and the model {stored.subsampling}")
-        parameters = dict(scorer.module.named_parameters())
+        parameters = scorer._parameters
         own_shapes = {(name, tuple(each.shape)) for name, each in parameters.items()}
         stored_shapes = {(name, each.shape) for name, each in stored.arrays.items()}
         misfits = sorted({name for name, _ in own_shapes ^ stored_shapes})
@@ -95,15 +99,44 @@ class ModuleScorer:
             names = examples(misfits or ["its buffers"])
             raise InputError(f"scorer {settings.name} does not fit the stored weights: {names}")
         for name, parameter in parameters.items():
-            parameter.detach().copy_(torch.tensor(stored.arrays[name]))
+            if settings.imported and gpu is None:  # what learns is copied later, into the flat weights
+                parameter.data = shared_tensor(stored.arrays[name])
+            else:
+                parameter.detach().copy_(shared_tensor(stored.arrays[name]))
         scorer.load_buffers(stored.buffers)
         return scorer
 
     @classmethod
     def from_network(cls, network: Network, gpu: torch.device) -> "ModuleScorer":
-        return cls(TorchNetwork(network), network.settings, network.inputs, network.outputs, gpu)
+        scorer = cls(TorchNetwork(network), network.settings, network.inputs, network.outputs, gpu)
+        for name, values in network.arrays.items():
+            if name.startswith(PREFIX):
+                scorer.values_of(name).copy_(torch.from_numpy(values))
+        return scorer
 
     # The weights and their gradient.
+
+    @cached_property
+    def trained_sizes(self) -> dict[str, int]:
+        """By parameter, in the order of the flat weights."""
+        return {name: each.numel() for name, each in self._parameters.items() if each.requires_grad}
+
+    @cached_property
+    def flat_weights(self) -> Tensor:
+        """It is made when it is first needed, so that recognition holds a large model only once."""
+        self._trained = [self._parameters[name] for name in self.trained_sizes]
+        flat = torch.cat([each.detach().reshape(-1) for each in self._trained])
+        self._weight_views = self._views_of(flat)
+        self._gradient_views = [None] * len(self._trained)
+        self._bind()
+        return flat
+
+    def values_of(self, name: str) -> Tensor:
+        """Give a parameter's values to be changed in place. Before training they may still be those of a file."""
+        parameter = self._parameters[name]
+        if not self._trained:
+            parameter.data = parameter.data.clone()
+        return parameter.detach()
 
     @property
     def weights(self) -> Floats:
@@ -112,12 +145,12 @@ class ModuleScorer:
     @property
     def arrays(self) -> dict[str, Floats]:
         self._bind()
-        return {name: on_host(each) for name, each in self.module.named_parameters()}
+        return {name: on_host(each) for name, each in self._parameters.items()}
 
     def copy_from(self, other: "ModuleScorer", names: Collection[str]) -> None:
-        """Take these parameters of another, and each buffer that has the same shape there."""
+        """Take over these parameters of one that is done with, and copy each buffer that has the same shape there."""
         for name in names:
-            self.module.get_parameter(name).detach().copy_(other.module.get_parameter(name))
+            self._parameters[name].data = other._parameters[name].data
         others = other._buffer_tensors()
         for name, buffer in self._buffer_tensors().items():
             if name in others and others[name].shape == buffer.shape:
@@ -195,11 +228,12 @@ class ModuleScorer:
 
     def backward(self, tape: _Tape, d_scores: Array, d_state: None) -> None:
         with blamed_on(self._name):
-            tape.scores.backward(torch.as_tensor(d_scores))
+            if tape.scores.requires_grad:  # it does not where only a joint learns
+                tape.scores.backward(torch.as_tensor(d_scores))
 
     def _score(self, chunk: Chunk) -> Tensor:
         """Run the module on the streams that hold an utterance. An empty one would leave attention nothing to see."""
-        device = self.flat_weights.device
+        device = self._gpu or torch.device("cpu")
         length, streams, _ = chunk.inputs.shape
         filled = np.flatnonzero(chunk.lengths)
         rows = slice(None) if len(filled) == streams else sent_to(device, filled)

@@ -2,14 +2,16 @@
 
 import inspect
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 from torch import nn
 
 from seqtrain.scorers.conformer import Conformer
-from seqtrain.scorers.pretrained import pretrained_scorer
+from seqtrain.scorers.pretrained.families import pretrained_scorer
 from seqtrain.scorers.settings import CONFORMER, IMPORTED, ScorerSettings
 from seqtrain.streams.subsampling import NO_SUBSAMPLING, Subsampling
 from seqtrain.util.errors import InputError
+from seqtrain.util.extras import from_extra
 from seqtrain.util.plugins import named_object
 
 
@@ -28,6 +30,11 @@ def build_module(settings: ScorerSettings, inputs: int, outputs: int, output_nam
     if not isinstance(module, nn.Module):
         raise InputError(f"scorer {settings.name}: it must return an nn.Module, not a {type(module).__name__}")
     return module
+
+
+def weights_to_come(settings: ScorerSettings) -> AbstractContextManager[None]:
+    """Spare a large imported model the time and the memory of random weights that would be replaced at once."""
+    return from_extra("hf", "transformers.initialization").no_init_weights() if settings.imported else nullcontext()
 
 
 def forward_takes(module: nn.Module, parameter: str) -> bool:

@@ -16,8 +16,10 @@ from seqtrain.scorers.layer_settings import Conv2dLayer, DenseLayer, LayerSettin
 from seqtrain.scorers.lstm import Lstm
 from seqtrain.scorers.products import Weights
 from seqtrain.scorers.settings import ScorerSettings
+from seqtrain.scorers.stateless_joint import StatelessJoint
 from seqtrain.streams.chunk import Chunk
 from seqtrain.streams.subsampling import NO_SUBSAMPLING
+from seqtrain.transducer.joint import PREFIX
 from seqtrain.util.arrays import Floats
 from seqtrain.util.errors import InputError
 
@@ -67,6 +69,9 @@ class Network:
             for depth, layer in enumerate(self._layers)
             for name, parameter in layer.parameters.items()
         }
+        self.joint = StatelessJoint(settings.joint) if settings.joint else None
+        if self.joint:
+            self.parameters |= {PREFIX + name: parameter for name, parameter in self.joint.parameters.items()}
         size = sum(math.prod(parameter.shape) for parameter in self.parameters.values())
         if size > MAX_PARAMETERS:
             raise InputError(f"the scorer would have {size:,} parameters; the limit is {MAX_PARAMETERS:,}")

@@ -14,6 +14,7 @@ from threadpoolctl import threadpool_limits
 from seqtrain.kernels import cpu, panels
 from seqtrain.kernels.jit import kernel
 from seqtrain.kernels.panels import Packed, Shares
+from seqtrain.kernels.tiles import Tile
 from seqtrain.kernels.vector import LANES, load_first, store_first
 from seqtrain.scorers.layer import Parameter
 from seqtrain.scorers.precision import float32_tile
@@ -55,7 +56,7 @@ class Weights(Parameter):
         self.is_frozen = False  # if so, it is packed only once
         self._mix = mix
         self._points = len(mix.shares)
-        self._packed: Floats | None = None
+        self._packed: dict[bool, Floats] = {}
 
     def times(self, x: Floats, *, transposed: bool = False) -> Floats:
         """Compute x @ the matrix, or @ its transpose, along the last axis. With a mix, the first axis is the points."""
@@ -92,13 +93,13 @@ class Weights(Parameter):
 
     def packed(self, *, transposed: bool = False) -> Floats:
         """Give the panels of each point."""
-        if self._packed is not None and not transposed:
-            return self._packed
+        if transposed in self._packed:
+            return self._packed[transposed]
         depth, columns = self.shape[:-3:-1] if transposed else self.shape[-2:]
         room = panels.room_for_panels(depth, columns, self.tile.columns, self._points)
         panels.pack(self.tile.tag, self._mix.rows, self._stacked(self.value), transposed, room)
-        if self.is_frozen and not transposed:
-            self._packed = room
+        if self.is_frozen:
+            self._packed[transposed] = room = _without_spare_rows(room, self.tile, depth)
         return room
 
     def for_kernels(self, *, transposed: bool = False) -> list[Packed]:
@@ -117,6 +118,16 @@ class Weights(Parameter):
 
     def _stacked(self, matrices: Floats) -> Floats:
         return matrices.reshape(-1, *self.shape[-2:])
+
+
+def _without_spare_rows(room: Floats, tile: Tile, depth: int) -> Floats:
+    """Narrow values fill only the first rows of each panel, and their scales the next two."""
+    if tile.per_word == 1:
+        return room
+    used = room[..., : -(-depth // (tile.per_word * LANES)) * LANES + 2, :]
+    compact = aligned_empty(*used.shape)
+    compact[...] = used
+    return compact
 
 
 @kernel

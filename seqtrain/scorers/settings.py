@@ -16,6 +16,7 @@ from seqtrain.scorers.layer_settings import (
     TdnnLayer,
 )
 from seqtrain.streams.subsampling import Subsampling
+from seqtrain.transducer.settings import JointSettings
 from seqtrain.util.errors import InputError
 from seqtrain.util.settings import BelowOne, Count, Settings
 
@@ -38,6 +39,7 @@ class Origin(Settings, frozen=True):
     unknown: str | None = None
     is_lower_case: bool = False
     has_phones: bool = False
+    language: str | UnsetType = UNSET  # of MMS
 
 
 class ScorerSettings(Settings, frozen=True):
@@ -58,6 +60,7 @@ class ScorerSettings(Settings, frozen=True):
     imported: Origin | UnsetType = UNSET
     channels: Annotated[tuple[Count, ...], Meta(max_length=10)] = ()  # tdnn: of the convolutions in front
     bands: Count = 40  # of the features, for those
+    joint: JointSettings | UnsetType = UNSET  # of a transducer; its criterion shapes it
 
     def __post_init__(self) -> None:
         names = (*BUILT_IN, CONFORMER)

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from seqtrain.scorers.layer_settings import Conv2dLayer, DenseLayer, LayerSettings, LstmLayer, TdnnLayer
 from seqtrain.scorers.network import Network
+from seqtrain.transducer.joint import PREFIX
 
 _ACTIVATIONS = {"relu": torch.relu, "sigmoid": torch.sigmoid, "tanh": torch.tanh, "linear": lambda x: x}
 
@@ -22,6 +23,8 @@ class TorchNetwork(nn.Module):
         for depth in range(network.settings.depth + 1):
             self.add_module(str(depth), nn.Module())
         for full_name, values in network.arrays.items():
+            if full_name.startswith(PREFIX):
+                continue
             layer, name = full_name.split(".")
             self.get_submodule(layer).register_parameter(name, nn.Parameter(torch.tensor(values)))
 

@@ -1,5 +1,6 @@
 """What a PyTorch module holds besides its parameters, such as BatchNorm's statistics, as the bytes of a file."""
 
+import warnings
 from collections.abc import Mapping
 
 import numpy as np
@@ -7,6 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from seqtrain.runtime.device import on_host
+
+
+def shared_tensor(values: np.ndarray) -> Tensor:
+    """View an array that may be read-only. The tensor must never be written to."""
+    with warnings.catch_warnings(action="ignore"):
+        return torch.from_numpy(values)
 
 
 def persistent_buffers(module: nn.Module) -> dict[str, Tensor]:

@@ -1,7 +1,6 @@
 """CTC's searches with no graph. Nothing is remembered across a blank, so a long recording is cut at sure ones."""
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -15,24 +14,21 @@ from seqtrain.decoding.trellis import PIECES_IN_DOUBT
 from seqtrain.fsa.graph import Graph
 from seqtrain.graphs.expansion import expand
 from seqtrain.graphs.topology import Topology
-from seqtrain.graphs.units import Units
-from seqtrain.graphs.word_pieces import WORD_MARK
-from seqtrain.kaldi.symbols import names_of
 from seqtrain.search.options import SearchOptions
 from seqtrain.search.protocol import Decoded, Search, TimedWord, with_blank_penalty
+from seqtrain.search.spelling import LabelSpeller
 from seqtrain.supervision.outputs import Outputs
 from seqtrain.util.arrays import Floats, Ints
 from seqtrain.util.errors import Skip
 
 
 class CtcSearch(Search):
-    """Takes the best output of each frame. With no units, each label is a word."""
+    """Takes the best output of each frame."""
 
     def __init__(self, outputs: Outputs, options: SearchOptions) -> None:
         self.options = options
         self.columns = outputs.count
-        self._units = outputs.units
-        self._names = {} if outputs.units else names_of(np.arange(1, outputs.count), options.words, "the model")
+        self._speller = LabelSpeller(outputs, options)
 
     def labels(self, scores: Floats) -> Ints:
         return greedy_labels(scores)
@@ -43,7 +39,7 @@ class CtcSearch(Search):
 
     def best(self, scores: Floats) -> Decoded:
         parts = _cut_at_blanks(with_blank_penalty(scores, self.options.blank_penalty), LATTICE_PIECE)
-        return Decoded(self._spelled(np.concatenate([self.labels(part) for part in parts])))
+        return Decoded(self._speller.words(np.concatenate([self.labels(part) for part in parts]).tolist()))
 
     def start(self, piece: int) -> "_CtcState":
         return _CtcState(self, piece)
@@ -54,7 +50,7 @@ class CtcSearch(Search):
         starts = np.flatnonzero(is_label & (np.diff(path, prepend=BLANK) != 0))
         ends = np.flatnonzero(is_label & (np.diff(path, append=BLANK) != 0)) + 1
         labels = path[starts].astype(np.int32)
-        places = list(_word_places(self._units, labels))
+        places = list(self._speller.places(labels.tolist()))
 
         words = []
         for index, (first, last) in enumerate(places):
@@ -62,12 +58,9 @@ class CtcSearch(Search):
             after = places[index + 1][0] if index + 1 < len(places) else len(labels)
             frames = slice(ends[before - 1] if before else 0, starts[after] if after < len(labels) else len(scores))
             loss, _ = utterance_loss(np.ascontiguousarray(scores[frames], np.float32), labels[before:after], BLANK)
-            if spelling := "".join(self._spelled(labels[first : last + 1])):
+            if spelling := "".join(self._speller.words(labels[first : last + 1].tolist())):
                 words.append(TimedWord(spelling, int(starts[first]), int(ends[last]), min(1.0, math.exp(-loss))))
         return words
-
-    def _spelled(self, labels: Ints) -> list[str]:
-        return self._units.decode(labels.tolist()) if self._units else [self._names[each] for each in labels.tolist()]
 
 
 class PrefixSearch(CtcSearch):
@@ -131,24 +124,3 @@ def _cut_at_blanks(scores: Floats, longest: int) -> list[Floats]:
         parts.append(scores[:cut])
         scores = scores[cut:]
     return [*parts, scores]
-
-
-def _word_places(units: Units | None, labels: Ints) -> Iterator[tuple[int, int]]:
-    """Yield the places of each word's first and last label."""
-    if units is None or units.kind in ("word", "phone"):
-        yield from ((place, place) for place in range(len(labels)))
-        return
-    mark = " " if units.kind == "char" else WORD_MARK
-    first = None
-    for place, label in enumerate(labels.tolist()):
-        symbol = units.symbols[label - 1]
-        if first is not None and symbol.startswith(mark):
-            yield first, place - 1
-            first = None
-        if first is None and symbol != mark:
-            first = place
-        if first is not None and symbol.endswith(mark):
-            yield first, place
-            first = None
-    if first is not None:
-        yield first, len(labels) - 1

@@ -13,6 +13,7 @@ from seqtrain.search.decoding_graph import DecodingGraph
 from seqtrain.search.graph_search import GraphSearch
 from seqtrain.search.options import BEAM_OPTIONS, SearchOptions
 from seqtrain.search.protocol import Search
+from seqtrain.search.transducer_search import TransducerSearch
 from seqtrain.supervision.outputs import Outputs
 from seqtrain.util.errors import InputError, flag, located
 
@@ -49,12 +50,16 @@ def open_search(
     check_options(outputs, options, lattices)
     if options.graph:
         return GraphSearch(graph or DecodingGraph.read(outputs, options), model, options, lattices)
+    if outputs.joint:
+        return TransducerSearch(model, options)
     if not outputs.has_blank:
         raise InputError(f"{outputs.origin} is no CTC model, so it needs --graph")
     return PrefixSearch(outputs, options) if options.beam_size else CtcSearch(outputs, options)
 
 
 def check_options(outputs: Outputs, options: SearchOptions, lattices: bool = False) -> None:
+    if outputs.joint and (options.graph or lattices):
+        raise InputError(f"{outputs.origin} is a transducer, which takes no graph and gives no lattices")
     if not options.graph and (needless := options.given(*BEAM_OPTIONS, *_OF_A_GRAPH)):
         raise InputError(f"{flag(next(iter(needless)))} needs --graph")
     if options.old_lm and not options.lm:
@@ -65,7 +70,7 @@ def check_options(outputs: Outputs, options: SearchOptions, lattices: bool = Fal
         raise InputError("--lattice-beam needs --lm, or `decode --lattices`")
     if options.blank_margin and (lattices or not outputs.has_blank):
         raise InputError("--blank-margin needs a CTC model, and does not go with `decode --lattices`")
-    if options.blank_penalty and not outputs.has_blank:
-        raise InputError("--blank-penalty needs a CTC model")
+    if options.blank_penalty and not outputs.spells_labels:
+        raise InputError("--blank-penalty needs a CTC model or a transducer")
     if options.words and outputs.units and not options.graph:
         raise InputError("--words needs --graph: this model knows its own units")

@@ -10,6 +10,7 @@ from seqtrain.graphs.phone_set import PhoneSet, unit_names
 from seqtrain.graphs.units import Units
 from seqtrain.kernels.softmax import log_softmax
 from seqtrain.runtime.device import Array, beside
+from seqtrain.transducer.settings import JointSettings
 from seqtrain.util.arrays import Floats, Ints
 from seqtrain.util.errors import InputError
 
@@ -24,7 +25,10 @@ class OtherOutputs(InputError):
 
 @dataclass(frozen=True, eq=False)
 class Outputs:
-    """A search reads the first `count` columns. Those of further heads follow, and serve only in training."""
+    """A search reads the first columns. Those of further heads follow, and serve only in training.
+
+    There is one for each of `count` outputs, but for a transducer they are a vector from which its joint makes those.
+    """
 
     count: int
     softmax: bool = False  # they are logits; otherwise they are log-likelihoods as they are
@@ -36,10 +40,20 @@ class Outputs:
     phone_set: PhoneSet | None = None  # of the lang directory that the transition model came from
     heads: Mapping[str, int] = field(default_factory=dict)  # the number of columns, by criterion
     origin: str = "the model"  # for messages
+    joint: JointSettings | None = None
+
+    @property
+    def columns(self) -> int:
+        return self.joint.width if self.joint else self.count
 
     @property
     def width(self) -> int:
-        return self.count + sum(self.heads.values())
+        return self.columns + sum(self.heads.values())
+
+    @property
+    def spells_labels(self) -> bool:
+        """Whether a search needs no graph."""
+        return self.has_blank or self.joint is not None
 
     @property
     def named(self) -> PhoneSet | None:
@@ -58,15 +72,15 @@ class Outputs:
         """Find a criterion's own columns."""
         if self.heads.get(criterion) != columns:
             raise OtherOutputs(f"criterion {criterion} needs a head of {columns} columns, which {self.origin} lacks")
-        start = self.count + sum(list(self.heads.values())[: list(self.heads).index(criterion)])
+        start = self.columns + sum(list(self.heads.values())[: list(self.heads).index(criterion)])
         return slice(start, start + columns)
 
     def less_priors(self, scores: Array) -> Array:
         return scores if self.log_priors is None else scores - beside(scores, self.log_priors, np.float32)
 
     def log_likelihoods(self, outputs: Array) -> Array:
-        """Turn the scorer's `[T, width]` outputs into the `[T, count]` scores that a search takes."""
-        main = outputs[:, : self.count] if self.heads else outputs
+        """Turn the scorer's `[T, width]` outputs into the `[T, columns]` scores that a search takes."""
+        main = outputs[:, : self.columns] if self.heads else outputs
         return self.less_priors(log_softmax(main) if self.softmax else main)
 
     def as_ctc(self) -> "Outputs":
@@ -80,6 +94,8 @@ class Outputs:
 
     def columns_for(self, lang: Lang, folder: object) -> Ints:
         """Find the column that each of a lang directory's transition-ids reads, if the two belong together."""
+        if self.joint:
+            raise InputError(f"{self.origin} is a transducer, which takes no graph")
         if named := self.named:
             try:
                 return named.pdfs_for(lang.phone_set)

@@ -72,6 +72,7 @@ class Sources:
         self.evidence = Evidence()
         self.checksums: Counter[str] | None = None  # where set, each entry that is read adds to its table's
         self.outputs = outputs
+        self.spellings: dict[str, list[str]] = {}  # by key: a transcript in the style that `labels` is to have
         self._blank = blank
         self._in_memory = in_memory or {}
         text = self._in_memory.get("text")
@@ -249,7 +250,8 @@ class Sources:
             words = self._transcripts.words
             if key not in words:
                 return self._transcripts.absent
-            return self._noted("text", key, self.units.encode(words[key], self._transcripts.lexicon))
+            labels = self.units.encode(self.spellings.get(key, words[key]), self._transcripts.lexicon)
+            return self._noted("text", key, labels)
 
         labels = self._entry("labels", self.labels_table, "labels", key)
         if isinstance(labels, Skip):
@@ -261,6 +263,10 @@ class Sources:
 
     def with_blank_first(self, labels: Ints) -> Ints:
         return np.where(labels == self._blank, 0, labels + ((labels >= 0) & (labels < self._blank)))
+
+    @property
+    def transcripts(self) -> Mapping[str, list[str]]:
+        return self._transcripts.words
 
     def words(self, key: str) -> list[str]:
         return self._transcripts.words.get(key, [])

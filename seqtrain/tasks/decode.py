@@ -148,7 +148,8 @@ def _stored_scores(
             tally.skip(key, Skip("no scores", f"{table.name} has {examples(table.keys())}"))
         elif skip := unusable(scores, "scores"):
             tally.skip(key, skip)
-        elif scores.shape[1] != model.outputs.count:
-            raise InputError(f"{table.name}: {key}: {scores.shape[1]} columns, but the model has {model.outputs.count}")
+        elif scores.shape[1] != model.outputs.columns:
+            found = f"{scores.shape[1]} columns, but the model has {model.outputs.columns}"
+            raise InputError(f"{table.name}: {key}: {found}")
         else:
             yield key, scores.astype(np.float32, copy=False)

@@ -19,7 +19,7 @@ from seqtrain.scorers.building import Runnable
 from seqtrain.supervision.checks import SetUp, check_set_up, tables_have_the_keys
 from seqtrain.training.request import Request, criterion_defaults
 from seqtrain.util.arrays import Floats, Ints
-from seqtrain.util.errors import Skip
+from seqtrain.util.errors import InputError, Skip
 from seqtrain.util.tally import Tally
 
 log = logging.getLogger(__name__)
@@ -58,7 +58,8 @@ class Evaluation:
         can_spell_text = (
             model.outputs.units is not None and model.outputs.units.kind != "phone" and self._data.has("text")
         )
-        self._request = request.with_implied_criterion("ctc" if can_spell_text else None)
+        own = model.outputs.joint.criterion if model.outputs.joint else "ctc"
+        self._request = request.with_implied_criterion(own if can_spell_text else None, own)
         self._config = self._request.config()
         settings = self._config.supervision
         self._tally = Tally(settings.max_skipped)
@@ -69,7 +70,7 @@ class Evaluation:
         model = self._model
         data = self._data
         sources, terms = self._request.open(self._config, model.outputs, [data], criterion_defaults(model.outputs))
-        objective = Objective(terms, model.outputs)
+        objective = Objective.of_model(terms, model.outputs, model.scorer.joint)
         reader = model.reader(data)
         tables_have_the_keys(SetUp(sources, objective, reader.keys, reader.name))
 
@@ -91,6 +92,8 @@ class Evaluation:
         }
 
     def predictions(self, top: int) -> Iterator[tuple[str, Predictions]]:
+        if self._model.outputs.joint:
+            raise InputError("a transducer has no predictions by frame; `seqtrain decode` gives its words")
         names = self._model.outputs.names()
 
         def best_of(probabilities: Floats) -> list[tuple[str, float]]:

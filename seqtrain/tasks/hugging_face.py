@@ -6,6 +6,8 @@ import tempfile
 from pathlib import Path
 
 from seqtrain.model.model_file import MODEL, load_model, save_model
+from seqtrain.model.names import from_transformers
+from seqtrain.scorers.protocol import count_parameters
 from seqtrain.scorers.settings import IMPORTED
 from seqtrain.scorers.stored_module import StoredModule
 from seqtrain.util.errors import InputError, located
@@ -18,15 +20,11 @@ log = logging.getLogger(__name__)
 @together()
 def import_hf(name: str, path: Path) -> None:
     reserve(path, MODEL)
-    from_extra("hf", "torch")
-    from seqtrain.model.hugging_face import imported_model
-
-    with located(name):
-        model = imported_model(name)
+    model = from_transformers(name)
     save_model(model, path)
-    scorer = model.scorer
-    outputs = "no output layer, which `train --init` adds" if model.lacks_output_layer else f"{scorer.outputs} outputs"
-    log.info("wrote %s, with %s parameters and %s", path, f"{scorer.weights.size:,}", outputs)
+    count = model.outputs.count
+    outputs = "no output layer, which `train --init` adds" if model.lacks_output_layer else f"{count} outputs"
+    log.info("wrote %s, with %s parameters and %s", path, f"{count_parameters(model.scorer):,}", outputs)
 
 
 @together()
@@ -37,8 +35,10 @@ def export_hf(path: Path, folder: Path) -> None:
         raise InputError(
             f"{path}: only a model that came from `import-hf` can go back; this is a {scorer.settings.name}"
         )
-    if not model.outputs.has_blank:
-        raise InputError(f"{path}: transformers decodes only CTC models; train it with --new-output --criterion ctc")
+    if not model.outputs.spells_labels:
+        raise InputError(
+            f"{path}: transformers decodes only CTC and transducers; train it with --new-output --criterion ctc"
+        )
     from_extra("hf", "torch")
     from seqtrain.model.hugging_face import export_model
 

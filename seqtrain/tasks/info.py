@@ -25,7 +25,9 @@ from seqtrain.kaldi.specifiers import ReadSpecifier, is_specifier, parse_read
 from seqtrain.kaldi.tables import archive_entries, read_key, read_table, script_entries, split_range, unique
 from seqtrain.kaldi.transitions import parse_transition_model
 from seqtrain.lm.arpa import parse_arpa
-from seqtrain.model.model_file import FINAL_MODEL, load_model, stored_version
+from seqtrain.model.model_file import load_model, stored_version
+from seqtrain.model.names import FINAL_MODEL
+from seqtrain.scorers.protocol import count_parameters
 from seqtrain.streams.subsampling import NO_SUBSAMPLING
 from seqtrain.tasks.copy import CODECS
 from seqtrain.util.errors import InputError, Skip, located
@@ -176,6 +178,8 @@ def _model(path: Path) -> Facts:
     scorer = msgspec.to_builtins(model.scorer.settings)
     if imported := model.scorer.settings.imported:
         scorer = {"name": scorer["name"], "model_type": json.loads(imported.config).get("model_type")}
+        scorer |= {"language": imported.language} if imported.language else {}
+        scorer |= {"joint": msgspec.to_builtins(model.outputs.joint)} if model.outputs.joint else {}
     if model.scorer.subsampling != NO_SUBSAMPLING:
         scorer |= asdict(model.scorer.subsampling)
     return {
@@ -183,7 +187,7 @@ def _model(path: Path) -> Facts:
         "format_version": stored_version(path),
         "feature_dim": model.front_end.dim,
         "outputs": model.outputs.count,
-        "parameters": model.scorer.weights.size,
+        "parameters": count_parameters(model.scorer),
         "units": model.outputs.units.kind if model.outputs.units else None,
         "phones": len(model.outputs.phone_set.phones) if model.outputs.phone_set else None,
         "frame_shift": model.front_end.frame_shift,

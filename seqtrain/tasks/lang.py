@@ -92,6 +92,8 @@ def _phones_of(lexicon: Lexicon, topology: str, context: str, silence: str | Non
 def _in_phones_of(model_path: Path, lexicon_path: Path, language: str | None) -> tuple[PhoneSet, Lexicon]:
     """Take a model's phones or units, and keep the words that can be spelled in them."""
     model = load_model(model_path)
+    if model.outputs.joint:
+        raise InputError(f"{model_path} is a transducer, which takes no graph")
     phone_set = model.outputs.named
     if phone_set is None:
         raise InputError(f"{model_path} does not record its phones; use the lang directory that it was trained with")

@@ -17,7 +17,7 @@ from seqtrain.kaldi.specifiers import parse_read
 from seqtrain.kaldi.transcripts import Transcripts, read_transcripts, text_file
 from seqtrain.util.errors import InputError, Skip, examples, located
 from seqtrain.util.files import read_keyed_lines
-from seqtrain.util.text import normalised
+from seqtrain.util.text import normalised, without_punctuation
 
 log = logging.getLogger(__name__)
 
@@ -46,12 +46,14 @@ class References:
         lexicon: Path | None = None,
         characters: bool = False,
         fold_case: bool = False,
+        strips_punctuation: bool = False,
     ) -> None:
         if lexicon and characters:
             raise InputError("give either --lexicon or --cer")
         self._name = reference
         self._characters = characters
         self._fold_case = fold_case
+        self._strips_punctuation = strips_punctuation
         self._ignored = {self._folded(normalised(word)) for word in ignored}
         references = read_text_table(reference)
         if lexicon:
@@ -94,7 +96,8 @@ class References:
         return spelled
 
     def _counted(self, words: list[str]) -> list[str]:
-        return [word for word in map(self._folded, words) if word not in self._ignored]
+        kept = [word for word in map(self._folded, words) if word not in self._ignored]
+        return without_punctuation(" ".join(kept)).split() if self._strips_punctuation else kept
 
     def _symbols(self, transcripts: Transcripts) -> Transcripts:
         counted = {key: self._counted(words) for key, words in transcripts.items()}

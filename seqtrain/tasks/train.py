@@ -4,16 +4,19 @@ import logging
 from contextlib import closing, nullcontext
 from pathlib import Path
 
-from seqtrain.engines.loading import open_engine
-from seqtrain.model.model_file import FINAL_MODEL
+from seqtrain.engines.loading import open_engine, scorer_threads
+from seqtrain.model.names import FINAL_MODEL
 from seqtrain.runtime.ranks import Ranks
 from seqtrain.scorers.building import set_precision
+from seqtrain.scorers.network import Network
 from seqtrain.scorers.precision import tile_for
-from seqtrain.training.experiment import Experiment
+from seqtrain.scorers.protocol import count_parameters
+from seqtrain.training.experiment import FROZEN, STYLED, Experiment
 from seqtrain.training.guided_start import guide
 from seqtrain.training.preparation import Preparation, Prepared, RunOptions
 from seqtrain.training.record import RECORD, Record
 from seqtrain.training.request import Request
+from seqtrain.training.restyling import Texts, restyle, write_styled
 from seqtrain.training.tensorboard import Events, tensorboard_library
 from seqtrain.training.trainer import FailedRun, Trainer
 from seqtrain.util.errors import InputError
@@ -25,7 +28,7 @@ log = logging.getLogger(__name__)
 def train(data_dir: Path, exp_dir: Path, request: Request, options: RunOptions, ranks: Ranks, watch: Watcher) -> bool:
     """Start or resume the run in `exp_dir`, and say whether there was anything to do.
 
-    Only the first rank touches that folder.
+    Only the first rank touches that folder, but for the outputs of frozen layers.
     """
     if options.tensorboard:
         tensorboard_library()  # if it is missing, say so before the survey
@@ -50,7 +53,12 @@ def train(data_dir: Path, exp_dir: Path, request: Request, options: RunOptions, 
             log.info("this CPU has bf16 instructions, so --precision bf16 would train faster")
         if run.config.training.guided_start and not (earlier or options.init):
             guide(run, options.threads)
-        _train_to_the_end(run, options, experiment, ranks, watch)
+        _keep_frozen_outputs(run, exp_dir / FROZEN)
+        styled = None
+        if run.lacks:
+            with scorer_threads(run.model.scorer, options.threads):
+                styled = restyle(run, exp_dir / STYLED if earlier and ranks.is_first else None, ranks, watch)
+        _train_to_the_end(run, options, experiment, ranks, watch, styled)
         if "valid" in run.record.paths and run.valid:
             log.info("validation: %s", run.valid.tally)
         log.info("%s; wrote %s", run.corpus.tally, exp_dir / FINAL_MODEL)
@@ -82,16 +90,38 @@ def _has_finished(record: Record, experiment: Experiment | None, ranks: Ranks) -
 def _log_set_up(run: Prepared) -> None:
     scorer = run.model.scorer
     log.info("%s on %s; validating on %s", run.objective, run.corpus, run.valid or "nothing")
-    sizes = f"{scorer.inputs} inputs, {scorer.outputs} outputs and {scorer.weights.size:,} parameters"
+    sizes = f"{scorer.inputs} inputs, {run.model.outputs.count} outputs and {count_parameters(scorer):,} parameters"
     log.info("%s with %s", scorer.settings.name, sizes)
+    if top := run.config.fine_tuning.top_layers:
+        log.info("only the top %d layers learn, with %s parameters", top, f"{sum(scorer.trained_sizes.values()):,}")
+
+
+def _keep_frozen_outputs(run: Prepared, folder: Path) -> None:
+    """Compute the layers that do not learn only once, unless masks make each epoch's waveforms differ."""
+    config = run.config
+    scorer = run.model.scorer
+    if isinstance(scorer, Network) or not config.fine_tuning.top_layers or config.masking.time_share:
+        return
+    if scorer.is_on_host and scorer.module.can_start_at_a_layer:
+        from seqtrain.scorers.pretrained.frozen_layers import KeptInputs
+
+        frozen_part = f"{run.record.data['init']} {config.fine_tuning.top_layers} {config.training.precision}"
+        scorer.module.kept_input = KeptInputs(scorer.module, folder, frozen_part)
 
 
 def _train_to_the_end(
-    run: Prepared, options: RunOptions, experiment: Experiment | None, ranks: Ranks, watch: Watcher
+    run: Prepared,
+    options: RunOptions,
+    experiment: Experiment | None,
+    ranks: Ranks,
+    watch: Watcher,
+    styled: Texts | None,
 ) -> None:
     settings = run.config.engine_settings(ranks.count, options.threads, run.groups)
     with open_engine(run.model.scorer, run.objective, settings) as engine:
         trainer = Trainer(run, engine, ranks, experiment)
+        if experiment is not None and styled:
+            write_styled(experiment.folder / STYLED, styled)
         events = None
         if experiment is not None and options.tensorboard:
             events = experiment.enter_context(closing(Events(experiment.folder)))

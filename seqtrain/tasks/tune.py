@@ -1,7 +1,7 @@
 """`seqtrain tune`: the weights of a search that make the fewest word errors on held-out data."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import cache
@@ -14,7 +14,8 @@ from seqtrain.decoding.error_rate import word_errors
 from seqtrain.engines.loading import ModelToRun
 from seqtrain.features.losses import check_skips
 from seqtrain.kaldi.data_dir import DataDir
-from seqtrain.model.model_file import load_model, model_path, save_model
+from seqtrain.model.model_file import load_model, save_model
+from seqtrain.model.names import is_of_transformers, model_path
 from seqtrain.model.tuning import FILES, WEIGHTS, Tuning
 from seqtrain.runtime.threads import map_in_order
 from seqtrain.search.graph_search import GraphSearch, usual_weights
@@ -26,6 +27,7 @@ from seqtrain.util.errors import InputError, Skip, examples, flag, located
 from seqtrain.util.guard import WORKING
 from seqtrain.util.row_file import RowFile
 from seqtrain.util.tally import Tally
+from seqtrain.util.text import plain_words
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +62,7 @@ def tune(
 ) -> Tuned:
     """A weight that is given stays. With `candidates`, by weight, all their combinations are tried, and no others."""
     data = DataDir(data_dir)
-    references = {key: _folded(words) for key, words in data.text.items()}
+    references = {key: plain_words(words) for key, words in data.text.items()}
     if stores:
         _check_can_be_stored(given, to_run.path)
     tally = Tally()
@@ -80,11 +82,6 @@ def tune(
     ending = f"; stored in {model_path(to_run.path)}" if stores else ""
     log.info("the best weights make %d errors in %d words%s", tuned.errors, tuned.words, ending)
     return tuned
-
-
-def _folded(words: Iterable[str]) -> list[str]:
-    """No weight could put the letter case right."""
-    return [word.casefold() for word in words]
 
 
 def _weighted(options: SearchOptions, weights: Mapping[str, Any]) -> SearchOptions:
@@ -108,7 +105,7 @@ class _Trials:
         self._opened = opened
         self._references = references
         self._threads = threads
-        self._scores = RowFile(opened.model.outputs.count)
+        self._scores = RowFile(opened.model.outputs.columns)
         self._rows: dict[str, slice] = {}
         self._errors: dict[tuple[float, ...], int] = {}
         for key, scores in opened.scores:
@@ -139,7 +136,7 @@ class _Trials:
             key, scores = entry
             with located(key):
                 found = search.best(scores)
-            return word_errors(self._references[key], [] if isinstance(found, Skip) else _folded(found.words))
+            return word_errors(self._references[key], [] if isinstance(found, Skip) else plain_words(found.words))
 
         entries = ((key, self._scores[rows]) for key, rows in self._rows.items())
         return sum(errors for _, errors in map_in_order(count, entries, self._threads))
@@ -192,6 +189,8 @@ def _check_can_be_stored(given: SearchOptions, model: Path) -> None:
     for name, place in given.given(*FILES).items():
         if not (Path(str(place)).is_file() or Path(str(place)).is_dir()):
             raise InputError(f"{flag(name)} {place}: there is no such file or folder for the model to remember")
+    if is_of_transformers(model):
+        raise InputError(f"{model} cannot hold the weights; make a file of it with `import-hf`, or give --no-store")
     file = model_path(model)
     if file.is_file() and not file.stat().st_mode & S_IWUSR:
         raise InputError(f"{file} is read-only; copy it, or give --no-store")

@@ -7,11 +7,12 @@ from seqtrain.util.extras import from_extra
 from_extra("torch", "torch")
 
 from seqtrain.torch.ctc import CTCLoss, ctc_loss  # noqa: E402
+from seqtrain.torch.transducer import joint_loss, rnnt_loss, tdt_loss  # noqa: E402
 
 if TYPE_CHECKING:
     from seqtrain.torch.criterion import CriterionLoss
 
-__all__ = ["CTCLoss", "CriterionLoss", "ctc_loss"]
+__all__ = ["CTCLoss", "CriterionLoss", "ctc_loss", "joint_loss", "rnnt_loss", "tdt_loss"]
 
 
 def __getattr__(name: str) -> object:

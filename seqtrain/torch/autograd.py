@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.autograd.function import FunctionCtx
 
@@ -16,6 +17,10 @@ _NUMPY_TYPES = torch.float32, torch.float64
 
 def takes_kernels(x: Tensor) -> bool:
     return x.is_cuda or IS_SIMULATED
+
+
+def as_array(values: Tensor | ArrayLike) -> np.ndarray:
+    return values.numpy(force=not values.is_cpu) if isinstance(values, Tensor) else np.asarray(values)
 
 
 def as_numpy(x: Tensor) -> np.ndarray:

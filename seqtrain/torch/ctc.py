@@ -12,7 +12,7 @@ from torch import Tensor
 
 from seqtrain.criteria.ctc_loss import BadLogits, Targets, check_labels, exact_loss, padded_loss, utterance_loss
 from seqtrain.fsa.graph_sum import check_trellis
-from seqtrain.torch.autograd import WithGradients, as_numpy, takes_kernels
+from seqtrain.torch.autograd import WithGradients, as_array, as_numpy, takes_kernels
 from seqtrain.util.arrays import Floats, Ints, offsets_of
 from seqtrain.util.errors import InputError
 
@@ -27,7 +27,7 @@ def ctc_loss(logits: Sequence[Tensor], labels: Sequence[Tensor | ArrayLike], bla
     if len(logits) == 0:
         return torch.zeros(0)
     on_list = _list_on_gpu if takes_kernels(logits[0]) else _list_on_cpu
-    compute = partial(on_list, [_as_array(each) for each in labels], operator.index(blank))
+    compute = partial(on_list, [as_array(each) for each in labels], operator.index(blank))
     return WithGradients.apply(compute, False, *logits)
 
 
@@ -42,12 +42,12 @@ class CTCLoss(torch.nn.CTCLoss):
             raise InputError(f"expected [T, N, C] or [T, C] scores and a reduction, got {found}")
         is_batched = log_probs.ndim == 3
         x = log_probs if is_batched else log_probs[:, None]
-        frames = _as_array(input_lengths).ravel()
-        counts = _as_array(target_lengths).ravel()
+        frames = as_array(input_lengths).ravel()
+        counts = as_array(target_lengths).ravel()
         longest, batch, _ = x.shape
         if not (batch and len(frames) == len(counts) == batch and 0 <= frames.min() <= frames.max() <= longest):
             raise InputError(f"expected {batch} input lengths of at most {longest}, and as many target lengths")
-        labels = _targets(_as_array(targets) if is_batched else _as_array(targets).reshape(1, -1), counts)
+        labels = _targets(as_array(targets) if is_batched else as_array(targets).reshape(1, -1), counts)
         frames = frames.astype(np.int64)
 
         if self.reduction != "none" and not takes_kernels(x):
@@ -68,10 +68,6 @@ class CTCLoss(torch.nn.CTCLoss):
         if self.zero_infinity:
             losses[losses == math.inf] = 0
         return torch.from_numpy(np.asarray(losses @ weights)), [torch.from_numpy(grad)]
-
-
-def _as_array(values: Tensor | ArrayLike) -> Ints:
-    return values.numpy(force=not values.is_cpu) if isinstance(values, Tensor) else np.asarray(values)
 
 
 def _targets(labels: Ints, counts: Ints) -> Targets:

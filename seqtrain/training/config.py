@@ -46,6 +46,8 @@ class FineTuningSettings(Settings, frozen=True):
     freeze: tuple[str, ...] = ()  # layers that never learn
     freeze_steps: Natural = 0
     freeze_at_first: tuple[str, ...] = ()  # layers that wait for so many updates; by default all but the output layer
+    top_layers: Natural = 0  # of an imported model, which alone learn; 0 for all
+    keep_style: bool = False  # train towards the model's own case and punctuation where the transcripts have none
 
 
 class BmufSettings(Settings, frozen=True):

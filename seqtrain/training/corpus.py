@@ -71,6 +71,9 @@ class Examples:
         supervisions = self._supervisions.get(key, partial(self._objective.prepare, self.reader.original(key), frames))
         return supervisions if isinstance(supervisions, Skip) else Example(features, frames, supervisions)
 
+    def forget_supervisions(self) -> None:
+        self._supervisions = _Kept[Supervisions](self._objective.is_stateless)
+
     def fits(self, supervisions: Supervisions, stored_frames: int) -> bool:
         """Say whether an utterance may be changed to this length."""
         frames = self._subsampling.output_frames(self.reader.settings.output_frames(stored_frames))

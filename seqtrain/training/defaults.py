@@ -26,6 +26,7 @@ FOR_PRETRAINED: Table = {
     "optimiser": {"learning_rate": 1e-4, "decay": "linear"},
     "training": {"epochs": 3, "window_utterances": 4},
 }
+FOR_TOP_LAYERS: Table = {"optimiser": {"learning_rate": 2e-4}, "training": {"window_utterances": 8}}
 FOR_REFINING_PRETRAINED: Table = {"optimiser": {"learning_rate": 2e-5}, "training": {"epochs": 1}}
 
 BY_SPEECH: Table = {"features": {"cmvn": "mean", "cmvn_scope": "speech", "deltas": 0}}

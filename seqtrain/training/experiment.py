@@ -14,7 +14,8 @@ from pathlib import Path
 import numpy as np
 
 from seqtrain.model.model import Model
-from seqtrain.model.model_file import FINAL_MODEL, model_path, save_model
+from seqtrain.model.model_file import save_model
+from seqtrain.model.names import FINAL_MODEL, is_of_transformers, model_path
 from seqtrain.scorers.protocol import ScorerWeights
 from seqtrain.training.checkpoint import Progress, checkpoint_name, load_checkpoint, save_checkpoint
 from seqtrain.training.log_file import LOG, LogFile
@@ -34,9 +35,12 @@ log = logging.getLogger(__name__)
 CHECKPOINTS = "checkpoints"
 BEST_MODEL = "best.model"
 DIVERGED = "diverged"
+FROZEN = "frozen"  # the outputs of the layers that do not learn
+STYLED = "styled.txt"
 
 _EPOCH_MODEL = re.compile(r"epoch-([0-9]+)\.model")
 _CHECKPOINT = re.compile(r"[0-9]+-[0-9]+\.(checkpoint|damaged)")
+_FROZEN_OUTPUT = re.compile(r"[0-9a-f]{32}\.npy")
 _KEPT_CHECKPOINTS = 2
 
 
@@ -71,7 +75,7 @@ class Experiment(ExitStack):
             advice = "Choose another folder, or give --restart to set that run aside"
             raise InputError(f"{self.folder} {holds}, of another set-up: {'; '.join(changes)}. {advice}")
         init = record.paths.get("init")
-        if init and any(map(model_path(Path(init)).samefile, self._models())):
+        if init and not is_of_transformers(Path(init)) and any(map(model_path(Path(init)).samefile, self._models())):
             raise InputError(f"{init} would be replaced by this run; choose another folder")
 
     def begin(self, record: Record, arrays: Mapping[str, np.ndarray]) -> Progress:
@@ -125,14 +129,14 @@ class Experiment(ExitStack):
                 share_if_equal(self.folder / FINAL_MODEL, path)
 
     def drop_checkpoints(self) -> None:
-        """Remove this run's own. Whatever else has been put in their folder stays."""
-        folder = self.folder / CHECKPOINTS
-        remove_abandoned_drafts(folder)
-        with suppress(OSError):
-            for path in folder.iterdir():
-                if _CHECKPOINT.fullmatch(path.name):
-                    path.unlink()
-            folder.rmdir()
+        """Remove what only this run's resuming needed. Whatever else has been put in those folders stays."""
+        for folder, own in (self.folder / CHECKPOINTS, _CHECKPOINT), (self.folder / FROZEN, _FROZEN_OUTPUT):
+            remove_abandoned_drafts(folder)
+            with suppress(OSError):
+                for path in folder.iterdir():
+                    if own.fullmatch(path.name):
+                        path.unlink()
+                folder.rmdir()
 
     def _checkpoints(self) -> list[Path]:
         """List them, oldest first."""
@@ -156,7 +160,9 @@ class Experiment(ExitStack):
 
     def _set_aside(self) -> None:
         """Move an earlier run into a folder of its own, where it is whole. Its record goes last."""
-        results = [self.folder / name for name in (FINAL_MODEL, CHECKPOINTS, METRICS, PICTURES)] + self._models()
+        results = [
+            self.folder / name for name in (FINAL_MODEL, CHECKPOINTS, METRICS, PICTURES, STYLED)
+        ] + self._models()
         notes = [self.folder / name for name in (EVENTS, DIVERGED, LOG, RECORD)]
         if any(path.exists() for path in results) or self._has_foreign_notes():
             current_guard().set_aside([path for path in dict.fromkeys(results + notes) if os.path.lexists(path)])

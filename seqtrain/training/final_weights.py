@@ -17,7 +17,7 @@ class FinalWeights:
         self._engine = engine
         self.arrays: dict[str, np.ndarray] = {}  # for a checkpoint
         if training.patience or training.averaged_epochs > 1:
-            present = engine.state().arrays
+            present = engine.lent_state().arrays
             self.arrays["final"] = np.zeros_like(present["weights"])
             if training.patience and "buffers" in present:
                 self.arrays["final buffers"] = np.zeros_like(present["buffers"])
@@ -26,11 +26,11 @@ class FinalWeights:
         training = self._training
         last = history[-1]
         if training.patience and best_epoch(history) is last:
-            present = self._engine.state().arrays
+            present = self._engine.lent_state().arrays
             for name, array in self.arrays.items():
                 array[:] = present[_STANDS_FOR[name]]
         elif training.averaged_epochs > 1 and last.epoch > training.epochs - training.averaged_epochs:
-            self.arrays["final"] += self._engine.state().arrays["weights"] / training.averaged_epochs
+            self.arrays["final"] += self._engine.lent_state().arrays["weights"] / training.averaged_epochs
 
     def apply(self, history: Sequence[EpochMetrics]) -> None:
         """Put them into the scorer.
@@ -39,6 +39,6 @@ class FinalWeights:
         """
         if not self.arrays or (self._training.patience and best_epoch(history) is None):
             return
-        state = self._engine.state()
+        state = self._engine.lent_state()
         state.arrays |= {_STANDS_FOR[name]: array for name, array in self.arrays.items()}
         self._engine.load_state(state)

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+import msgspec
 import numpy as np
 
 from seqtrain.criteria.protocol import TrainingData
@@ -20,7 +21,7 @@ from seqtrain.runtime.device import Device
 from seqtrain.runtime.ranks import Ranks
 from seqtrain.scorers.building import Runnable, copy_scorer, new_scorer
 from seqtrain.scorers.network import Network
-from seqtrain.scorers.output_layer import with_new_output
+from seqtrain.scorers.output_layer import with_further_heads, with_new_output
 from seqtrain.scorers.stored_module import StoredModule
 from seqtrain.supervision.outputs import Outputs
 from seqtrain.supervision.sources import Sources
@@ -37,7 +38,8 @@ _SAMPLED_UTTERANCES = 500
 def random_scorer(config: Config, dim: int, outputs: Outputs, gpu: Device | None) -> Runnable:
     """Make a scorer for stored features of `dim` columns."""
     inputs = config.features.output_dim(dim)
-    scorer = new_scorer(config.scorer, inputs, outputs.width, config.training.seed, gpu, outputs.unit_names)
+    settings = msgspec.structs.replace(config.scorer, joint=outputs.joint or msgspec.UNSET)
+    scorer = new_scorer(settings, inputs, outputs.width, config.training.seed, gpu, outputs.unit_names)
     if config.features.subsampling > 1 and scorer.subsampling.stride > 1:
         strides = config.features.subsampling, scorer.subsampling.stride
         log.warning("the front end subsamples by %d and the scorer by %d more; see --subsampling", *strides)
@@ -48,10 +50,20 @@ def given_scorer(
     given: Model[Network | StoredModule], config: Config, outputs: Outputs, gpu: Device | None
 ) -> Runnable:
     """Copy the scorer of --init, with a new output layer if that is wanted."""
-    scorer = copy_scorer(given.scorer, config.scorer, gpu, given.outputs.unit_names)
-    if not config.fine_tuning.new_output:
-        return scorer
-    return with_new_output(scorer, outputs.width, config.training.seed, gpu, outputs.unit_names)
+    tuning = config.fine_tuning
+    stored = given.scorer
+    if outputs.width > stored.outputs and not tuning.new_output:
+        stored = with_further_heads(stored, outputs.width)
+    settings = msgspec.structs.replace(config.scorer, joint=stored.settings.joint)
+    scorer = copy_scorer(stored, settings, gpu, given.outputs.unit_names)
+    if tuning.new_output:
+        scorer = with_new_output(scorer, outputs, config.training.seed, gpu)
+    if tuning.top_layers:
+        from seqtrain.scorers.pretrained.frozen_layers import train_only_top
+
+        assert not isinstance(scorer, Network)
+        train_only_top(scorer.module, tuning.top_layers)
+    return scorer
 
 
 def outputs_after_training(

@@ -38,7 +38,7 @@ def save_pictures(folder: Path, run: Prepared, validation: Epoch, epoch: int) ->
     objective = run.objective
     corpus = validation.corpus
     by_length = sorted((length, key) for key, length in corpus.lengths.items() if length <= _LONGEST_UTTERANCE)
-    if not by_length:
+    if not by_length or model.outputs.joint:  # a transducer has no scores by frame
         return
     _, key = by_length[len(by_length) // 2]
     utterance = validation.load(key)

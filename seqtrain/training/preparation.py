@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from seqtrain.criteria.objective import Objective
+from seqtrain.criteria.objective import Objective, head_columns
 from seqtrain.criteria.registry import main_class
 from seqtrain.criteria.searching import Searching
 from seqtrain.engines.loading import unnamed_code
@@ -24,8 +24,10 @@ from seqtrain.runtime.device import claim_gpu
 from seqtrain.runtime.ranks import Ranks
 from seqtrain.scorers.building import Runnable, placed
 from seqtrain.scorers.output_layer import add_to_bias
+from seqtrain.scorers.protocol import count_parameters
 from seqtrain.streams.subsampling import NO_SUBSAMPLING, Subsampling
 from seqtrain.supervision.outputs import OtherOutputs, Outputs
+from seqtrain.supervision.sources import Sources
 from seqtrain.training.config import Config
 from seqtrain.training.corpus import Corpus, held_out_keys
 from seqtrain.training.corpus_size import CorpusSize
@@ -37,7 +39,9 @@ from seqtrain.training.record import RECORD, Record
 from seqtrain.training.request import Request, criterion_defaults
 from seqtrain.training.resolve import resolve, with_head_start
 from seqtrain.training.settings_file import as_data
+from seqtrain.training.style import Lacks
 from seqtrain.training.survey import survey
+from seqtrain.training.top_layers import LayerSizes, layers_to_train
 from seqtrain.training.word_errors import WordErrorCounter, word_error_counter
 from seqtrain.util.checksums import checksum, checksum_text
 from seqtrain.util.errors import InputError, examples, located
@@ -46,6 +50,7 @@ from seqtrain.util.settings import merged
 log = logging.getLogger(__name__)
 
 _LARGE_MODEL = 25_000_000  # parameters
+_TOO_LARGE_TO_TRAIN_WHOLE = 400_000_000
 _KEPT_MODELS = 3
 
 
@@ -87,6 +92,8 @@ class Prepared:
     is_large: bool  # so its folder keeps few copies of it
     kept_models: int
     count_word_errors: WordErrorCounter | None  # for validation
+    sources: Sources
+    lacks: Lacks | None  # the model's case or punctuation, which the transcripts must be given
 
 
 class Preparation:
@@ -138,7 +145,11 @@ class Preparation:
             stored = as_data(self._earlier.config, given) if self._earlier else None
         criterion = main_class(merged(stored or {}, given).get("supervision", {}).get("criterion"))
         size = CorpusSize.of(self._data[0])
-        config = resolve(given, stored=stored, initial=self._given, criterion=criterion, size=size)
+        sizes = LayerSizes.of(self._given.scorer) if self._given else None
+        top_layers = layers_to_train(sizes, self._gpu) if sizes and sizes.total > _TOO_LARGE_TO_TRAIN_WHOLE else 0
+        config = resolve(
+            given, stored=stored, initial=self._given, criterion=criterion, size=size, top_layers=top_layers
+        )
         if config.scorer.is_users_code and "name" not in merged(self._request.flags).get("scorer", {}):
             source = self._options.init or (RECORD if self._earlier else self._request.file)
             raise InputError(f"{source}: {unnamed_code(config.scorer.name)}")
@@ -151,6 +162,7 @@ class Preparation:
         return config
 
     def complete(self) -> Prepared:
+        lacks = self._what_the_transcripts_lack()
         speeds = self._config.training.speeds
         data = self._data[0]
         reader = self._given.reader(data, speeds) if self._given else open_inputs(data, self._config.features, speeds)
@@ -171,11 +183,9 @@ class Preparation:
             if shared := sorted(valid.lengths.keys() & corpus.lengths.keys()):
                 log.warning("%d validation utterances are also trained on: %s", len(shared), examples(shared))
         _warn_of_short_windows(self._config, model.scorer.outputs)
-        objective = Objective(self._terms, model.outputs)
         with self._advising_new_output():
-            for term in self._terms:
-                objective.columns_of(term)
-        is_large = sum(model.scorer.trained_sizes.values()) > _LARGE_MODEL
+            objective = Objective.of_model(self._terms, model.outputs, model.scorer.joint)
+        is_large = count_parameters(model.scorer) > _LARGE_MODEL
         config = self._config
         is_unrecorded = self._earlier and "fine_tuning.freeze_steps" in self._earlier.unrecorded
         if is_unrecorded and not self._request.gives("fine_tuning", "freeze_steps"):
@@ -194,7 +204,23 @@ class Preparation:
             is_large=is_large,
             kept_models=(0 if is_large else _KEPT_MODELS) if kept_models is None else kept_models,
             count_word_errors=word_error_counter(model, self._sources, self._terms),
+            sources=self._sources,
+            lacks=lacks,
         )
+
+    def _what_the_transcripts_lack(self) -> Lacks | None:
+        """Until the model has heard them, transcripts in one case are spelled in small letters."""
+        sources = self._sources
+        units = self._continued.outputs.units if self._continued else None
+        spells_text = (
+            units and units.kind in ("char", "bpe") and not (sources.settings.labels or sources.settings.graph)
+        )
+        if not (units and spells_text and self._config.fine_tuning.keep_style):
+            return None
+        lacks = Lacks.of(units, sources.transcripts.values())
+        if lacks.case:
+            sources.spellings = {key: list(map(str.lower, words)) for key, words in sources.transcripts.items()}
+        return lacks if any(lacks) else None
 
     @contextmanager
     def _advising_new_output(self) -> Iterator[None]:
@@ -226,10 +252,18 @@ class Preparation:
     @cached_property
     def _outputs(self) -> Outputs:
         """What the outputs are before training."""
+        main, *others = self._terms
+        if late := [term.name for term in others if term.criterion.takes_joint and not main.criterion.takes_joint]:
+            raise InputError(f"--criterion: {late[0]} must come first, as in {late[0]},{main.name}=0.3")
         if self._continued:
-            return self._continued.outputs
-        heads = {term.name: term.criterion.head_columns for term in self._terms if term.criterion.head_columns}
-        return Outputs(self._sources.num_outputs, units=self._sources.units, heads=heads)
+            outputs = self._continued.outputs
+            if not (outputs.joint and main.criterion.takes_joint):
+                return outputs
+        else:
+            outputs = Outputs(self._sources.num_outputs, units=self._sources.units, joint=main.criterion.new_joint())
+        lacking = (term for term in self._terms if term.name not in outputs.heads)
+        heads = {term.name: columns for term in lacking if (columns := head_columns(term, outputs))}
+        return replace(outputs, heads={**outputs.heads, **heads})
 
     def _first_scorer(self, reader: Inputs) -> Runnable:
         if self._given:
@@ -241,7 +275,8 @@ class Preparation:
     def _first_model(self, scorer: Runnable, corpus: Corpus) -> Model[Runnable]:
         given = self._given
         if given:
-            arrays = given.scorer.weights, given.outputs.log_priors, given.front_end.shift, given.front_end.scale
+            weights = list(given.scorer.arrays.values())
+            arrays = weights, given.outputs.log_priors, given.front_end.shift, given.front_end.scale
             self.record.data["init"] = checksum_text(checksum(arrays))
         model = Model(given.front_end if given else front_end_for(corpus), scorer, self._outputs)
         is_new = self._continued is None

@@ -19,7 +19,7 @@ from seqtrain.util.files import read_text, write_text
 from seqtrain.util.guard import WORKING
 from seqtrain.util.settings import Table, as_recorded, convert, from_json, merged
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 RECORD = "run.json"
 
 # Files are compared by what they hold, and the next three cannot change the weights.

@@ -73,10 +73,14 @@ class Request:
         """Fill in the plain defaults, for a command that trains nothing."""
         return convert(self.given, Config)
 
-    def with_implied_criterion(self, otherwise: str | None = None) -> "Request":
+    def with_implied_criterion(self, otherwise: str | None = None, of_labels: str = "ctc") -> "Request":
         """With no --criterion, take the plainest that reads the files given. It is for commands that train nothing."""
         settings = self.config().supervision
-        implied = (name for option, name in _CRITERION_IMPLIED_BY.items() if getattr(settings, option))
+        implied = (
+            of_labels if name == "ctc" else name
+            for option, name in _CRITERION_IMPLIED_BY.items()
+            if getattr(settings, option)
+        )
         criterion = settings.criterion or next(implied, otherwise)
         return replace(self, flags=merged(self.flags, {"supervision": {"criterion": criterion}}))
 

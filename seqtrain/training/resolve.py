@@ -15,6 +15,7 @@ from seqtrain.training.defaults import (
     BY_SPEECH,
     FOR_PRETRAINED,
     FOR_REFINING_PRETRAINED,
+    FOR_TOP_LAYERS,
     FOR_WAVEFORMS,
     ON_STORED_LATTICES,
     augmentation_for,
@@ -24,7 +25,7 @@ from seqtrain.training.defaults import (
 from seqtrain.util.errors import InputError
 from seqtrain.util.settings import Settings, Table, convert, merged
 
-_MAY_CHANGE_WITH_INIT = "dropout", "options"
+_MAY_CHANGE_WITH_INIT = "dropout", "options", "joint"
 _KEYS = {CONFORMER: {"name", "layers", "width", "dropout", "heads", "kernel"}, STACK: {"name", "layers", "dropout"}}
 _CONVOLUTIONS = "base.feature_extractor"
 _HEAD_START_UPDATES = 200
@@ -38,9 +39,15 @@ def resolve(
     initial: Model[ScorerWeights] | None = None,
     criterion: type[Criterion[object]],
     size: CorpusSize,
+    top_layers: int = 0,
 ) -> Config:
-    """`given` has the flags over the file. With the `stored` settings of a stopped run, no default counts."""
+    """`given` has the flags over the file. With the `stored` settings of a stopped run, no default counts.
+
+    `top_layers` is as many of a large imported model's as this machine should train.
+    """
     if stored is None:
+        if top_layers and initial and initial.scorer.settings.imported:
+            given = merged({"fine_tuning": {"top_layers": top_layers}}, given)
         config = convert(merged(_defaults(given, initial, criterion, size), given), Config)
         if "freeze_steps" not in given.get("fine_tuning", {}):
             config = with_head_start(config, size.utterances * len(config.training.speeds))
@@ -65,7 +72,10 @@ def _defaults(
     defaults = criterion.training_defaults
     if criterion.refines and plain.supervision.lattices:
         defaults = merged(defaults, ON_STORED_LATTICES)
-    defaults = _from_initial(defaults, initial, criterion) if initial else _for_new(defaults, given, criterion, size)
+    if initial:
+        defaults = _from_initial(defaults, initial, criterion, bool(plain.fine_tuning.top_layers))
+    else:
+        defaults = _for_new(defaults, given, criterion, size)
     config = convert(merged(defaults, given), Config)
     if not _can_be_augmented(config, initial, size):
         return defaults
@@ -100,19 +110,25 @@ def _updates(training: TrainingSettings, size: CorpusSize) -> float:
     return training.epochs * size.utterances / training.window_utterances
 
 
-def _from_initial(defaults: Table, initial: Model[ScorerWeights], criterion: type[Criterion[object]]) -> Table:
+def _from_initial(
+    defaults: Table, initial: Model[ScorerWeights], criterion: type[Criterion[object]], is_top_only: bool
+) -> Table:
     if initial.front_end.settings.takes_waveform:
         defaults = merged(defaults, FOR_WAVEFORMS)
     if initial.scorer.settings.imported:
-        defaults = merged(defaults, _for_pretrained(initial), FOR_REFINING_PRETRAINED if criterion.refines else {})
-    fixed = {"features": initial.front_end.settings, "scorer": initial.scorer.settings}
+        of_part = FOR_TOP_LAYERS if is_top_only else {}
+        refining = FOR_REFINING_PRETRAINED if criterion.refines else {}
+        defaults = merged(defaults, _for_pretrained(initial, is_top_only), of_part, refining)
+    scorer = msgspec.structs.replace(initial.scorer.settings, joint=msgspec.UNSET)
+    fixed = {"features": initial.front_end.settings, "scorer": scorer}
     return merged(defaults, msgspec.to_builtins(fixed))
 
 
-def _for_pretrained(initial: Model[ScorerWeights]) -> Table:
+def _for_pretrained(initial: Model[ScorerWeights], is_top_only: bool) -> Table:
     """The convolutions over the waveform stay as they are, as in the papers that trained them."""
     has_convolutions = any(name.startswith(f"{_CONVOLUTIONS}.") for name in initial.scorer.arrays)
-    fine_tuning = {"new_output": initial.lacks_output_layer, "freeze": [_CONVOLUTIONS] if has_convolutions else []}
+    frozen = [_CONVOLUTIONS] if has_convolutions and not is_top_only else []
+    fine_tuning = {"new_output": initial.lacks_output_layer, "freeze": frozen, "keep_style": True}
     return merged(FOR_PRETRAINED, {"fine_tuning": fine_tuning})
 
 
@@ -131,6 +147,10 @@ def with_head_start(config: Config, utterances: int) -> Config:
 def _check_scorer_keys(config: Config, given: Table) -> None:
     scorer = config.scorer
     keys = given.get("scorer", {}).keys()
+    if "joint" in keys:
+        raise InputError("scorer.joint: a new joint's options go under [criteria.rnnt] or [criteria.tdt]")
+    if config.fine_tuning.top_layers and not scorer.imported:
+        raise InputError("--top-layers is for an imported model; for others, give --freeze")
     if scorer.is_users_code or scorer.name == IMPORTED:
         if unused := keys - {"name", "options"}:
             whose = "a factory's" if scorer.is_users_code else "an imported model's dropouts"

@@ -101,7 +101,7 @@ class Trainer:
 
     def _begin(self) -> Progress:
         """Take up the folder's run if it has one. All ranks get the first one's state."""
-        state = self._engine.state()
+        state = self._engine.lent_state()
         arrays = self._checkpoint_arrays(state)
         progress = self._experiment.begin(self._run.record, arrays) if self._experiment else Progress()
         progress = self._ranks.gather(progress, Progress)[0]
@@ -115,7 +115,7 @@ class Trainer:
         return state.arrays | self._steps.arrays | self._final_weights.arrays
 
     def _save(self) -> None:
-        state = self._engine.state()
+        state = self._engine.lent_state()
         arrays = self._checkpoint_arrays(state)
         if not all(np.isfinite(array).all() for array in arrays.values()):
             raise Diverged

@@ -15,6 +15,7 @@ from seqtrain.search.protocol import Search
 from seqtrain.supervision.sources import Sources
 from seqtrain.util.arrays import Floats
 from seqtrain.util.errors import InputError, Skip
+from seqtrain.util.text import plain_words
 
 WordErrorCounter = Callable[[str, Floats], ErrorCount]  # of a key, and the scorer's outputs
 
@@ -31,11 +32,12 @@ def word_error_counter(model: Model[ScorerWeights], sources: Sources, terms: Seq
         return None
 
     def count(key: str, scores: Floats) -> ErrorCount:
-        reference = sources.words(key)
         decoded = search.best(outputs.log_likelihoods(scores))
-        return ErrorCount(
-            "word", word_errors(reference, [] if isinstance(decoded, Skip) else decoded.words), len(reference)
-        )
+        reference = sources.words(key)
+        heard = [] if isinstance(decoded, Skip) else decoded.words
+        if model.scorer.settings.imported:  # it has a style of its own
+            reference, heard = plain_words(reference), plain_words(heard)
+        return ErrorCount("word", word_errors(reference, heard), len(reference))
 
     return count
 
@@ -45,5 +47,5 @@ def _search_of(model: Model[ScorerWeights], sources: Sources) -> Search | None:
     if space := sources.words_to_search():
         graph = DecodingGraph.of(space.graph, space.lang, outputs.columns_for(space.lang, space.folder))
         return open_search(model, SearchOptions(str(space.folder), beam=12.0, max_active=2000), graph=graph)
-    spells_words = outputs.has_blank and outputs.units and outputs.units.kind in ("char", "bpe")
+    spells_words = outputs.spells_labels and outputs.units and outputs.units.kind in ("char", "bpe")
     return open_search(model, SearchOptions()) if spells_words and sources.has_read_words else None

@@ -45,6 +45,11 @@ def without_punctuation(text: str) -> str:
     return " ".join(run.strip("'") for run in runs_of_letters(with_plain_apostrophes(normalised(text))))
 
 
+def plain_words(words: Iterable[str]) -> list[str]:
+    """Give what was said, whatever its letter case and its punctuation."""
+    return without_punctuation(" ".join(words)).casefold().split()
+
+
 def usual_case(texts: Iterable[str]) -> str:
     """Tell a corpus that is in capitals from all others."""
     letters = Counter(char for text in texts for char in text)

@@ -15,6 +15,7 @@ from seqtrain.runtime.device import IS_SIMULATED
 from tests.helpers.graphs import all_paths, leaky_reference, random_graph, summed
 from tests.helpers.runs import start_for
 from tests.helpers.synthetic import PDFS, SUPERVISION, floats, matrices, write_corpus
+from tests.helpers.transducers import defined_loss
 
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 
@@ -257,3 +258,67 @@ def test_a_conformer_learns_from_its_rivals_on_the_device_as_on_the_cpu(run, her
         run("train", "data", folder, "--init", "start", "--criterion", criterion, *alike, *flags)
     start, plain, found = (load_model(Path(each)).scorer.weights for each in ("start", "plain", "exp"))
     assert np.abs(found - plain).max() < 0.05 * np.abs(plain - start).max()
+
+
+TARGETS = [[1, 1, 3, 2], [], [2], [3, 3, 1]]
+FRAMES = [6, 3, 2, 5]
+
+
+def padded_targets(device):
+    return torch.tensor([each + [99] * (4 - len(each)) for each in TARGETS], device=device)
+
+
+def defined_losses(logits, blank, durations, sigma=0.0):
+    pairs = zip(logits, FRAMES, TARGETS, strict=True)
+    return torch.stack([defined_loss(x[:frames], labels, blank, durations, sigma) for x, frames, labels in pairs])
+
+
+@pytest.mark.parametrize("durations", [(), (0, 1, 2, 4), (1, 2)])
+@pytest.mark.parametrize(("scale", "blank", "columns"), [(1, 0, 5), (100, 18, 19)])
+def test_transducer_losses_match_their_definitions(device, durations, scale, blank, columns):
+    (logits,) = leaves([scale * np.random.default_rng(0).standard_normal((4, 6, 5, columns + len(durations)))], device)
+    exact = logits.detach().cpu().double().requires_grad_()
+    with torch.no_grad():
+        logits[1, 3:] = logits[2, :, 2:] = math.nan  # padding is never read
+    lengths = torch.tensor(FRAMES), torch.tensor([len(each) for each in TARGETS])
+    if durations:
+        parts = logits[..., :columns], logits[..., columns:]
+        found = losses.tdt_loss(*parts, padded_targets(device), *lengths, blank, durations, 0.05, "none")
+    else:
+        found = losses.rnnt_loss(logits, padded_targets(device), *lengths, blank, reduction="none")
+    expected = defined_losses(exact, blank, durations, 0.05 if durations else 0)
+    weights = torch.tensor([1, 0.5, -2, 1])
+    (found.cpu() @ weights).backward()
+    (expected @ weights.double()).backward()
+    assert_close(found, expected.detach())
+    assert_close(logits.grad, exact.grad)
+
+
+@pytest.mark.parametrize(("durations", "activation"), [((), "tanh"), ((0, 1, 3), "relu")])
+def test_the_tiled_joint_matches_the_whole_one(device, durations, activation, monkeypatch):
+    monkeypatch.setattr("seqtrain.transducer.tiles._ROWS_ON_A_CPU", 7)
+    monkeypatch.setattr("seqtrain.transducer.tiles._LOGITS_ON_A_GPU", 70)
+    rng = np.random.default_rng(1)
+    head = torch.nn.Linear(8, 5 + len(durations), device=device)
+    inputs = [*leaves([2 * rng.standard_normal((4, length, 8)) for length in (6, 5)], device), *head.parameters()]
+    counts = [len(each) for each in TARGETS]
+    options = {"blank": 0, "durations": durations, "activation": activation, "reduction": "sum"}
+    found = losses.joint_loss(*inputs[:2], head, padded_targets(device), FRAMES, counts, **options)
+    encoded, predicted, weights, bias = exact = [each.detach().cpu().double().requires_grad_() for each in inputs]
+    hidden = getattr(torch, activation)(encoded[:, :, None] + predicted[:, None])
+    expected = defined_losses(hidden @ weights.T + bias, 0, durations).sum()
+    assert_close(found, expected.detach(), 1e-4)
+    for grad, wanted in zip(torch.autograd.grad(found, inputs), torch.autograd.grad(expected, exact), strict=True):
+        assert_close(grad, wanted, 3e-3)
+
+
+def test_a_transducer_with_no_alignment_or_with_nan_spoils_only_its_own_utterance(device):
+    tokens, timings = leaves([np.zeros((3, 3, 3, 4)), np.zeros((3, 3, 3, 1))], device)
+    with torch.no_grad():
+        tokens[2, 0, 0, 3] = math.nan
+    found = losses.tdt_loss(
+        tokens, timings, torch.ones(3, 2, dtype=int), [3, 2, 3], [2, 2, 2], 0, [1], reduction="none"
+    )
+    found.sum().backward()
+    assert found[0].item() == pytest.approx(3 * math.log(4)) and found[1] == math.inf and found[2].isnan()
+    assert tokens.grad[0].isfinite().all() and not tokens.grad[1].any() and tokens.grad[2].isnan().any()

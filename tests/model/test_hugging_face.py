@@ -9,9 +9,19 @@ import pytest
 import soundfile
 
 from seqtrain.model.model_file import load_model
+from seqtrain.model.names import is_of_transformers
 from tests.helpers.audio import recordings, waveforms
 from tests.helpers.paths import SHARED, STORED
-from tests.helpers.pretrained import recognised_by_transformers, save_tiny, torch, transformers
+from tests.helpers.pretrained import (
+    PARAKEETS,
+    TOKENS,
+    recognised_by_transformers,
+    save_parakeet,
+    save_tiny,
+    torch,
+    transformers,
+    words_by_parakeet,
+)
 from tests.helpers.runs import table
 from tests.helpers.synthetic import assert_same, matrices
 from tests.helpers.tones import write_data
@@ -64,7 +74,7 @@ def test_wav2vec2_base_and_its_export_give_the_scores_of_transformers(run, here)
         write_data("data", 3)
     run("import-hf", "facebook/wav2vec2-base-960h", "model")
     run("export-hf", "model", "exported")
-    run("forward", "model", "data", "ark:scores")
+    run("forward", "facebook/wav2vec2-base-960h", "data", "ark:scores")
     run("decode", "model", "data", "decoded", "--scores", "ark:scores")
     for name in "facebook/wav2vec2-base-960h", "exported":
         scores, words = recognised_by_transformers(name, waveforms())
@@ -114,6 +124,100 @@ def test_a_stored_import_gives_the_scores_that_transformers_gave(run, here):
     assert_same(matrices("scores"), matrices(STORED / "imported-v5.txt"), 1e-4)
 
 
+class Trap:
+    def __reduce__(self):
+        return open, ("ran", "w")
+
+
+def test_weights_in_pytorchs_own_format_keep_their_vocabulary_and_their_normalisation(run, data):
+    save_tiny("original", normalises=False)
+    torch.save(transformers.AutoModelForCTC.from_pretrained("original").state_dict(), "weights.bin")
+    shutil.copytree("original", "old", ignore=shutil.ignore_patterns("*.safetensors"))
+    shutil.move("weights.bin", "old/pytorch_model.bin")
+    assert_as_transformers(run, "old", "original")
+
+
+@pytest.mark.filterwarnings("ignore:Using the model-agnostic")
+@pytest.mark.parametrize("kind", PARAKEETS)
+def test_parakeet_and_its_export_give_the_words_of_transformers(run, data, kind):
+    save_parakeet("original", kind)
+    run("import-hf", "original", "model")
+    run("export-hf", "model", "exported")
+    run("decode", "model", "data", "decoded")
+    for name in "original", "exported":
+        assert table("decoded/text") == words_by_parakeet(name, kind, waveforms())
+    assert sum(map(len, table("decoded/text").values())) > 3
+
+
+def test_parakeets_loss_is_that_of_transformers(run, data):
+    save_parakeet("original", "tdt")
+    network = transformers.ParakeetForTDT.from_pretrained("original").eval()
+    processor = transformers.AutoProcessor.from_pretrained("original")
+    texts = table("data/text")
+    batches = (processor(samples, " ".join(texts[key]), sampling_rate=16000) for key, samples in waveforms().items())
+    expected = sum(network(**batch, reduction="sum").loss.item() for batch in batches)
+    found = json.loads(run("evaluate", "original", "data", "--json").out)
+    assert found["loss"] * found["frames"] == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("add_adapter", [False, True])
+def test_w2v_bert_and_its_export_give_the_scores_of_transformers(run, data, add_adapter):
+    save_tiny("original", "wav2vec2-bert", add_adapter=add_adapter, output_hidden_size=32)
+    run("export-hf", "original", "exported")
+    for name in "original", "exported":
+        assert_as_transformers(run, "original", name, 5e-3)  # its filterbanks are float64, which tells on pure tones
+
+
+def test_mms_needs_a_language_and_takes_its_adapters_and_its_letters(run, fails, data):
+    from safetensors.torch import save_file
+
+    save_tiny("mms", adapter_attn_dim=4, do_stable_layer_norm=True)
+    letters = {"eng": TOKENS, "fra": ["<pad>", "|", "<unk>", *"\xe9\xe7xyzwv"]}
+    Path("mms/vocab.json").write_text(
+        json.dumps({name: {t: n for n, t in enumerate(each)} for name, each in letters.items()})
+    )
+    transformers.Wav2Vec2CTCTokenizer(
+        "mms/vocab.json", target_lang="eng", bos_token=None, eos_token=None
+    ).save_pretrained("mms")
+    french = transformers.AutoModelForCTC.from_pretrained("mms", vocab_size=10, ignore_mismatched_sizes=True).eval()
+    adapters = {name: each.detach().normal_(std=0.5) for name, each in french._get_adapters().items()}
+    save_file(adapters, "mms/adapter.fra.safetensors")
+
+    fails("import-hf", "mms", "model", saying=["2 languages", "mms:eng", "fra"])
+    fails("import-hf", "mms:fr", "model", saying=["lacks the language `fr`", "mms:fra"])
+    run("import-hf", "mms:fra", "model")
+    assert load_model(Path("model")).outputs.units.symbols == (" ", "<unk>", *"\xe9\xe7xyzwv")
+    run("export-hf", "model", "exported")
+    assert_as_transformers(run, "model", "exported")
+    exported = transformers.AutoModelForCTC.from_pretrained("exported")._get_adapters()
+    assert all(torch.equal(exported[name], values) for name, values in adapters.items())
+
+
+def test_a_model_of_phonemes_goes_back_with_spaces_between_them(run, data):
+    save_tiny("original", has_head=False)
+    run("train", "data", "exp", "--init", "original", "--criterion", "ctc", "--lexicon", "lexicon.txt", "--epochs", 1)
+    run("export-hf", "exp", "exported")
+    assert transformers.AutoTokenizer.from_pretrained("exported").decode([1, 1, 0, 2, 3]) == "A B C"
+    assert load_model(Path("exported")).outputs.units == load_model(Path("exp")).outputs.units
+
+
+@pytest.mark.parametrize(
+    ("name", "is_the_hubs"),
+    [
+        ("nvidia/parakeet", True),
+        ("facebook/mms:fra", True),
+        ("exp/ce", False),
+        ("here/ce", False),
+        ("a/b.model", False),
+        ("a/b/c", False),
+        ("ce", False),
+    ],
+)
+def test_only_a_name_that_can_mean_nothing_here_is_the_hubs(here, name, is_the_hubs):
+    Path("here").mkdir()
+    assert is_of_transformers(Path(name)) == is_the_hubs
+
+
 def test_a_checkpoint_cannot_run_code(run, fails, data):
     save_tiny("original")
     Path("original/custom.py").write_text("open('ran', 'w')")
@@ -125,8 +229,9 @@ def test_a_checkpoint_cannot_run_code(run, fails, data):
     Path("original/config.json").write_text(json.dumps(config | remote | {"model_type": "custom"}))
     fails("import-hf", "original", "other", saying=["custom", "wav2vec2, hubert"])
     Path("original/config.json").write_text(json.dumps(config))
-    Path("original/model.safetensors").rename("original/pytorch_model.bin")
-    fails("import-hf", "original", "other", saying="pickled weights are never read")
+    Path("original/model.safetensors").unlink()
+    torch.save({"lm_head.weight": Trap()}, "original/pytorch_model.bin")
+    fails("import-hf", "original", "other", saying="could run code")
     assert not Path("ran").exists() and not Path("other").exists()
 
 

@@ -149,7 +149,7 @@ def test_recomputing_the_layers_of_long_utterances_changes_nothing(run, monkeypa
     run("import-hf", "original", "model")
     flags = "--init", "model", "--criterion", "ctc", "--epochs", 1, "--threads", 1
     run("train", "data", "whole", *flags)
-    monkeypatch.setattr("seqtrain.scorers.pretrained._MOST_KEPT_PAIRS", 0)
+    monkeypatch.setattr("seqtrain.scorers.pretrained.wav2vec2._MOST_KEPT_PAIRS", 0)
     run("train", "data", "exp", *flags)
     assert_same_run("exp", "whole")
 

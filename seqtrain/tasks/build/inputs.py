@@ -13,6 +13,7 @@ from seqtrain.graphs.lexicon import Lexicon
 from seqtrain.graphs.pronunciations import LETTERS, pronouncer_of
 from seqtrain.lm.stored import open_lm
 from seqtrain.lm.vocabulary import check_same_vocabulary, is_special
+from seqtrain.tasks.build.start import Start
 from seqtrain.tasks.data import imported_lists
 from seqtrain.training.request import Request
 from seqtrain.util.errors import InputError, examples, flag, located
@@ -33,6 +34,8 @@ class BuildOptions:
     config: Path | None = None
     threads: int = 1
     restart: bool = False
+    init: Path | None = None
+    cuda: bool = False
 
 
 class BuildInputs:
@@ -41,9 +44,11 @@ class BuildInputs:
         self.sources = sources
         self.options = options
         self.language = options.language or LETTERS
-        pronouncer_of(self.language)
+        if not options.init:
+            pronouncer_of(self.language)
         self.settings = Request.read(options.config, {})
-        self.lists = imported_lists(sources, target, None, "usual", True, MAX_SKIPPED)
+        is_plain = options.init is None  # a pretrained model may learn the corpus's case and punctuation
+        self.lists = imported_lists(sources, target, None, "usual" if is_plain else None, is_plain, MAX_SKIPPED)
         self.transcripts = self.lists.keyed.get("text", {})
         self.words = sorted({word for text in self.transcripts.values() for word in text.split()})
         self._check_corpus()
@@ -51,6 +56,11 @@ class BuildInputs:
             self.check_shares_words(options.lm, open_lm(options.lm).words)
         if options.lexicon:
             self.check_shares_words(options.lexicon, self._lexicon)
+
+    @cached_property
+    def start(self) -> Start:
+        assert self.options.init is not None
+        return Start.of(self.options.init, self.transcripts.values())
 
     def check_shares_words(self, name: Path, words: Iterable[str]) -> None:
         check_same_vocabulary(str(name), list(map(_folded, words)), "the corpus", list(map(_folded, self.words)))
@@ -71,6 +81,7 @@ class BuildInputs:
             "--lexicon": _digest(self.lexicon_text(self.words)) if self.options.lexicon else "",
             "--quick": str(self.options.quick),
             "--config": _digest(self.settings.given),
+            **({"--init": self.start.checksum} if self.options.init else {}),
         }
 
     @cached_property
@@ -91,7 +102,7 @@ class BuildInputs:
         count = sum(bool(self.transcripts.get(key)) for key in self.lists.keys)
         if count < _FEWEST_UTTERANCES:
             raise InputError(f"{name}: {count} utterances have a transcript, and a build needs {_FEWEST_UTTERANCES}")
-        if self.language == LETTERS and not self.options.lexicon:
+        if self.language == LETTERS and not (self.options.lexicon or self.options.init):
             spell = pronouncer_of(LETTERS)
             letters = {letter for word in self.words for spelling in spell(word) for letter in spelling}
             if len(letters) > _MOST_LETTERS:
@@ -101,6 +112,10 @@ class BuildInputs:
 def _check_files(options: BuildOptions) -> None:
     if options.lm and options.lm_text:
         raise InputError("give either --lm-text, to make a language model, or an --lm that is ready")
+    if options.init and options.lexicon:
+        raise InputError("a pretrained model spells its words, so --lexicon does not go with --init")
+    if options.init and (options.lm or options.lm_text):
+        raise InputError("--lm and --lm-text do not go with --init")
     for name in "lm_text", "lm", "lexicon":
         if (path := getattr(options, name)) and not path.is_file():
             raise InputError(f"{flag(name)} {path}: no such file")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from seqtrain.model.model_file import FINAL_MODEL
+from seqtrain.model.names import FINAL_MODEL
 from seqtrain.training.experiment import CHECKPOINTS, Experiment
 from seqtrain.util.array_file import check_version
 from seqtrain.util.errors import InputError, located
@@ -40,13 +40,17 @@ class Places:
         self.small_lm = self.lm / "small.ngrams"
         self.graph = folder / "graph"
         self.decoded = folder / "decode_held_out"
+        self.decoded_before = folder / "decode_original"
+        self.decoded_after = folder / "decode_fine_tuned"
+        self.fine_tuned = folder / "fine-tuned.model"  # only where the original was better
         self.verdict = folder / "verdict.txt"
 
     def check_free(self) -> None:
         """Refuse a folder in which something else has the names that a build uses."""
         if not (self.folder / RECORD).exists():
             of_training = self.folder / FINAL_MODEL, self.folder / CHECKPOINTS
-            names = self.data, self.lang, self.lm, self.graph, self.decoded, self.verdict, *of_training
+            of_fine_tuning = self.decoded_before, self.decoded_after, self.fine_tuned
+            names = self.data, self.lang, self.lm, self.graph, self.decoded, self.verdict, *of_training, *of_fine_tuning
             if taken := next((path for path in names if path.exists()), None):
                 raise InputError(f"{taken} exists, and is not of a build; choose another folder")
 

@@ -1,0 +1,101 @@
+"""The stages of a build with --init: it measures a pretrained model, fine-tunes it, and keeps the better of the two."""
+
+import logging
+from pathlib import Path
+
+from seqtrain.engines.loading import ModelToRun
+from seqtrain.model.model_file import load_model, save_model
+from seqtrain.model.names import FINAL_MODEL
+from seqtrain.runtime.device import claim_gpu
+from seqtrain.scorers.precision import Precision, fastest_for_training
+from seqtrain.search.options import SearchOptions
+from seqtrain.tasks.build.plan import Plan, Stage, as_flags
+from seqtrain.tasks.build.stages import as_command
+from seqtrain.tasks.build.verdict import Verdict, held_out_rate
+from seqtrain.tasks.decode import decode
+from seqtrain.training.top_layers import layers_to_train
+from seqtrain.util.guard import WORKING, current_guard
+from seqtrain.util.settings import Table
+
+log = logging.getLogger(__name__)
+
+_EPOCHS = 3
+_FOR_A_NEW_OUTPUT = 10
+_SECONDS_FOR_A_PRODUCT = 2.5e-11  # of a weight and a frame, on an AMD Zen 3
+
+
+class FineTuning(Plan):
+    def stages(self) -> tuple[Stage, ...]:
+        return self.split, self.original, self.training, self.fine_tuned, self.choice
+
+    def of_the_data(self) -> tuple[Stage, ...]:
+        return ()
+
+    def of_the_search(self) -> tuple[Stage, ...]:
+        return ()
+
+    def verdict(self) -> Verdict:
+        return Verdict.of(self._places, self._options, None)
+
+    def original(self) -> None:
+        places = self._places
+        if earlier := [
+            path for path in (places.fine_tuned, places.decoded_before, places.decoded_after) if path.exists()
+        ]:
+            current_guard().set_aside(earlier)
+        if not self._inputs.start.needs_new_output:
+            self._decode(self._inputs.start.path, places.decoded_before)
+
+    def training(self) -> None:
+        start = self._inputs.start
+        chosen: dict[str, Table] = {
+            "training": {"epochs": self._epochs, "precision": self._precision},
+            "fine_tuning": {"top_layers": self._top_layers, "new_output": start.needs_new_output},
+        }
+        self._train({"criterion": start.criterion}, chosen)
+
+    def fine_tuned(self) -> None:
+        self._decode(self._places.folder, self._places.decoded_after)
+
+    def choice(self) -> None:
+        places = self._places
+        if places.decoded_before.exists():
+            before, after = (
+                held_out_rate(places, each).errors for each in (places.decoded_before, places.decoded_after)
+            )
+            if before < after:
+                log.warning("fine-tuning made it worse, so the original is kept; the other is %s", places.fine_tuned)
+                final = places.folder / FINAL_MODEL
+                if not places.fine_tuned.exists():
+                    final.rename(places.fine_tuned)
+                save_model(load_model(self._inputs.start.path), final, WORKING)
+
+    def _decode(self, model: Path, target: Path) -> None:
+        options = self._options
+        precision: Precision = "int16" if self._precision == "int16" else "float32"
+        flags = as_flags({"precision": precision, "device": "cuda" if options.cuda else None})
+        with as_command("decode", model, self._places.held_out, target, *flags):
+            to_run = ModelToRun(model, cuda=options.cuda, threads=options.threads, precision=precision)
+            decode(to_run, self._places.held_out, target, SearchOptions())
+
+    @property
+    def _precision(self) -> Precision:
+        return "bf16" if self._options.cuda else fastest_for_training()
+
+    @property
+    def _top_layers(self) -> int:
+        return layers_to_train(self._inputs.start.sizes, claim_gpu() if self._options.cuda else None)
+
+    @property
+    def _epochs(self) -> int:
+        usual = _FOR_A_NEW_OUTPUT if self._inputs.start.needs_new_output else _EPOCHS
+        return self._given_epochs or (usual // _EPOCHS if self._options.quick else usual)
+
+    def _say_what_to_expect(self) -> None:
+        if self._options.cuda:
+            return
+        start = self._inputs.start
+        trained = self._top_layers * start.sizes.of_a_layer
+        for_a_frame = (1 + 2 * self._sizes.held_out_share) * start.sizes.total + 3 * self._epochs * trained
+        seconds = _SECONDS_FOR_A_PRODUCT * for_a_frame * 3600 * self._sizes.hours / start.frame_seconds
+        self._say_time(max(1, round(seconds / min(self._options.threads, 4) ** 0.7 / 60)))

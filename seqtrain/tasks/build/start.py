@@ -1,0 +1,39 @@
+"""What a build needs to know of the model of --init. The weights themselves are not kept."""
+
+import logging
+from collections.abc import Collection
+from pathlib import Path
+from typing import NamedTuple
+
+from seqtrain.model.model_file import load_model
+from seqtrain.training.top_layers import LayerSizes
+from seqtrain.util.checksums import checksum, checksum_text
+from seqtrain.util.errors import InputError, Skip
+
+log = logging.getLogger(__name__)
+
+_MOST_UNSPELLED = 0.2  # of the transcripts
+
+
+class Start(NamedTuple):
+    path: Path
+    criterion: str
+    needs_new_output: bool
+    sizes: LayerSizes
+    frame_seconds: float
+    checksum: str
+
+    @classmethod
+    def of(cls, path: Path, transcripts: Collection[str]) -> "Start":
+        model = load_model(path)
+        outputs = model.outputs
+        if not model.scorer.settings.imported:
+            raise InputError(f"--init {path}: a build fine-tunes pretrained models; for others, use `train --init`")
+        units = outputs.units if outputs.spells_labels and outputs.units and outputs.units.kind != "phone" else None
+        unspelled = sum(not units or isinstance(units.encode(text.split(), None), Skip) for text in transcripts)
+        needs_new_output = unspelled > _MOST_UNSPELLED * len(transcripts)
+        if needs_new_output:
+            log.info("%s cannot spell %d transcripts, so it gets a new output layer for their letters", path, unspelled)
+        criterion = outputs.joint.criterion if outputs.joint and not needs_new_output else "ctc"
+        total = checksum_text(checksum(list(model.scorer.arrays.values())))
+        return cls(path, criterion, needs_new_output, LayerSizes.of(model.scorer), model.frame_seconds, total)

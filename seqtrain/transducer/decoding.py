@@ -1,0 +1,187 @@
+"""The greedy search and the beam search of a transducer. Both go frame by frame, so they can stop after any."""
+
+import heapq
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from seqtrain.kernels.softmax import log_softmax
+from seqtrain.transducer.settings import BLANK
+from seqtrain.transducer.stepping import Prediction, SteppingJoint
+from seqtrain.util.arrays import Floats
+
+MOST_LABELS_IN_A_FRAME = 10
+USUAL_MARGIN = 8.0
+
+Known = dict[tuple[int, ...], Prediction]  # by labels
+
+
+class Emission(NamedTuple):
+    label: int
+    frame: int
+    duration: int
+    confidence: float  # its probability among the labels; that of the blank says only when it comes
+
+
+@dataclass(frozen=True, eq=False)
+class Hypothesis:
+    """It waits at `frame`. Its prediction is made only if it is still in the beam by then."""
+
+    prediction: Prediction
+    frame: int = 0
+    score: float = 0.0  # the log of the sum over those of its alignments that the search has found
+    labels: tuple[int, ...] = ()
+    emissions: tuple[Emission, ...] = ()  # of the best of them
+    is_predicted: bool = True  # if not, `prediction` is from before the last label
+
+
+@dataclass(frozen=True)
+class GreedyDecoder:
+    """Takes the best token and the best duration at each step. It has one hypothesis."""
+
+    joint: SteppingJoint
+    blank_penalty: float = 0.0
+
+    def start(self) -> list[Hypothesis]:
+        return [Hypothesis(self.joint.start())]
+
+    def advance(self, hypotheses: Sequence[Hypothesis], encoded: Floats, first: int) -> list[Hypothesis]:
+        """Search these frames, which start at frame `first`. The best hypothesis comes first."""
+        settings = self.joint.settings
+        (only,) = hypotheses
+        prediction = only.prediction
+        frame = only.frame
+        emissions = list(only.emissions)
+        in_this_frame = 0
+        while frame < first + len(encoded):
+            logits = self.joint.logits(encoded[frame - first], prediction.vector)
+            logits[BLANK] -= self.blank_penalty
+            token = int(logits[: settings.labels].argmax())
+            duration = settings.durations[logits[settings.labels :].argmax()] if settings.durations else 0
+            if token != BLANK:
+                confidence = 1 / np.exp(logits[1 : settings.labels] - logits[token]).sum()
+                emissions.append(Emission(token, frame, duration, float(confidence)))
+                (prediction,) = self.joint.after([prediction], [token])
+                in_this_frame += 1
+            if duration or token == BLANK or in_this_frame == MOST_LABELS_IN_A_FRAME:
+                frame += max(duration, 1)
+                in_this_frame = 0
+        return [Hypothesis(prediction, frame, 0.0, tuple(each.label for each in emissions), tuple(emissions))]
+
+    def predicted(self, hypotheses: list[Hypothesis], known: Known | None = None) -> list[Hypothesis]:
+        """Make the predictions that are still due."""
+        known = {} if known is None else known
+        if new := [each for each in hypotheses if not each.is_predicted and each.labels not in known]:
+            predictions = self.joint.after([each.prediction for each in new], [each.labels[-1] for each in new])
+            known.update(zip((each.labels for each in new), predictions, strict=True))
+        return [
+            each if each.is_predicted else replace(each, prediction=known[each.labels], is_predicted=True)
+            for each in hypotheses
+        ]
+
+
+@dataclass(frozen=True)
+class BeamDecoder(GreedyDecoder):
+    """Keeps `size` hypotheses at each frame, and none that is `margin` below one that has come further."""
+
+    size: int = 4
+    margin: float = USUAL_MARGIN
+    most_labels_in_a_frame: int = MOST_LABELS_IN_A_FRAME
+
+    def advance(self, hypotheses: Sequence[Hypothesis], encoded: Floats, first: int) -> list[Hypothesis]:
+        waiting = _Waiting()
+        for each in hypotheses:
+            waiting.add(each)
+        known: Known = {}
+        for frame, vector in enumerate(encoded, first):
+            active: Iterable[Hypothesis] = waiting.take(frame)
+            for emitted in range(self.most_labels_in_a_frame + 1):
+                best = self.predicted(self._pruned(active, waiting.best_score), known)
+                staying = []
+                for successor in self._successors(best, vector, emitted < self.most_labels_in_a_frame):
+                    if successor.frame == frame:
+                        staying.append(successor)
+                    else:
+                        waiting.add(successor)
+                if not (active := [each for each in staying if each.score > waiting.least_score(self.size)]):
+                    break
+        return sorted(waiting.all(), key=lambda each: -each.score)
+
+    def _pruned(self, hypotheses: Iterable[Hypothesis], best_score: float) -> list[Hypothesis]:
+        close = (each for each in hypotheses if each.score >= best_score - self.margin)
+        return heapq.nlargest(self.size, close, key=lambda each: each.score)
+
+    def _successors(self, hypotheses: list[Hypothesis], vector: Floats, may_emit: bool) -> Iterator[Hypothesis]:
+        if not hypotheses:
+            return
+        settings = self.joint.settings
+        logits = self.joint.logits(vector, np.array([each.prediction.vector for each in hypotheses]))
+        all_tokens = log_softmax(logits[:, : settings.labels])
+        all_durations = log_softmax(logits[:, settings.labels :]).tolist() if settings.durations else []
+        for row, (before, tokens) in enumerate(zip(hypotheses, all_tokens, strict=True)):
+            timings = list(zip(settings.durations, all_durations[row], strict=True)) if settings.durations else []
+            blank = before.score + float(tokens[BLANK]) - self.blank_penalty
+            for frames, timing in timings or [(1, 0.0)]:
+                if frames:
+                    yield replace(before, frame=before.frame + frames, score=blank + timing)
+            if may_emit:
+                yield from self._with_a_label(before, tokens, timings or [(0, 0.0)])
+
+    def _with_a_label(
+        self, before: Hypothesis, tokens: Floats, timings: list[tuple[int, float]]
+    ) -> Iterator[Hypothesis]:
+        floor = tokens.max() - self.margin
+        close = 1 + np.flatnonzero(tokens[1:] >= floor)
+        if not len(close):
+            return
+        any_label = float(np.exp(tokens[1:] - tokens[close].max()).sum())
+        for label in close[np.argsort(-tokens[close], kind="stable")[: self.size]].tolist():
+            confidence = math.exp(tokens[label] - tokens[close].max()) / any_label
+            for frames, timing in timings:
+                if tokens[label] + timing >= floor:
+                    emissions = *before.emissions, Emission(label, before.frame, frames, confidence)
+                    score = before.score + float(tokens[label]) + timing
+                    labels = *before.labels, label
+                    yield Hypothesis(before.prediction, before.frame + frames, score, labels, emissions, False)
+
+
+@dataclass
+class _Waiting:
+    """The hypotheses of later frames. Two with the same labels and frame become one."""
+
+    by_frame: dict[int, dict[tuple[int, ...], Hypothesis]] = field(default_factory=dict)
+
+    def add(self, new: Hypothesis) -> None:
+        own = self.by_frame.setdefault(new.frame, {})
+        own[new.labels] = _merged(own[new.labels], new) if new.labels in own else new
+
+    def take(self, frame: int) -> Iterable[Hypothesis]:
+        return self.by_frame.pop(frame, {}).values()
+
+    def all(self) -> list[Hypothesis]:
+        return [each for own in self.by_frame.values() for each in own.values()]
+
+    @property
+    def best_score(self) -> float:
+        return max((each.score for each in self.all()), default=-math.inf)
+
+    def least_score(self, count: int) -> float:
+        """Find the score that a hypothesis needs to be among so many of the nearest frame."""
+        scores = [each.score for each in self.by_frame[min(self.by_frame)].values()] if self.by_frame else []
+        return sorted(scores)[-count] if len(scores) > count else -math.inf
+
+
+def _merged(one: Hypothesis, other: Hypothesis) -> Hypothesis:
+    better = one if one.score >= other.score else other
+    return replace(better, score=float(np.logaddexp(one.score, other.score)))
+
+
+def ranked(hypotheses: Iterable[Hypothesis]) -> list[Hypothesis]:
+    """End a search. Hypotheses that have jumped past the last frame by different lengths become one."""
+    by_labels: dict[tuple[int, ...], Hypothesis] = {}
+    for each in hypotheses:
+        by_labels[each.labels] = _merged(by_labels[each.labels], each) if each.labels in by_labels else each
+    return sorted(by_labels.values(), key=lambda each: -each.score)
