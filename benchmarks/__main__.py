@@ -26,6 +26,7 @@ from benchmarks import (
     start_up,
     starts,
     text,
+    transducers,
     vocabulary,
 )
 from benchmarks.harness import HEADER, Absent, Row
@@ -34,6 +35,8 @@ GROUPS = {
     "ctc": ctc.beside_torch,
     "ctc-in-torch": ctc.through_torch,
     "optax": ctc.beside_optax,
+    "rnnt": transducers.rnnt_beside_torchaudio,
+    "tdt": transducers.tdt_beside_transformers,
     "lfmmi": lfmmi.beside_kaldi,
     "lattices": lattices.beside_kaldi,
     "networks": networks.beside_torch,
@@ -49,6 +52,7 @@ GROUPS = {
     "start-up": start_up.times,
 }
 ON_REQUEST = {
+    "joint": transducers.joint_beside_transformers,
     "large-corpora": scaling.large_corpora,
     "long-utterances": scaling.long_utterances,
     "ranks": scaling.two_ranks,

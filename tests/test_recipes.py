@@ -97,14 +97,16 @@ def test_the_recipe_of_sequence_training_runs_on_it_too(mini_librispeech):
 
 def test_the_speechocean762_recipe_runs_on_the_official_layout(here, monkeypatch):
     """A tiny random encoder, a few utterances of tones, and one choice of weights."""
-    from tests.helpers.pretrained import save_tiny
+    from tests.helpers.pretrained import save_parakeet, save_tiny
 
     shutil.copytree(STEPS, "recipes")
     shutil.copytree(ROOT / "egs/speechocean762", recipe := Path("egs/speechocean762"))
     (recipe / "run.sh").write_text(re.sub(r'"[0-9. ]+" "[-0-9 ]+"', "1 0", (recipe / "run.sh").read_text()))
     save_tiny("tiny")
     monkeypatch.setenv("PRETRAINED", "tiny")
-    write_data("my corpus/train", 8)
+    save_parakeet("parakeet", "tdt")
+    monkeypatch.setenv("PARAKEET", "parakeet")
+    write_data("my corpus/train", 16)
     write_data("my corpus/test", 2, seed=1)
     for path in Path("my corpus/test").glob("*"):
         if path.is_file():
@@ -112,6 +114,6 @@ def test_the_speechocean762_recipe_runs_on_the_official_layout(here, monkeypatch
 
     done = shell(recipe / "run.sh", "my corpus", "work")
     assert done.returncode == 0, done.stderr
-    for system in "imported", "ctc", "ctc_lm", "lfmmi", "ctc_speeds", "mwer":
+    for system in "imported", "ctc", "ctc_lm", "parakeet", "parakeet_tuned":
         assert list(read_keyed_lines(f"work/{system}/decode_test/text")) == ["t0-u000", "t1-u001"]
         assert re.search(rf"(?m)^\| {system} \|.*(Open|Closed) \|$", Path("work/RESULTS.md").read_text())

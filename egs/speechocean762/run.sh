@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
-# speechocean762: fine-tune a pretrained wav2vec2 on accented English, with CTC, LF-MMI and MWER.
+# speechocean762: fine-tune wav2vec2 and Parakeet on accented English.
 #
 # usage: run.sh [--stage N] [--seed N] CORPUS_DIR WORK_DIR
 #   README.md says what CORPUS_DIR must hold. Needs seqtrain with the extra `hf`.
-#   PRETRAINED names another model or folder than facebook/wav2vec2-base-960h.
+#   PRETRAINED and PARAKEET name other models than facebook/wav2vec2-base-960h and nvidia/parakeet-tdt-0.6b-v3.
 #   Each system's hypotheses go to WORK_DIR/SYSTEM/decode_test/text, and the table to WORK_DIR/RESULTS.md.
 set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
@@ -15,6 +15,7 @@ corpus=${arguments[0]} work=${arguments[1]}
 # shellcheck source=recipes/stages.sh
 source "$steps/stages.sh"
 data=$work/data
+parakeet=${PARAKEET:-nvidia/parakeet-tdt-0.6b-v3}
 
 for name in train test; do
   [ -f "$corpus/$name/wav.scp" ] || fail "$corpus has no $name/wav.scp; see $here/README.md"
@@ -76,42 +77,38 @@ ctc_with_lm() {
   ln -s ../ctc/{final.model,scores.ark,seconds} "$work/ctc_lm"
   decode ctc_lm graph_ctc
 }
-lfmmi() {
-  rm -rf "$work/graph"
-  seqtrain lang "$work/lexicon.txt" "$work/graph"
-  seqtrain graph "$work/graph" "$work/graph" --lm "$work/trigram.arpa" --data "$data/train"
-  train lfmmi ctc --criterion lfmmi --graph "$work/graph" --new-output --config "$here/conf/lfmmi.toml"
-  decode lfmmi graph
-}
-ctc_speeds() {
-  train ctc_speeds ctc --criterion ctc --config "$here/conf/ctc_speeds.toml"
-  decode ctc_speeds graph_ctc
-}
-mwer() {
-  train mwer ctc_speeds --criterion mwer --graph "$work/graph_ctc" --config "$here/conf/mwer.toml"
-  decode mwer graph_ctc
-}
 untrained() {
   score imported
   decode_greedily imported
+}
+parakeet() {
+  mkdir -p "$work/parakeet"
+  echo 0 > "$work/parakeet/seconds"
+  for part in dev test; do seqtrain decode "$parakeet" "$data/$part" "$work/parakeet/decode_$part" --precision int16; done
+}
+parakeet_tuned() {
+  printf 'training.seed = %s\n' "$seed" > "$work/seed.toml"
+  "$steps/timed.sh" "$work/parakeet_tuned/seconds" seqtrain build "$data/train" "$work/parakeet_tuned" --init "$parakeet" \
+    --config "$work/seed.toml" --threads 1
+  for part in dev test; do
+    seqtrain decode "$work/parakeet_tuned" "$data/$part" "$work/parakeet_tuned/decode_$part" --precision int16
+  done
 }
 
 stage 0 prepare
 stage 1 ctc
 stage 2 ctc_with_lm
-stage 3 lfmmi
-stage 4 ctc_speeds
-stage 5 mwer
-stage 6 untrained
+stage 3 untrained
+stage 4 parakeet
+stage 5 parakeet_tuned
 
+export SCORE_OPTIONS="--fold-case --strip-punctuation"
 {
   cat "$here/results_header.md"
-  "$steps/results.sh" "$work" "$data/dev" "$data/test" imported ctc ctc_lm lfmmi ctc_speeds mwer |
+  "$steps/results.sh" "$work" "$data/dev" "$data/test" imported ctc ctc_lm parakeet parakeet_tuned |
     paste -d ' ' - "$here/conditions.txt"
   printf '\nPaired tests on the test set:\n\n'
-  "$steps/comparisons.sh" "$work" "$data/test" ctc_lm ctc lfmmi ctc_speeds mwer
-  echo
-  "$steps/comparisons.sh" "$work" "$data/test" ctc_speeds mwer
+  "$steps/comparisons.sh" "$work" "$data/test" parakeet parakeet_tuned
 } > "$work/RESULTS.md.part"
 mv "$work/RESULTS.md.part" "$work/RESULTS.md"
 cat "$work/RESULTS.md"

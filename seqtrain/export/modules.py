@@ -4,6 +4,7 @@ import contextlib
 import io
 import logging
 import warnings
+from collections.abc import Iterator
 
 import onnx
 import torch
@@ -42,6 +43,21 @@ def module_outputs(graph: Builder, scorer: ModuleScorer, x: str, lengths: str, t
     return str(exported.output[0].name)
 
 
+@contextlib.contextmanager
+def _plain_attention(scorer: ModuleScorer) -> Iterator[None]:
+    """The exporter cannot follow the strides of PyTorch's fused attention where that has a bias for positions."""
+    if not scorer.settings.imported:
+        yield
+        return
+    base = scorer.module.base
+    usual = base.config._attn_implementation
+    base.set_attn_implementation("eager")
+    try:
+        yield
+    finally:
+        base.set_attn_implementation(usual)
+
+
 def _exported(scorer: ModuleScorer, takes_batches: bool) -> onnx.ModelProto:
     from_extra("onnx", "onnxscript")
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
@@ -52,7 +68,11 @@ def _exported(scorer: ModuleScorer, takes_batches: bool) -> onnx.ModelProto:
     batch = {0: torch.export.Dim.AUTO} if takes_batches else {}
     shapes = {**batch, 1: torch.export.Dim.DYNAMIC}, batch
     try:
-        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
+        with (
+            warnings.catch_warnings(action="ignore"),
+            contextlib.redirect_stderr(io.StringIO()),
+            _plain_attention(scorer),
+        ):
             program = torch.onnx.export(
                 _Positional(scorer).eval(),
                 example,

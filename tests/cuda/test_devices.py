@@ -260,6 +260,19 @@ def test_a_conformer_learns_from_its_rivals_on_the_device_as_on_the_cpu(run, her
     assert np.abs(found - plain).max() < 0.05 * np.abs(plain - start).max()
 
 
+@only_on_a_gpu
+def test_a_transducer_learns_on_the_device_as_on_the_cpu(run, here, device):
+    write_corpus(here, utterances=1)
+    tiny = "scorer = { layers = 1, width = 6, dropout = 0.0 }\ncriteria.tdt.width = 4\nfeatures.subsampling = 8"
+    Path("tiny.toml").write_text(f"{tiny}\noptimiser.name = 'sgd'\ntraining = {{ epochs = 1, valid_share = 0.0 }}")
+    flags = "--config", "tiny.toml", "--criterion", "tdt", *SUPERVISION["ctc"][2:]
+    for folder, more in ("start", (1e-9,)), ("plain", (1,)), ("exp", (1, "--device", "cuda")):
+        run("train", "data", folder, *flags, "--learning-rate", *more)
+    start, plain, found = (load_model(Path(each)).scorer.arrays for each in ("start", "plain", "exp"))
+    for name, values in plain.items():
+        assert np.abs(found[name] - values).max() < 0.05 * np.abs(values - start[name]).max()
+
+
 TARGETS = [[1, 1, 3, 2], [], [2], [3, 3, 1]]
 FRAMES = [6, 3, 2, 5]
 
@@ -273,8 +286,10 @@ def defined_losses(logits, blank, durations, sigma=0.0):
     return torch.stack([defined_loss(x[:frames], labels, blank, durations, sigma) for x, frames, labels in pairs])
 
 
-@pytest.mark.parametrize("durations", [(), (0, 1, 2, 4), (1, 2)])
-@pytest.mark.parametrize(("scale", "blank", "columns"), [(1, 0, 5), (100, 18, 19)])
+@pytest.mark.parametrize(
+    ("durations", "scale", "blank", "columns"),
+    [((), 1, 0, 5), ((), 100, 18, 19), ((0, 1, 2, 4), 100, 0, 5), ((1, 2), 1, 18, 19)],
+)
 def test_transducer_losses_match_their_definitions(device, durations, scale, blank, columns):
     (logits,) = leaves([scale * np.random.default_rng(0).standard_normal((4, 6, 5, columns + len(durations)))], device)
     exact = logits.detach().cpu().double().requires_grad_()

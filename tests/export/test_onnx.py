@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.helpers.audio import waveforms
-from tests.helpers.clients import onnx_scores, onnx_session, sherpa_recogniser, sherpa_words
+from tests.helpers.clients import onnx_scores, onnx_session, sherpa_recogniser, sherpa_words, words_by_onnxruntime
 from tests.helpers.runs import table, training
 from tests.helpers.synthetic import assert_same, matrices
 from tests.helpers.tones import QUICK, write_data
@@ -89,3 +89,31 @@ def test_a_model_that_sherpa_onnx_cannot_serve_gets_the_reasons(run, corpus):
     log = assert_as_ours(run)
     assert "--criterion ctc" in log and "--kind fbank" in log
     assert len(table("model.tokens.txt")) == np.shape(next(iter(matrices("scores").values())))[1]
+
+
+@pytest.mark.parametrize("model_type", ["sew", "wav2vec2-conformer", "wav2vec2-bert"])
+def test_other_families_run_at_any_length(run, here, model_type):
+    from tests.helpers.pretrained import save_tiny
+
+    write_data("data", 6)
+    save_tiny("model", model_type, num_hidden_layers=1)
+    run("export", "model", "model.onnx")
+    run("forward", "model", "data", "ark:scores")
+    session = onnx_session("model.onnx")
+    theirs = {key: session.run(None, {"waveform": samples[None]})[0][0] for key, samples in waveforms().items()}
+    assert_same(theirs, matrices("scores"), 5e-3)
+    assert {len(each) % 2 for each in theirs.values()} == {0, 1}
+
+
+def test_parakeet_goes_in_three_graphs_with_its_weights_beside_them(run, here, monkeypatch):
+    from tests.helpers.pretrained import save_parakeet
+
+    monkeypatch.setattr("seqtrain.export.onnx_file._MOST_IN_ONE_FILE", 0)
+    write_data("data", 4)
+    save_parakeet("model", "tdt")
+    run("export", "model", "out/model.onnx")
+    run("decode", "model", "data", "decoded")
+    session = onnx_session("out/model.onnx")
+    encoded = {key: session.run(None, {"waveform": samples[None]})[0][0] for key, samples in waveforms().items()}
+    assert {key: words_by_onnxruntime("out/model", each) for key, each in encoded.items()} == table("decoded/text")
+    assert any(table("decoded/text").values()) and Path("out/model.onnx.data").stat().st_size

@@ -18,7 +18,7 @@ from seqtrain.supervision.outputs import Outputs
 from seqtrain.supervision.settings import SupervisionSettings
 from seqtrain.supervision.sources import Sources
 from seqtrain.transducer.settings import JointSettings
-from tests.helpers.exports import words_by_onnxruntime
+from tests.helpers.clients import words_by_onnxruntime
 from tests.helpers.processes import stopped, succeed
 from tests.helpers.runs import assert_same_run, table, weights
 from tests.helpers.synthetic import matrices

@@ -39,6 +39,7 @@ class Wav2Vec2(Family):
         self.subsampling = reduce(Subsampling.then, map(Subsampling, config.conv_stride, config.conv_kernel))
         self.can_start_at_a_layer = config.model_type in _PLAIN
         self._is_maskable = config.model_type in _MASKABLE and not getattr(config, "conv_pos_batch_norm", False)
+        self._squeeze = getattr(config, "squeeze_factor", 1)
         self._normalises_last = getattr(config, "do_stable_layer_norm", False)
         self.base = transformers_library().AutoModel.from_config(config)
         self.base.feature_extractor._requires_grad = False  # or it would ask for the waveform's gradient
@@ -53,7 +54,12 @@ class Wav2Vec2(Family):
         return super().encode(waveforms)
 
     def encode_one(self, waveform: Tensor) -> Tensor:
-        return self.base(waveform[None])[0][0]
+        hidden = self.base(waveform[None])[0][0]
+        if self._squeeze == 1:
+            return hidden
+        # SEW pads its own output only at some lengths, and an export would keep the choice of its example.
+        frames = (waveform.shape[0] - self.subsampling.span) // self.subsampling.stride + 1
+        return nn.functional.pad(hidden, (0, 0, 0, self._squeeze))[:frames]
 
     def from_first_layer(self, inputs: Sequence[Tensor]) -> Tensor:
         outputs = []
