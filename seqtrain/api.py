@@ -12,6 +12,7 @@ from seqtrain.recognition.stream import Stream
 from seqtrain.recognition.words import Transcription
 from seqtrain.scorers.precision import Precision
 from seqtrain.search.options import SearchOptions
+from seqtrain.search.phrases import Hotwords
 from seqtrain.util.errors import InputError
 from seqtrain.util.settings import Count, convert
 
@@ -47,7 +48,8 @@ class Recogniser:
         }
         pipeline = Pipeline(to_run, SearchOptions(**given | files))  # as paths, so that no name is taken for a command
         options = pipeline.options
-        if options.graph and (Path(options.graph).is_file() or (options.folder / DECODING_GRAPH).exists()):
+        has_graph = options.graph and (Path(options.graph).is_file() or (options.folder / DECODING_GRAPH).exists())
+        if has_graph or options.given("hotwords", "lm", "grammar"):
             pipeline.search  # noqa: B018, so that a fault shows now. A folder with only a lexicon serves for aligning.
         return cls(pipeline)
 
@@ -55,10 +57,13 @@ class Recogniser:
     def sample_rate(self) -> int:
         return self._pipeline.front_end.rate
 
-    def transcribe(self, audio: Audio, sample_rate: int | None = None) -> Transcription:
-        """Recognise a recording of any length."""
+    def transcribe(
+        self, audio: Audio, sample_rate: int | None = None, *, hotwords: Hotwords | None = None
+    ) -> Transcription:
+        """Recognise a recording of any length. `hotwords` are phrases to favour, a weight for each, or their file."""
+        search = self._pipeline.search_with(hotwords)
         with opened(audio, sample_rate, self.sample_rate) as sound:
-            return self._pipeline.transcribe(sound)
+            return self._pipeline.transcribe(sound, search)
 
     def align(self, audio: Audio, transcript: str | PathLike[str], sample_rate: int | None = None) -> Transcription:
         """Find the times of a transcript's words. A string is the text itself, and a path names its file."""
@@ -66,12 +71,12 @@ class Recogniser:
         with opened(audio, sample_rate, self.sample_rate) as sound:
             return self._pipeline.align(sound, typed).transcription
 
-    def stream(self, sample_rate: int | None = None) -> Stream:
+    def stream(self, sample_rate: int | None = None, *, hotwords: Hotwords | None = None) -> Stream:
         """Start to recognise audio that comes in pieces."""
         settings = self._pipeline.model.scorer.settings
         if not settings.is_causal:
             raise InputError(f"a stream needs a causal scorer, such as dnn, tdnn or lstm. This is a {settings.name}")
-        return Stream(self._pipeline, self.sample_rate if sample_rate is None else sample_rate)
+        return Stream(self._pipeline, self.sample_rate if sample_rate is None else sample_rate, hotwords)
 
     def export_onnx(self, path: str | PathLike[str]) -> None:
         """Do as `seqtrain export` does."""

@@ -24,8 +24,8 @@ def model_header(fields: Fields) -> Fields:
 
 
 def lang_record(fields: Fields) -> Fields:
-    """Version 2 may have a tree."""
-    return fields | {"format_version": 2}
+    """Version 2 may have a tree, and version 3 a language."""
+    return fields | {"format_version": 3}
 
 
 def run_record(fields: Fields) -> Fields:

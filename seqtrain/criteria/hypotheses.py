@@ -17,7 +17,7 @@ from seqtrain.decoding.prefix_search import best_prefixes
 from seqtrain.fsa.graph_sum import graph_occupancy
 from seqtrain.runtime.device import beside
 from seqtrain.supervision.sources import Sources
-from seqtrain.transducer.decoding import BeamDecoder, ranked
+from seqtrain.transducer.decoding import BeamDecoder
 from seqtrain.transducer.joint import Joint, JointGradient
 from seqtrain.util.arrays import Floats, Ints
 from seqtrain.util.errors import InputError, Skip, located
@@ -89,7 +89,7 @@ class TransducerSequences(LabelSequences):
 
     def best(self, scaled: Floats, count: int) -> list[Ints] | Skip:
         decoder = BeamDecoder(self.joint.stepping(), size=count, margin=self._beam)
-        found = ranked(decoder.advance(decoder.start(), scaled, 0))
+        found = decoder.ranked(decoder.advance(decoder.start(), scaled, 0))
         return [np.array(each.labels, np.int32) for each in found[:count]]
 
     def scored(self, scaled: Floats, hypotheses: Sequence[Ints]) -> Scored:

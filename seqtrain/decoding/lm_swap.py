@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Mapping, Sequence
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -39,11 +40,20 @@ class LmSwap:
 
     def __init__(self, names: Mapping[int, str], old: NgramModel, new: NgramModel) -> None:
         self._names = names
+        self._left_from: float = math.inf
         self._numbers = np.array(sorted(names))
         spellings = [normalised(names[number]) for number in self._numbers.tolist()]
         self._old = old, np.array([old.word_ids.get(word, ABSENT) for word in spellings])
         stand_in = ABSENT if new.unknown is None else new.unknown
         self._new = new, np.array([new.word_ids.get(word, stand_in) for word in spellings])
+
+    def leaving(self, names: Mapping[int, str]) -> "LmSwap":
+        """Add words that keep the scores which they have in a lattice. Their numbers follow all the others."""
+        twin = copy(self)
+        twin._numbers = np.r_[self._numbers, sorted(names)]
+        twin._old, twin._new = ((model, np.r_[ids, [ABSENT] * len(names)]) for model, ids in (self._old, self._new))
+        twin._left_from = min(names)
+        return twin
 
     def apply(self, lattice: Lattice, score: Floats | None = None, beam: float = math.inf) -> Lattice | Skip:
         """Change the graph scores, and split the states by their histories.
@@ -87,7 +97,7 @@ class LmSwap:
             start = _history_after(_Side(model.ngrams, model.start, 0, ids[before]))
             sides.append(_Side(model.ngrams, start, model.word_ids[END], ids.take(place, mode="clip")))
         old, new = sides
-        if len(lacking := lattice.word[(old.word == ABSENT) & (lattice.word != 0)]):
+        if len(lacking := lattice.word[(old.word == ABSENT) & (lattice.word != 0) & (lattice.word < self._left_from)]):
             raise InputError(f"--old-lm has no {self._names[lacking[0]]}, so this lattice was not made with it")
         limit = max(_MAX_ARCS, _MAX_GROWTH * len(lattice.word))
         arcs, gain, end = _split_states(lattice.first_arc, lattice.target, lattice.word, old, new, limit)

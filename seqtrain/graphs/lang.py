@@ -27,7 +27,7 @@ from seqtrain.util.text import normalised
 
 log = logging.getLogger(__name__)
 
-LANG_VERSION = 2
+LANG_VERSION = 3
 RECORD = "lang.json"
 TRANSITION_MODEL = "trans.mdl"
 LEXICON = "lexicon.txt"
@@ -55,6 +55,7 @@ class Lang(Settings, frozen=True, dict=True, omit_defaults=True):
     unknown: str | None
     lexicon: Lexicon
     tree: Tree | None = None
+    language: str | None = None  # in which new words are pronounced
 
     def __post_init__(self) -> None:
         used = {phone for variants in self.lexicon.values() for variant in variants for phone in variant or [""]}

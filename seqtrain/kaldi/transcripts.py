@@ -81,14 +81,14 @@ def lines_of(name: FileName) -> Iterator[tuple[int, str]]:
         yield from source.lines()
 
 
-def sentences(name: FileName, has_keys: bool | None) -> Iterator[list[str]]:
-    """Stream the words of each line. Where it is not said whether the lines have keys, the first ones must show it."""
+def sentences(name: FileName, has_keys: bool | None, refuses_doubt: bool = True) -> Iterator[list[str]]:
+    """Stream the words of each line. Where it is not said whether the lines have keys, the first ones show it."""
     name = text_file(name)
     lines = (line for _, line in lines_of(name) if line.strip())
     sample = list(islice(lines, _SAMPLED_LINES))
     is_trn = has_keys is not False and _is_trn(sample)
     if has_keys is None and not is_trn:
-        has_keys = _has_keys(name, [_split_keyed(line)[0] for line in sample])
+        has_keys = _has_keys(name, [_split_keyed(line)[0] for line in sample], refuses_doubt)
     for line in chain(sample, lines):
         if is_trn and (match := _TRN_LINE.fullmatch(line)):
             line = match[1]
@@ -97,12 +97,12 @@ def sentences(name: FileName, has_keys: bool | None) -> Iterator[list[str]]:
         yield without_marks(words_of(line))
 
 
-def _has_keys(name: FileName, first_words: list[str]) -> bool:
+def _has_keys(name: FileName, first_words: list[str], refuses_doubt: bool) -> bool:
     path = Path(name)
     in_data_dir = any((path.parent / other).exists() for other in ("utt2spk", "wav.scp", "feats.scp"))
     if not first_words or _look_like_keys(first_words) or (in_data_dir and path.name.startswith("text")):
         return True
-    if len(set(first_words)) < len(first_words):
+    if len(set(first_words)) < len(first_words) or not refuses_doubt:
         return False
     raise InputError(
         f"{name}: its lines start with {examples(first_words)}. Are those keys, or words? Give --keys or --no-keys"

@@ -37,6 +37,11 @@ def loop_kernel(function: Function) -> Function:
     return _cached(function, fastmath=_REORDER)
 
 
+def lean_kernel(function: Function) -> Function:
+    """Compile a kernel that allocates nothing, and so need not count the references to the arrays that it hands on."""
+    return _cached(function, _nrt=False)
+
+
 def inline(function: Function) -> Function:
     """Compile a helper that is called from kernels only."""
     options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "fastmath": False}

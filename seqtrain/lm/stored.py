@@ -8,14 +8,15 @@ from pathlib import Path
 
 import numpy as np
 
-from seqtrain.kaldi.filenames import FileName
+from seqtrain.kaldi.filenames import FileName, first_bytes
+from seqtrain.kaldi.sniff import SAMPLE_BYTES, is_arpa
 from seqtrain.kaldi.transcripts import END, START
 from seqtrain.kernels.ngrams import Ngrams
 from seqtrain.lm.arpa import read_arpa
 from seqtrain.lm.ngram import NgramModel
 from seqtrain.util.array_file import ArrayFile
 from seqtrain.util.cache import cache_home, taking_turns
-from seqtrain.util.errors import InputError
+from seqtrain.util.errors import InputError, located
 from seqtrain.util.guard import OF_THE_COMMAND, WORKING, Kind, note_input
 from seqtrain.util.settings import Count, Settings
 
@@ -69,6 +70,14 @@ def _stays_in_bounds(ngrams: Ngrams) -> bool:
         if (key[1:] <= key[:-1]).any() or ((shorter < 0) | (shorter >= first + np.arange(len(shorter)))).any():
             return False
     return bool(ngrams.key[0] == -1 and ngrams.key[-1] < len(ngrams.shorter) * ngrams.num_words)
+
+
+def holds_model(name: FileName) -> bool:
+    """Tell a model from text by its start. A pipe cannot be read twice, and is taken for text."""
+    if str(name).endswith(SUFFIX):
+        return True
+    with located(name):
+        return os.path.isfile(name) and is_arpa(first_bytes(Path(name), SAMPLE_BYTES))  # noqa: PTH113
 
 
 def open_lm(name: FileName) -> NgramModel:

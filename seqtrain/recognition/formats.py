@@ -30,7 +30,8 @@ def _json(transcription: Transcription, audio: Path) -> str:
         for each in transcription.words
     ]
     fields = {"file": _in_utf8(str(audio)), "duration": round(transcription.duration, 3), "text": transcription.text}
-    return json.dumps({**fields, "words": words}, ensure_ascii=False) + "\n"
+    verdict = {} if transcription.is_rejected is None else {"rejected": transcription.is_rejected}
+    return json.dumps({**fields, **verdict, "words": words}, ensure_ascii=False) + "\n"
 
 
 def _ctm(transcription: Transcription, audio: Path) -> str:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
@@ -23,8 +23,9 @@ from seqtrain.recognition.vocabulary import Vocabulary
 from seqtrain.recognition.word_aligner import Aligned, WordAligner, Written
 from seqtrain.recognition.words import Clock, Transcription, Word
 from seqtrain.search.graph_search import GraphSearch
-from seqtrain.search.opening import check_options, open_search, with_tuning
+from seqtrain.search.opening import Searches, check_options, with_tuning
 from seqtrain.search.options import SearchOptions
+from seqtrain.search.phrases import Hotwords, read_hotwords
 from seqtrain.search.protocol import Search, TimedWord
 from seqtrain.util.errors import InputError, examples, located
 from seqtrain.util.files import read_text
@@ -58,6 +59,8 @@ class Pipeline:
         check_options(self.model.outputs, options)
         self._to_run = to_run
         self.options = options
+        self._searches = Searches(self.model, options)
+        self._with_hotwords = lru_cache(1)(lambda phrases: self._searches.open(hotwords=phrases))
         self._adapter = Adapter(self.model, options.folder, to_run.threads) if options.adapt else None
 
     def running(self) -> AbstractContextManager[None]:
@@ -70,14 +73,18 @@ class Pipeline:
 
     @cached_property
     def search(self) -> Search:
-        return open_search(self.model, self.options)
+        return self._searches.open()
 
-    def transcribe(self, sound: Sound) -> Transcription:
-        search = self.search
+    def search_with(self, hotwords: Hotwords | None) -> Search:
+        """Give the search for one call. Its hotwords take the place of those that the options name."""
+        return self.search if hotwords is None else self._with_hotwords(read_hotwords(hotwords))
+
+    def transcribe(self, sound: Sound, search: Search | None = None) -> Transcription:
+        search = search or self.search
         with self._scored(sound) as (audio, clock):
             with self._adapter.adapted_to(self._hypotheses(audio, clock)) if self._adapter else nullcontext():
                 words = tuple(map(clock.word, search.timed(audio.pieces())))
-            return Transcription(words, clock.duration)
+            return Transcription(words, clock.duration, is_rejected=not words if self.options.grammar else None)
 
     def align(self, sound: Sound, transcript: GivenText) -> AlignedText:
         options = self.options
@@ -114,9 +121,10 @@ class Pipeline:
 
     def _hypotheses(self, audio: ScoredAudio, clock: Clock) -> dict[str, Hypothesis]:
         """Recognise the start of a recording, and cut it into utterances at its pauses."""
-        assert isinstance(self.search, GraphSearch)
+        search = self.search_with(()) if self.options.hotwords else self.search
+        assert isinstance(search, GraphSearch)
         stride = self.model.stride
-        heard = self.search.first_pass().timed(audio.pieces())
+        heard = search.first_pass().timed(audio.pieces())
         words = dict(enumerate(takewhile(lambda word: word.end * stride <= FRAMES_OF_A_SPEAKER, heard)))
         text = [Written(word.word) for word in words.values()]
         hypotheses = {}

@@ -11,6 +11,7 @@ from seqtrain.recognition.audio import BLOCK, Sound, mono
 from seqtrain.recognition.pipeline import Pipeline
 from seqtrain.recognition.scoring import ScoredAudio
 from seqtrain.recognition.words import Clock, Transcription, Word
+from seqtrain.search.phrases import Hotwords
 from seqtrain.util.arrays import Floats
 from seqtrain.util.errors import InputError
 from seqtrain.util.row_file import RowFile
@@ -28,11 +29,12 @@ class Stream:
     temporary file for one last pass.
     """
 
-    def __init__(self, pipeline: Pipeline, sample_rate: int) -> None:
+    def __init__(self, pipeline: Pipeline, sample_rate: int, hotwords: Hotwords | None = None) -> None:
         check_rate(sample_rate)
         self._pipeline = pipeline
         self._rate = sample_rate
-        self._state = pipeline.search.start(pipeline.front_end.frames_in(_PIECE))
+        self._search = pipeline.search_with(hotwords)
+        self._state = self._search.start(pipeline.front_end.frames_in(_PIECE))
         self._samples = RowFile(1)
         self._audio = ScoredAudio(pipeline.front_end, sample_rate, is_live=True)
         self._searched = 0  # frames
@@ -55,7 +57,7 @@ class Stream:
         self._check_open()
         self._audio.close()
         with closing(self._samples):
-            return self._pipeline.transcribe(Sound(self._rate, self._blocks_from(0)))
+            return self._pipeline.transcribe(Sound(self._rate, self._blocks_from(0)), self._search)
 
     def _check_open(self) -> None:
         if self._samples.file.closed:

@@ -28,6 +28,7 @@ class Transcription:
     words: tuple[Word, ...]
     duration: float  # of the audio
     text: str = field(default="", repr=False, compare=False)  # the words, with spaces between them
+    is_rejected: bool | None = None  # with a grammar: whether the speech is none of its sentences
 
     def __post_init__(self) -> None:
         if not self.text:  # a stream gives it, so that it need not join all its words again and again

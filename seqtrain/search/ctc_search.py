@@ -1,6 +1,7 @@
-"""CTC's searches with no graph. Nothing is remembered across a blank, so a long recording is cut at sure ones."""
+"""CTC's searches with no graph. The scores remember nothing across a blank, so a long recording is cut at sure ones."""
 
 import math
+from typing import TypeAlias
 
 import numpy as np
 
@@ -8,18 +9,25 @@ from seqtrain.criteria.ctc import BLANK
 from seqtrain.criteria.ctc_loss import utterance_loss
 from seqtrain.decoding.alignment import align
 from seqtrain.decoding.beam_search import LATTICE_PIECE
-from seqtrain.decoding.greedy import greedy_labels
+from seqtrain.decoding.guided_search import best_guided_path
+from seqtrain.decoding.guides import LabelGuide
 from seqtrain.decoding.prefix_search import best_prefixes
 from seqtrain.decoding.trellis import PIECES_IN_DOUBT
 from seqtrain.fsa.graph import Graph
 from seqtrain.graphs.expansion import expand
 from seqtrain.graphs.topology import Topology
+from seqtrain.kernels.guide import State
 from seqtrain.search.options import SearchOptions
 from seqtrain.search.protocol import Decoded, Search, TimedWord, with_blank_penalty
 from seqtrain.search.spelling import LabelSpeller
 from seqtrain.supervision.outputs import Outputs
 from seqtrain.util.arrays import Floats, Ints
 from seqtrain.util.errors import Skip
+
+Memory: TypeAlias = State | None  # a guide's, from one part to the next
+
+_GUIDED_TOKENS = 32
+_GUIDED_BEAM = 15.0
 
 
 class CtcSearch(Search):
@@ -30,16 +38,19 @@ class CtcSearch(Search):
         self.columns = outputs.count
         self._speller = LabelSpeller(outputs, options)
 
-    def labels(self, scores: Floats) -> Ints:
-        return greedy_labels(scores)
-
-    def path(self, scores: Floats) -> Ints:
-        """Give the output of each frame on the best alignment of `labels`."""
-        return scores.argmax(axis=1)
+    def path(self, scores: Floats, memory: Memory, is_end: bool) -> tuple[Ints, Memory]:
+        """Give the output of each frame of a part."""
+        return scores.argmax(axis=1), memory
 
     def best(self, scores: Floats) -> Decoded:
         parts = _cut_at_blanks(with_blank_penalty(scores, self.options.blank_penalty), LATTICE_PIECE)
-        return Decoded(self._speller.words(np.concatenate([self.labels(part) for part in parts]).tolist()))
+        memory = None
+        paths = []
+        for part in parts:
+            path, memory = self.path(part, memory, part is parts[-1])
+            paths.append(path)
+        whole = np.concatenate(paths)
+        return Decoded(self._speller.words(whole[_label_starts(whole)].tolist()))
 
     def start(self, piece: int) -> "_CtcState":
         return _CtcState(self, piece)
@@ -47,7 +58,7 @@ class CtcSearch(Search):
     def words_on(self, path: Ints, scores: Floats) -> list[TimedWord]:
         """A word's confidence is that of its spelling, over all its alignments between its neighbours."""
         is_label = path != BLANK
-        starts = np.flatnonzero(is_label & (np.diff(path, prepend=BLANK) != 0))
+        starts = _label_starts(path)
         ends = np.flatnonzero(is_label & (np.diff(path, append=BLANK) != 0)) + 1
         labels = path[starts].astype(np.int32)
         places = list(self._speller.places(labels.tolist()))
@@ -70,11 +81,8 @@ class PrefixSearch(CtcSearch):
         super().__init__(outputs, options)
         self._topology = Topology("ctc", "monophone", outputs.count - 1)
 
-    def labels(self, scores: Floats) -> Ints:
-        return best_prefixes(scores, self.options.beam_size or 1)[0]
-
-    def path(self, scores: Floats) -> Ints:
-        labels = self.labels(scores)
+    def path(self, scores: Floats, memory: Memory, is_end: bool) -> tuple[Ints, Memory]:
+        labels = best_prefixes(scores, self.options.beam_size or 1)[0]
         states = np.arange(len(labels) + 1)
         chain = Graph.of(
             0, states[:-1], states[1:], labels, labels, 0 * labels, np.where(states == len(labels), 0, -np.inf)
@@ -82,7 +90,19 @@ class PrefixSearch(CtcSearch):
         columns = self._topology.pdf_of_id
         found = align(expand(chain, self._topology), columns, columns == BLANK, scores, 1.0)
         assert not isinstance(found, Skip)
-        return columns[found.ids]
+        return columns[found.ids], memory
+
+
+class GuidedSearch(CtcSearch):
+    """Finds the best path with the gains of hotwords or of a language model."""
+
+    def __init__(self, outputs: Outputs, options: SearchOptions, guide: LabelGuide) -> None:
+        super().__init__(outputs, options)
+        self._guide = guide
+
+    def path(self, scores: Floats, memory: Memory, is_end: bool) -> tuple[Ints, Memory]:
+        size = self.options.beam_size or _GUIDED_TOKENS
+        return best_guided_path(scores, size, _GUIDED_BEAM, self._guide, memory or self._guide.start, is_end)
 
 
 class _CtcState:
@@ -91,6 +111,7 @@ class _CtcState:
     def __init__(self, search: CtcSearch, piece: int) -> None:
         self._search = search
         self._piece = piece
+        self._memory: Memory = None
         self._start = 0  # the frame of the first score
         self._scores = np.zeros((0, search.columns), np.float32)
         self._path = np.zeros(0, int)  # of the first so many scores
@@ -99,7 +120,10 @@ class _CtcState:
         search = self._search
         self._scores = np.concatenate([self._scores, with_blank_penalty(scores, search.options.blank_penalty)])
         parts = _cut_at_blanks(self._scores[len(self._path) :], self._piece)
-        paths = [search.path(part) for part in (parts if is_end else parts[:-1]) if len(part)]
+        paths = []
+        for part in filter(len, parts if is_end else parts[:-1]):
+            path, self._memory = search.path(part, self._memory, part is parts[-1])
+            paths.append(path)
         if not (paths or is_end):
             return []
         self._path = np.concatenate([self._path, *paths])
@@ -111,6 +135,10 @@ class _CtcState:
         self._scores = self._scores[cut:]
         self._path = self._path[cut:]
         return settled
+
+
+def _label_starts(path: Ints) -> Ints:
+    return np.flatnonzero((path != BLANK) & (np.diff(path, prepend=BLANK) != 0))
 
 
 def _cut_at_blanks(scores: Floats, longest: int) -> list[Floats]:

@@ -11,14 +11,16 @@ from seqtrain.scorers.protocol import ScorerWeights, stepping_joint
 from seqtrain.search.options import SearchOptions
 from seqtrain.search.protocol import Decoded, Search, TimedWord
 from seqtrain.search.spelling import LabelSpeller
-from seqtrain.transducer.decoding import BeamDecoder, Emission, GreedyDecoder, ranked
+from seqtrain.transducer.decoding import BeamDecoder, Emission, GreedyDecoder, Guide
 from seqtrain.util.arrays import Floats
 
 _LONGEST_LABEL = 0.32  # seconds. RNN-T says only when a label comes, so it lasts to the next, or this long.
+_GUIDED_HYPOTHESES = 6
 
 
 class TransducerSearch(Search):
-    def __init__(self, model: Model[ScorerWeights], options: SearchOptions) -> None:
+    def __init__(self, model: Model[ScorerWeights], options: SearchOptions, guide: Guide | None = None) -> None:
+        self._guide = guide
         self.speller = LabelSpeller(model.outputs, options)
         self._scorer = model.scorer
         self._options = options
@@ -28,13 +30,16 @@ class TransducerSearch(Search):
         return Decoded([each.word for each in self.start(LATTICE_PIECE).advance(scores, is_end=True)])
 
     def start(self, piece: int) -> "_TransducerState":
+        return _TransducerState(self, self.decoder(), piece)
+
+    def decoder(self) -> GreedyDecoder:
         """The joint is fetched each time, since validation searches while it learns."""
         joint = stepping_joint(self._scorer)
         penalty = self._options.blank_penalty or 0.0
         size = self._options.beam_size
-        return _TransducerState(
-            self, BeamDecoder(joint, penalty, size) if size else GreedyDecoder(joint, penalty), piece
-        )
+        if self._guide:
+            return BeamDecoder(joint, penalty, size or _GUIDED_HYPOTHESES, guide=self._guide)
+        return BeamDecoder(joint, penalty, size) if size else GreedyDecoder(joint, penalty)
 
     def words_of(self, emissions: Sequence[Emission], earliest: int, limit: int) -> list[TimedWord]:
         """Time the words between two frames. Punctuation adds neither to a word's time nor to its doubt."""
@@ -77,7 +82,7 @@ class _TransducerState:
             if self._frames % self._piece == 0:
                 words += self._settle(self._settled_labels())
         if is_end:
-            self._hypotheses = ranked(self._hypotheses)
+            self._hypotheses = self._decoder.ranked(self._hypotheses)
             words += self._settle(len(self._hypotheses[0].labels))
         return words
 

@@ -21,7 +21,7 @@ from seqtrain.model.model_file import load_model
 from seqtrain.runtime.job import WHOLE, Job
 from seqtrain.runtime.threads import map_in_order
 from seqtrain.scorers.protocol import ScorerWeights
-from seqtrain.search.opening import open_search, with_tuning
+from seqtrain.search.opening import Searches, with_tuning
 from seqtrain.search.options import SearchOptions
 from seqtrain.search.protocol import Decoded, Search
 from seqtrain.util.arrays import Floats
@@ -47,6 +47,7 @@ def check_output_folder(folder: Path) -> None:
 class Scoring(NamedTuple):
     model: Model[ScorerWeights]
     options: SearchOptions  # with those that the model holds
+    searches: Searches
     search: Search
     scores: Iterator[tuple[str, Floats]]  # each usable utterance's log-likelihoods
 
@@ -70,18 +71,21 @@ def scoring(
         model: Model[ScorerWeights] = running or load_model(to_run.path)
         data = DataDir(data_dir)
         options = with_tuning(model, options)
-        search = open_search(model, options, lattices=lattices)
+        searches = Searches(model, options)
+        search = searches.open(lattices=lattices)
         if running is None:
             scored = _stored_scores(Table(str(scores), MATRIX), model, job.keys(model.reader(data).keys), tally)
         elif options.adapt:
             from seqtrain.tasks.adapted_scoring import AdaptedScoring
 
-            scored = AdaptedScoring(running, to_run, data, search, options.folder).outputs(tally, job)
+            scored = AdaptedScoring(
+                running, to_run, data, searches.open(hotwords=()) if searches.hotwords else search, options.folder
+            ).outputs(tally, job)
         else:
             scored = to_run.outputs(running, data, tally, job)
         with closing(scored):  # so Ctrl-C stops its threads
             normalised = ((key, model.outputs.log_likelihoods(outputs)) for key, outputs in scored)
-            yield Scoring(model, options, search, scored if scores else normalised)
+            yield Scoring(model, options, searches, search, scored if scores else normalised)
 
 
 def decode(
@@ -97,7 +101,7 @@ def decode(
     check_output_folder(out_dir)
     with together(), ExitStack() as files:
         reserve(out_dir / job.file("text"), HYPOTHESES)
-        model, options, search, scored = files.enter_context(
+        model, options, _, search, scored = files.enter_context(
             scoring(to_run, data_dir, options, tally, lattices, job, scores)
         )
 

@@ -52,6 +52,7 @@ def make_lang(
         "format_version": LANG_VERSION,
         "silence_probability": silence_probability,
         "unknown": unknown and normalised(unknown),
+        "language": language,
         "lexicon": dict(sorted(lexicon.items())),
     }
     with located(lexicon_path):

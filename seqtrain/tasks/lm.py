@@ -1,13 +1,12 @@
 """`seqtrain lm`."""
 
 import logging
-import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from seqtrain.graphs.lang import BACKOFF, EPSILON, read_words
-from seqtrain.kaldi.filenames import first_bytes, open_output, reserve_output
-from seqtrain.kaldi.sniff import SAMPLE_BYTES, is_arpa
+from seqtrain.kaldi.filenames import open_output, reserve_output
+from seqtrain.kaldi.sniff import is_arpa
 from seqtrain.kaldi.transcripts import sentences
 from seqtrain.lm.arpa_writer import write_arpa
 from seqtrain.lm.kneser_ney import estimate
@@ -15,7 +14,7 @@ from seqtrain.lm.ngram import NgramModel
 from seqtrain.lm.numbered_text import NumberedText
 from seqtrain.lm.perplexity import Perplexity, perplexity
 from seqtrain.lm.pruning import Limits, pruned
-from seqtrain.lm.stored import SUFFIX, open_lm, save_ngrams
+from seqtrain.lm.stored import SUFFIX, holds_model, open_lm, save_ngrams
 from seqtrain.lm.vocabulary import check_same_case, check_same_vocabulary
 from seqtrain.util.errors import InputError, flag, located
 from seqtrain.util.guard import Kind
@@ -46,9 +45,7 @@ def make_lm(source: Path, arpa: Path | None, options: LmOptions, test_text: Path
     if arpa:
         reserve_output(str(arpa), _ARRAYS if arpa.suffix == SUFFIX else _ARPA)
     test = list(sentences(test_text, None)) if test_text else None
-    model = (
-        _from_arpa(source, options) if source.suffix == SUFFIX or _holds_arpa(source) else _from_text(source, options)
-    )
+    model = _from_arpa(source, options) if holds_model(source) else _from_text(source, options)
     found = None
     if test is not None:
         words = {word for sentence in test for word in sentence}
@@ -67,14 +64,6 @@ def _write(model: NgramModel, path: Path) -> None:
         return
     with open_output(str(path), _ARPA) as stream:
         write_arpa(model, stream)
-
-
-def _holds_arpa(path: Path) -> bool:
-    """Look at the start of a file. A pipe cannot be read twice, and is taken for text."""
-    if not os.path.isfile(path):  # noqa: PTH113
-        return False
-    with located(path):
-        return is_arpa(first_bytes(path, SAMPLE_BYTES))
 
 
 def _from_arpa(path: Path, options: LmOptions) -> NgramModel:

@@ -1,9 +1,7 @@
 """`seqtrain score`."""
 
 import logging
-import unicodedata
 from collections.abc import Collection
-from functools import cache
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -17,17 +15,12 @@ from seqtrain.kaldi.specifiers import parse_read
 from seqtrain.kaldi.transcripts import Transcripts, read_transcripts, text_file
 from seqtrain.util.errors import InputError, Skip, examples, located
 from seqtrain.util.files import read_keyed_lines
-from seqtrain.util.text import normalised, without_punctuation
+from seqtrain.util.text import is_unspaced, normalised, without_punctuation
 
 log = logging.getLogger(__name__)
 
 _CONFUSIONS = 10
 _SUSPICIOUS_CASE_ERRORS = 0.1  # of all errors
-# The starts of Unicode's names for characters of scripts that are written without spaces.
-_UNSPACED = (
-    *("CJK", "IDEOGRAPHIC", "FULLWIDTH", "BOPOMOFO", "HIRAGANA", "KATAKANA", "HALFWIDTH KATAKANA"),
-    *("THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN"),
-)
 
 
 def read_text_table(name: FileName) -> Transcripts:
@@ -108,15 +101,10 @@ def _characters_of(words: list[str]) -> list[str]:
     """Split words into characters. A space counts as one, except beside a script that is written without them."""
     characters = list(words[0]) if words else []
     for before, word in pairwise(words):
-        if not (_is_unspaced(before[-1]) or _is_unspaced(word[0])):
+        if not (is_unspaced(before[-1]) or is_unspaced(word[0])):
             characters.append(SPACE)
         characters += word
     return characters
-
-
-@cache
-def _is_unspaced(character: str) -> bool:
-    return unicodedata.name(character, "").startswith(_UNSPACED)
 
 
 def _warn_of_case(rate: ErrorRate) -> None:

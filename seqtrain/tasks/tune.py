@@ -18,8 +18,6 @@ from seqtrain.model.model_file import load_model, save_model
 from seqtrain.model.names import is_of_transformers, model_path
 from seqtrain.model.tuning import FILES, WEIGHTS, Tuning
 from seqtrain.runtime.threads import map_in_order
-from seqtrain.search.graph_search import GraphSearch, usual_weights
-from seqtrain.search.opening import open_search
 from seqtrain.search.options import SearchOptions
 from seqtrain.tasks.decode import Scoring, scoring
 from seqtrain.util.arrays import Floats
@@ -61,6 +59,8 @@ def tune(
     stores: bool = True,
 ) -> Tuned:
     """A weight that is given stays. With `candidates`, by weight, all their combinations are tried, and no others."""
+    if given.grammar:
+        raise InputError("a search with --grammar has no weights to tune")
     data = DataDir(data_dir)
     references = {key: plain_words(words) for key, words in data.text.items()}
     if stores:
@@ -90,12 +90,8 @@ def _weighted(options: SearchOptions, weights: Mapping[str, Any]) -> SearchOptio
 
 def _starting_weights(opened: Scoring) -> Weights:
     """Give the weights that this search has now."""
-    if isinstance(opened.search, GraphSearch):
-        usual = usual_weights(opened.model, opened.search.graph)
-    else:
-        usual = {"blank_penalty": 0.0}
     chosen: dict[str, Any] = opened.options.given(*WEIGHTS)
-    return usual | chosen
+    return opened.searches.usual_weights() | chosen
 
 
 class _Trials:
@@ -128,9 +124,7 @@ class _Trials:
         self._scores.close()
 
     def _count(self, weights: Weights) -> int:
-        model, options, first, _ = self._opened
-        graph = first.graph if isinstance(first, GraphSearch) else None
-        search = open_search(model, _weighted(options, weights), graph=graph)
+        search = self._opened.searches.open(weights)
 
         def count(entry: tuple[str, Floats]) -> int:
             key, scores = entry
@@ -202,3 +196,8 @@ def _store(model: Path, options: SearchOptions) -> None:
     fields |= {name: str(Path(fields[name]).resolve()) for name in FILES if name in fields}
     file = model_path(model).resolve()
     save_model(replace(load_model(file), tuning=Tuning(**fields)), file, WORKING)
+
+
+def forget_tuning(model: Path) -> None:
+    if (stored := load_model(model)).tuning:
+        save_model(replace(stored, tuning=None), model_path(model).resolve(), WORKING)

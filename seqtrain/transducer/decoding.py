@@ -4,19 +4,45 @@ import heapq
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from seqtrain.kernels.softmax import log_softmax
 from seqtrain.transducer.settings import BLANK
 from seqtrain.transducer.stepping import Prediction, SteppingJoint
-from seqtrain.util.arrays import Floats
+from seqtrain.util.arrays import Floats, Ints
 
 MOST_LABELS_IN_A_FRAME = 10
 USUAL_MARGIN = 8.0
 
 Known = dict[tuple[int, ...], Prediction]  # by labels
+
+
+class Guide(Protocol):
+    """What adds to a hypothesis's score by its labels alone. A gain of -inf forbids a label."""
+
+    reach: float  # how far below the best a label's own score may be, and still be worth asking about
+    start: Any
+
+    def successors(self, state: Any, labels: Ints) -> tuple[Floats, Sequence[Any]]:
+        """Give each label's gain, and the state that it leads to."""
+
+    def final_gain(self, state: Any) -> float: ...
+
+
+class _NoGuide:
+    reach = 12.0
+    start = None
+
+    def successors(self, state: None, labels: Ints) -> tuple[Floats, Sequence[None]]:
+        return np.zeros(len(labels)), [None] * len(labels)
+
+    def final_gain(self, state: None) -> float:
+        return 0.0
+
+
+NO_GUIDE: Guide = _NoGuide()
 
 
 class Emission(NamedTuple):
@@ -36,6 +62,7 @@ class Hypothesis:
     labels: tuple[int, ...] = ()
     emissions: tuple[Emission, ...] = ()  # of the best of them
     is_predicted: bool = True  # if not, `prediction` is from before the last label
+    state: Any = None  # of a guide, whose gains are a part of the score
 
 
 @dataclass(frozen=True)
@@ -71,6 +98,13 @@ class GreedyDecoder:
                 in_this_frame = 0
         return [Hypothesis(prediction, frame, 0.0, tuple(each.label for each in emissions), tuple(emissions))]
 
+    def ranked(self, hypotheses: Iterable[Hypothesis]) -> list[Hypothesis]:
+        """End a search. Hypotheses that have jumped past the last frame by different lengths become one."""
+        by_labels: dict[tuple[int, ...], Hypothesis] = {}
+        for each in hypotheses:
+            by_labels[each.labels] = _merged(by_labels[each.labels], each) if each.labels in by_labels else each
+        return sorted(by_labels.values(), key=lambda each: -each.score)
+
     def predicted(self, hypotheses: list[Hypothesis], known: Known | None = None) -> list[Hypothesis]:
         """Make the predictions that are still due."""
         known = {} if known is None else known
@@ -90,6 +124,15 @@ class BeamDecoder(GreedyDecoder):
     size: int = 4
     margin: float = USUAL_MARGIN
     most_labels_in_a_frame: int = MOST_LABELS_IN_A_FRAME
+    guide: Guide = NO_GUIDE
+
+    def start(self) -> list[Hypothesis]:
+        return [Hypothesis(self.joint.start(), state=self.guide.start)]
+
+    def ranked(self, hypotheses: Iterable[Hypothesis]) -> list[Hypothesis]:
+        return super().ranked(
+            replace(each, score=each.score + self.guide.final_gain(each.state)) for each in hypotheses
+        )
 
     def advance(self, hypotheses: Sequence[Hypothesis], encoded: Floats, first: int) -> list[Hypothesis]:
         waiting = _Waiting()
@@ -133,19 +176,23 @@ class BeamDecoder(GreedyDecoder):
     def _with_a_label(
         self, before: Hypothesis, tokens: Floats, timings: list[tuple[int, float]]
     ) -> Iterator[Hypothesis]:
-        floor = tokens.max() - self.margin
-        close = 1 + np.flatnonzero(tokens[1:] >= floor)
+        best = float(tokens.max())
+        close = 1 + np.flatnonzero(tokens[1:] >= best - self.guide.reach)
         if not len(close):
             return
-        any_label = float(np.exp(tokens[1:] - tokens[close].max()).sum())
-        for label in close[np.argsort(-tokens[close], kind="stable")[: self.size]].tolist():
-            confidence = math.exp(tokens[label] - tokens[close].max()) / any_label
+        gains, states = self.guide.successors(before.state, close)
+        totals = tokens[close] + gains
+        any_label = float(tokens[1:].max() + np.log(np.exp(tokens[1:] - tokens[1:].max()).sum()))
+        for place in np.argsort(-totals, kind="stable")[: self.size].tolist():
+            label = int(close[place])
+            confidence = min(1.0, math.exp(tokens[label] - any_label))
             for frames, timing in timings:
-                if tokens[label] + timing >= floor:
+                if totals[place] + timing > best - self.margin:
                     emissions = *before.emissions, Emission(label, before.frame, frames, confidence)
-                    score = before.score + float(tokens[label]) + timing
+                    score = before.score + float(totals[place]) + timing
                     labels = *before.labels, label
-                    yield Hypothesis(before.prediction, before.frame + frames, score, labels, emissions, False)
+                    frame = before.frame + frames
+                    yield Hypothesis(before.prediction, frame, score, labels, emissions, False, states[place])
 
 
 @dataclass
@@ -177,11 +224,3 @@ class _Waiting:
 def _merged(one: Hypothesis, other: Hypothesis) -> Hypothesis:
     better = one if one.score >= other.score else other
     return replace(better, score=float(np.logaddexp(one.score, other.score)))
-
-
-def ranked(hypotheses: Iterable[Hypothesis]) -> list[Hypothesis]:
-    """End a search. Hypotheses that have jumped past the last frame by different lengths become one."""
-    by_labels: dict[tuple[int, ...], Hypothesis] = {}
-    for each in hypotheses:
-        by_labels[each.labels] = _merged(by_labels[each.labels], each) if each.labels in by_labels else each
-    return sorted(by_labels.values(), key=lambda each: -each.score)

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
+from functools import cache
 from itertools import groupby
 
 # A byte-order mark, a soft hyphen, a word joiner and the marks of direction. The two joiners of Persian and Indic
@@ -12,6 +13,11 @@ _INVISIBLE = re.compile("[\ufeff\u00ad\u2060\u061c\u200e\u200f\u202a-\u202e\u206
 _JOINERS = "\u200c\u200d"
 _APOSTROPHES = str.maketrans(dict.fromkeys("\u2019\u2018\u02bc`", "'"))
 _ZERO_WIDTH_SPACE = "\u200b"  # it separates words in Thai and Khmer
+# The starts of Unicode's names for characters of scripts that are written without spaces.
+_UNSPACED = (
+    *("CJK", "IDEOGRAPHIC", "FULLWIDTH", "BOPOMOFO", "HIRAGANA", "KATAKANA", "HALFWIDTH KATAKANA"),
+    *("THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN"),
+)
 
 
 def normalised(text: str) -> str:
@@ -48,6 +54,11 @@ def without_punctuation(text: str) -> str:
 def plain_words(words: Iterable[str]) -> list[str]:
     """Give what was said, whatever its letter case and its punctuation."""
     return without_punctuation(" ".join(words)).casefold().split()
+
+
+@cache
+def is_unspaced(character: str) -> bool:
+    return unicodedata.name(character, "").startswith(_UNSPACED)
 
 
 def usual_case(texts: Iterable[str]) -> str:

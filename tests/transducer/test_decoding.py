@@ -1,65 +1,28 @@
 """The searches and the sum over alignments, against the enumeration of all paths."""
 
 import math
-from collections import defaultdict
 
 import numpy as np
 import pytest
 
-from seqtrain.kernels.softmax import log_softmax
 from seqtrain.transducer.alignments import sum_alignments
-from seqtrain.transducer.decoding import BeamDecoder, GreedyDecoder, ranked
+from seqtrain.transducer.decoding import NO_GUIDE, BeamDecoder, GreedyDecoder
 from seqtrain.transducer.settings import JointSettings
-from seqtrain.transducer.stepping import SteppingJoint, parameter_shapes
 from seqtrain.transducer.tiles import TiledJoint
+from tests.helpers.joints import all_paths, random_joint, totals_of
 
 SHAPES = [JointSettings(3, 4), JointSettings(3, 4, (0, 1, 2), lstm_layers=2), JointSettings(3, 4, (1, 3), context=1)]
 
 
-def random_joint(settings, rng):
-    arrays = {name: rng.standard_normal(shape, np.float32) for name, shape in parameter_shapes(settings).items()}
-    return SteppingJoint(settings, arrays)
-
-
-def all_paths(joint, encoded, most_in_a_frame, prediction=None, frame=0, emitted=0):
-    """Yield each path's labels, its score, and whether it ends with a blank that lands on the last frame's end."""
-    settings = joint.settings
-    prediction = prediction or joint.start()
-    logits = joint.logits(encoded[frame], prediction.vector).astype(float)
-    tokens = log_softmax(logits[: settings.labels])
-    for token in range(settings.labels if emitted < most_in_a_frame else 1):
-        timings = (
-            zip(settings.durations, log_softmax(logits[settings.labels :]), strict=True)
-            if settings.durations
-            else [(int(not token), 0)]
-        )
-        after = joint.after([prediction], [token])[0] if token else prediction
-        for step, timing in timings:
-            own = (token,) if token else ()
-            if frame + step >= len(encoded):
-                yield own, tokens[token] + timing, not token and frame + step == len(encoded)
-            elif token or step:
-                for labels, score, lands in all_paths(
-                    joint, encoded, most_in_a_frame, after, frame + step, 0 if step else emitted + 1
-                ):
-                    yield own + labels, tokens[token] + timing + score, lands
-
-
-def totals_of(paths):
-    totals = defaultdict(lambda: -math.inf)
-    for labels, score, _ in paths:
-        totals[labels] = np.logaddexp(totals[labels], score)
-    return dict(totals)
-
-
 @pytest.mark.parametrize("settings", SHAPES)
 @pytest.mark.parametrize("seed", range(2))
-def test_a_wide_beam_finds_every_sequence_with_its_sum_in_any_pieces(settings, seed):
+def test_a_wide_beam_finds_every_sequence_with_its_sum_in_any_pieces(settings, seed, monkeypatch):
+    monkeypatch.setattr(NO_GUIDE, "reach", math.inf)
     rng = np.random.default_rng(seed)
     joint = random_joint(settings, rng)
     encoded = rng.standard_normal((3, 4), np.float32)
     decoder = BeamDecoder(joint, size=10_000, margin=math.inf, most_labels_in_a_frame=1)
-    found = ranked(decoder.advance(decoder.advance(decoder.start(), encoded[:1], 0), encoded[1:], 1))
+    found = decoder.ranked(decoder.advance(decoder.advance(decoder.start(), encoded[:1], 0), encoded[1:], 1))
     expected = totals_of(all_paths(joint, encoded, 1))
     assert {each.labels: each.score for each in found} == pytest.approx(expected, abs=1e-4)
     assert found[0].labels == max(expected, key=expected.get)

@@ -13,6 +13,7 @@ from seqtrain.tasks.build.plan import Plan, Stage, as_flags
 from seqtrain.tasks.build.stages import as_command
 from seqtrain.tasks.build.verdict import Verdict, held_out_rate
 from seqtrain.tasks.decode import decode
+from seqtrain.tasks.tune import forget_tuning, tune
 from seqtrain.training.top_layers import layers_to_train
 from seqtrain.util.guard import WORKING, current_guard
 from seqtrain.util.settings import Table
@@ -26,13 +27,13 @@ _SECONDS_FOR_A_PRODUCT = 2.5e-11  # of a weight and a frame, on an AMD Zen 3
 
 class FineTuning(Plan):
     def stages(self) -> tuple[Stage, ...]:
-        return self.split, self.original, self.training, self.fine_tuned, self.choice
+        return self.split, self.text, self.original, self.training, self.fine_tuned, self.choice, self.tuning
 
     def of_the_data(self) -> tuple[Stage, ...]:
         return ()
 
     def of_the_search(self) -> tuple[Stage, ...]:
-        return ()
+        return self.text, self.tuning
 
     def verdict(self) -> Verdict:
         return Verdict.of(self._places, self._options, None)
@@ -70,13 +71,29 @@ class FineTuning(Plan):
                     final.rename(places.fine_tuned)
                 save_model(load_model(self._inputs.start.path), final, WORKING)
 
+    def tuning(self) -> None:
+        """Only the user's own text brings a language model. The predictor has learnt the transcripts already."""
+        places = self._places
+        if not (self._options.lm or self._options.lm_text):
+            forget_tuning(places.folder)
+            return
+        self._make_large_lm()
+        with as_command("tune", places.folder, places.held_out, "--lm", places.large_lm, *self._running_flags):
+            tune(self._to_run(places.folder), places.held_out, SearchOptions(lm=str(places.large_lm)))
+        self._decode(places.folder, places.decoded)
+
     def _decode(self, model: Path, target: Path) -> None:
-        options = self._options
+        with as_command("decode", model, self._places.held_out, target, *self._running_flags):
+            decode(self._to_run(model), self._places.held_out, target, SearchOptions())
+
+    def _to_run(self, model: Path) -> ModelToRun:
         precision: Precision = "int16" if self._precision == "int16" else "float32"
-        flags = as_flags({"precision": precision, "device": "cuda" if options.cuda else None})
-        with as_command("decode", model, self._places.held_out, target, *flags):
-            to_run = ModelToRun(model, cuda=options.cuda, threads=options.threads, precision=precision)
-            decode(to_run, self._places.held_out, target, SearchOptions())
+        return ModelToRun(model, cuda=self._options.cuda, threads=self._options.threads, precision=precision)
+
+    @property
+    def _running_flags(self) -> list[object]:
+        to_run = self._to_run(self._places.folder)
+        return as_flags({"precision": to_run.precision, "device": "cuda" if to_run.cuda else None})
 
     @property
     def _precision(self) -> Precision:

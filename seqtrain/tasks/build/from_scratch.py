@@ -14,7 +14,6 @@ from seqtrain.lm.pruning import Limits
 from seqtrain.lm.stored import load_ngrams
 from seqtrain.scorers.precision import fastest_for_training
 from seqtrain.search.options import SearchOptions
-from seqtrain.tasks.build.lm_text import write_lm_text
 from seqtrain.tasks.build.plan import Plan, Stage, as_flags
 from seqtrain.tasks.build.stages import as_command
 from seqtrain.tasks.build.verdict import Verdict
@@ -29,8 +28,6 @@ from seqtrain.util.guard import current_guard
 
 log = logging.getLogger(__name__)
 
-_LM_ORDER = 4
-_MOST_WORDS = 200_000
 _NGRAMS_IN_A_GRAPH = 500_000
 _PHONE_LM_ORDER = 2
 _BEAM = 13.0
@@ -76,11 +73,6 @@ class FromScratch(Plan):
             with as_command("features", self._places.all_data, "--sample-rate", rate, "--mix-channels"):
                 compute_features(self._places.all_data, options, self._watch)
 
-    def text(self) -> None:
-        """It comes before training, so that a fault in the user's text shows early."""
-        if not self._options.lm:
-            write_lm_text(self._inputs, self._places)
-
     def lang(self) -> None:
         places = self._places
         language = self._inputs.language
@@ -100,13 +92,7 @@ class FromScratch(Plan):
     def language_model(self) -> None:
         """The graph gets a small model, and the whole one then chooses among the graph's best paths."""
         places = self._places
-        if given := self._options.lm:
-            with as_command("lm", given, places.large_lm):
-                make_lm(given, places.large_lm, LmOptions())
-        else:
-            flags = "--order", _LM_ORDER, "--no-keys", "--max-words", _MOST_WORDS
-            with as_command("lm", places.lm_text, places.large_lm, *flags):
-                make_lm(places.lm_text, places.large_lm, LmOptions(_LM_ORDER, has_keys=False, max_words=_MOST_WORDS))
+        self._make_large_lm()
         if self._is_lm_large:
             with as_command("lm", places.large_lm, places.small_lm, "--max-ngrams", _NGRAMS_IN_A_GRAPH):
                 make_lm(places.large_lm, places.small_lm, LmOptions(limits=Limits(max_ngrams=_NGRAMS_IN_A_GRAPH)))

@@ -18,7 +18,7 @@ from seqtrain.tasks.data import imported_lists
 from seqtrain.training.request import Request
 from seqtrain.util.errors import InputError, examples, flag, located
 from seqtrain.util.tally import MAX_SKIPPED
-from seqtrain.util.text import with_plain_apostrophes
+from seqtrain.util.text import plain_words, with_plain_apostrophes
 
 _FEWEST_UTTERANCES = 10
 _MOST_LETTERS = 150
@@ -63,7 +63,7 @@ class BuildInputs:
         return Start.of(self.options.init, self.transcripts.values())
 
     def check_shares_words(self, name: Path, words: Iterable[str]) -> None:
-        check_same_vocabulary(str(name), list(map(_folded, words)), "the corpus", list(map(_folded, self.words)))
+        check_same_vocabulary(str(name), list(map(_folded, words)), "the corpus", plain_words(self.words))
 
     def lexicon_text(self, words: Iterable[str]) -> str:
         """List words for `seqtrain lang`, with the given pronunciations in whatever case those have them."""
@@ -114,8 +114,6 @@ def _check_files(options: BuildOptions) -> None:
         raise InputError("give either --lm-text, to make a language model, or an --lm that is ready")
     if options.init and options.lexicon:
         raise InputError("a pretrained model spells its words, so --lexicon does not go with --init")
-    if options.init and (options.lm or options.lm_text):
-        raise InputError("--lm and --lm-text do not go with --init")
     for name in "lm_text", "lm", "lexicon":
         if (path := getattr(options, name)) and not path.is_file():
             raise InputError(f"{flag(name)} {path}: no such file")

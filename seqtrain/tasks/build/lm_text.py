@@ -19,31 +19,33 @@ _TELLING_WORDS = 5  # a shorter sentence may be in both by chance
 
 def write_lm_text(inputs: BuildInputs, places: Places) -> None:
     source = inputs.options.lm_text
+    case = usual_case(inputs.words)
     with whole_file(places.lm_text) as file:
-        for words in DataDir(places.train).text.values():
+        for words in _in_form(DataDir(places.train).text.values(), case):
             file.write(f"{' '.join(words)}\n".encode())
         if source:
             vocabulary = set[str]()
-            for words in _unheard(_sentences(source, usual_case(inputs.words)), DataDir(places.held_out), source):
+            given = _in_form((without_marks(line.split()) for _, line in lines_of(source)), case)
+            for words in _unheard(given, _in_form(DataDir(places.held_out).text.values(), case), source):
                 vocabulary.update(words)
                 file.write(f"{' '.join(words)}\n".encode())
             inputs.check_shares_words(source, sorted(vocabulary))
 
 
-def _sentences(source: Path, case: str) -> Iterator[list[str]]:
+def _in_form(sentences: Iterable[list[str]], case: str) -> Iterator[list[str]]:
     @cache
     def words_in(token: str) -> list[str]:
         return words_of(in_case(without_punctuation(token), case))
 
-    for _, line in lines_of(source):
-        if words := [word for token in without_marks(line.split()) for word in words_in(token)]:
+    for tokens in sentences:
+        if words := [word for token in tokens for word in words_in(token)]:
             yield words
 
 
-def _unheard(sentences: Iterable[list[str]], held_out: DataDir, source: Path) -> Iterator[list[str]]:
+def _unheard(sentences: Iterable[list[str]], held_out: Iterable[list[str]], source: Path) -> Iterator[list[str]]:
     """Leave out the lines that end in a held-out transcript, with or without a key. They would flatter the verdict."""
     by_ending: dict[tuple[str, ...], list[list[str]]] = {}
-    for words in held_out.text.values():
+    for words in held_out:
         if len(words) >= _TELLING_WORDS:
             by_ending.setdefault(tuple(words[-_TELLING_WORDS:]), []).append(words)
     left_out = 0

@@ -9,10 +9,12 @@ from functools import cached_property
 from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.runtime.ranks import Ranks
 from seqtrain.tasks.build.inputs import BuildInputs
+from seqtrain.tasks.build.lm_text import write_lm_text
 from seqtrain.tasks.build.sizes import Sizes, spoken_length
 from seqtrain.tasks.build.stages import Places, Stages, as_command
 from seqtrain.tasks.build.verdict import Verdict
 from seqtrain.tasks.data import split_data
+from seqtrain.tasks.lm import LmOptions, make_lm
 from seqtrain.tasks.train import train
 from seqtrain.training.preparation import RunOptions
 from seqtrain.util.errors import flag
@@ -22,6 +24,9 @@ from seqtrain.util.watcher import Watcher
 log = logging.getLogger(__name__)
 
 Stage = Callable[[], None]
+
+_LM_ORDER = 4
+_MOST_WORDS = 200_000
 
 
 class Plan(ABC):
@@ -82,6 +87,21 @@ class Plan(ABC):
         flags = "--share", share, *["--by-utterance"] * by_utterance
         with as_command("data split", places.all_data, places.train, places.held_out, *flags):
             split_data(places.all_data, places.train, places.held_out, share, 0, by_utterance)
+
+    def text(self) -> None:
+        """It comes before training, so that a fault in the user's text shows early."""
+        if not self._options.lm:
+            write_lm_text(self._inputs, self._places)
+
+    def _make_large_lm(self) -> None:
+        places = self._places
+        if given := self._options.lm:
+            with as_command("lm", given, places.large_lm):
+                make_lm(given, places.large_lm, LmOptions())
+        else:
+            flags = "--order", _LM_ORDER, "--no-keys", "--max-words", _MOST_WORDS
+            with as_command("lm", places.lm_text, places.large_lm, *flags):
+                make_lm(places.lm_text, places.large_lm, LmOptions(_LM_ORDER, has_keys=False, max_words=_MOST_WORDS))
 
     @cached_property
     def _sizes(self) -> Sizes:
