@@ -1,12 +1,10 @@
 """How many of an imported model's layers to train, from the machine's memory and its device."""
 
-import os
 import re
 from collections import Counter
-from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
+from seqtrain.runtime.allocator import memory_limit
 from seqtrain.runtime.device import Device
 from seqtrain.scorers.protocol import ScorerWeights, count_parameters
 
@@ -50,7 +48,4 @@ def _memory(gpu: Device | None) -> int:
         import torch
 
         return int(torch.cuda.get_device_properties(gpu).total_memory) - _FOR_A_GPUS_ACTIVATIONS
-    total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    with suppress(OSError, ValueError):  # a container may have less
-        return min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return total
+    return memory_limit()

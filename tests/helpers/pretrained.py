@@ -65,10 +65,10 @@ PIECES = ["<unk>", "<pad>", *"\u2581abcdefABCDEF.,", "\u2581a", "\u2581b", "ce",
 PARAKEETS = {"ctc": "ParakeetForCTC", "rnnt": "ParakeetForRNNT", "tdt": "ParakeetForTDT"}
 
 
-def save_parakeet(folder, kind, width=16, layers=2):
+def save_parakeet(folder, kind, width=16, layers=2, letters=""):
     import tokenizers
 
-    pieces = PIECES[:-1] if kind == "ctc" else PIECES
+    pieces = [*dict.fromkeys([*PIECES[:-1], *letters]), *([] if kind == "ctc" else PIECES[-1:])]
     merges = [("\u2581", "a"), ("\u2581", "b"), ("c", "e"), ("a", "d")]
     numbers = {piece: number for number, piece in enumerate(pieces)}
     backend = tokenizers.Tokenizer(tokenizers.models.BPE(numbers, merges, unk_token="<unk>"))

@@ -138,6 +138,10 @@ def test_a_build_keeps_the_better_model(run, fails, capitals):
     assert "Fine-tuning took it from" in verdict
     assert json.loads(Path("good/run.json").read_text())["config"]["fine_tuning"]["top_layers"] == 1
 
+    Path("more.txt").write_text("Bad cab, deaf face.\nA fed dace.\n")
+    again = run("build", "data", "good", "--init", "parakeet", "--quick", "--lm-text", "more.txt", "--threads", 1)
+    assert "seqtrain train" not in again.err and load_model(Path("good")).tuning.lm.endswith("lm/large.ngrams")
+
     run("decode", "parakeet", "data", "own")  # on its own words, the original cannot be beaten
     Path("data/text").write_text(Path("own/text").read_text())
     Path("bad.toml").write_text("optimiser.learning_rate = 3.0\ntraining.epochs = 1")

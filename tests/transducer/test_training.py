@@ -111,6 +111,17 @@ def test_a_long_recording_gets_its_words_and_their_times_and_so_does_a_stream(tr
     assert partial.text.split()[:8] == stream.finish().text.split()[:8]
 
 
+@pytest.mark.parametrize("kind", ["rnnt", "tdt"])
+def test_hotwords_a_language_model_and_a_grammar_guide_it(trained, here, kind):
+    samples, _ = spoken(["bad", "face", "cab"], np.random.default_rng(3))
+    assert Recogniser.load(trained / kind).transcribe(samples, RATE, hotwords=["Face Cab"]).text == "bad Face Cab"
+    assert Recogniser.load(trained / kind, lm=trained / "data").transcribe(samples, RATE).text == "bad face cab"
+    for grammar, expected in ("Bad (face | fade) [cab]", "Bad face cab"), ("deaf | dec fed", ""):
+        Path("grammar").write_text(grammar)
+        found = Recogniser.load(trained / kind, grammar="grammar").transcribe(samples, RATE)
+        assert (found.text, found.is_rejected) == (expected, not expected)
+
+
 def test_a_loose_transcript_is_aligned(trained):
     rng = np.random.default_rng(2)
     words = sentence(rng, 40)

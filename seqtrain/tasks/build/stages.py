@@ -1,5 +1,6 @@
 """A build's folder, and `build.json`, by which a stopped build goes on."""
 
+import gc
 import logging
 import shlex
 from collections.abc import Callable, Collection
@@ -92,6 +93,7 @@ class Stages:
                 stage()
             self.record.finished.append(stage.__name__)
             self.save()
+            gc.collect()  # a large model that this stage loaded must go before the next loads its own
 
 
 def as_command(name: str, *arguments: object) -> AbstractContextManager[None]:
