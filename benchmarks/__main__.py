@@ -28,6 +28,7 @@ from benchmarks import (
     starts,
     text,
     transducers,
+    untidy,
     vocabulary,
 )
 from benchmarks.harness import HEADER, Absent, Row
@@ -75,6 +76,9 @@ ON_REQUEST = {
     "long-lists": own_words.long_lists,
     "open-vocabulary": own_words.open_vocabulary,
     "grammar": own_words.grammar,
+    "subtitles": untidy.subtitles,
+    "swapped": untidy.swapped,
+    "teacher": untidy.teacher,
     "glove": text.word_vectors,
     "topics": text.topics_beside_tomotopy,
 }

@@ -1,5 +1,6 @@
 """Recognition from Python."""
 
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
@@ -10,7 +11,7 @@ from seqtrain.recognition.audio import Audio, opened
 from seqtrain.recognition.pipeline import GivenText, Pipeline
 from seqtrain.recognition.stream import Stream
 from seqtrain.recognition.words import Transcription
-from seqtrain.scorers.precision import Precision
+from seqtrain.scorers.precision import AskedPrecision
 from seqtrain.search.options import SearchOptions
 from seqtrain.search.phrases import Hotwords
 from seqtrain.util.errors import InputError
@@ -35,13 +36,13 @@ class Recogniser:
         *,
         scorer: str | None = None,
         device: Literal["cpu", "cuda"] = "cpu",
-        precision: Precision = "float32",
+        precision: AskedPrecision = "auto",
         threads: int = 1,
         **search: Any,
     ) -> "Recogniser":
         """Open a model file or an experiment folder. The keywords are the flags of `seqtrain transcribe`."""
         is_cuda = convert(device, Literal["cpu", "cuda"]) == "cuda"
-        to_run = ModelToRun(Path(model), scorer, is_cuda, convert(threads, Count), convert(precision, Precision))
+        to_run = ModelToRun(Path(model), scorer, is_cuda, convert(threads, Count), convert(precision, AskedPrecision))
         given: dict[str, Any] = {"graph": graph, **search}
         files: dict[str, Any] = {
             name: Path(value) for name, value in given.items() if isinstance(value, str | PathLike)
@@ -82,4 +83,4 @@ class Recogniser:
         """Do as `seqtrain export` does."""
         from seqtrain.export.onnx_file import export_onnx
 
-        export_onnx(self._pipeline.model, Path(path))
+        export_onnx(replace(self._pipeline.to_run, cuda=False, precision="float32").load(), Path(path))

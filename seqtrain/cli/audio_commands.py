@@ -18,21 +18,24 @@ Format = StrEnum("Format", "text json ctm srt vtt textgrid")
     "exp talk.wav --format srt",
     "exp recordings --graph graph --lm 4gram.arpa --out texts",
     "exp chapter.mp3 --transcript chapter.txt --format textgrid",
+    "exp videos --transcript videos --data-dir data/videos",
 )
 def transcribe(
     model: ModelPath,
-    audio: Annotated[
-        list[Path], Argument(metavar="AUDIO...", help="Files or folders, or - for raw 16-bit mono samples on stdin.")
-    ],
+    audio: Annotated[list[Path], Argument(metavar="AUDIO...", help="Audio, videos or folders, or - for stdin.")],
     search: SearchOptions,
     running: Running,
     output_format: Annotated[Format, Option("--format")] = Format.text,
     out: Annotated[Path | None, named("Write a file for each recording here. [default: stdout]", "DIR")] = None,
-    transcript: Annotated[Path | None, named("Align this text, and do not recognise.", "FILE")] = None,
-    data_dir: Annotated[
-        Path | None, named("With --transcript: list the well-aligned segments here, to train on.", "DIR")
+    transcript: Annotated[
+        Path | None, named("Align this text, subtitles or TextGrid, or a folder of them.", "PATH")
     ] = None,
-    sample_rate: Annotated[int | None, Option(min=1000, max=384_000, help="Of stdin. [default: the model's]")] = None,
+    data_dir: Annotated[
+        Path | None, named("List the stretches that are sure, or that agree with --transcript, to train on.", "DIR")
+    ] = None,
+    sample_rate: Annotated[
+        int | None, Option(min=1000, max=384_000, help="Of raw samples on stdin. [default: the model's]")
+    ] = None,
 ) -> None:
     """Turn recordings of any length into words with times, or align a transcript to one."""
     from seqtrain.tasks.transcribe import TranscribeOptions, transcribe

@@ -37,14 +37,17 @@ def import_(
         Case | None, Option(help="Put the transcripts in this case, or in the one that most of their letters have.")
     ] = None,
     strip_punctuation: Annotated[
-        bool, Option("--strip-punctuation", help="Remove all but the apostrophes inside words.")
+        bool, Option("--strip-punctuation", help="Remove it, and tags such as <COMMA>.")
     ] = False,
+    language: Annotated[str | None, named("Spell out numbers in it, and follow its rules of case.", "CODE")] = None,
     max_skipped: MaxSkipped = MAX_SKIPPED,
 ) -> None:
-    """List a corpus from lhotse, NeMo, Common Voice, LibriSpeech or Hugging Face, or audio with transcripts."""
-    from seqtrain.tasks.data import imported_lists
+    """List recordings with transcripts or subtitles, or a corpus of lhotse, NeMo, Common Voice and others."""
+    from seqtrain.corpora.text_form import TextForm
+    from seqtrain.tasks.data import import_corpus
 
-    imported_lists(sources, target, plain(kind), plain(case), strip_punctuation, max_skipped).write(target)
+    form = TextForm(plain(case), strip_punctuation, language)
+    import_corpus(sources, target, form, plain(kind), max_skipped).lists.write(target)
 
 
 @data_command("data/all data/train data/dev --share 0.1")

@@ -17,6 +17,7 @@ from seqtrain.cli.options import (
     JobOption,
     Json,
     ModelPath,
+    Precision,
     Running,
     Supervision,
     Threads,
@@ -76,7 +77,7 @@ def forward(
     """Write a model's log-likelihoods, as Kaldi's decoders take them."""
     from seqtrain.tasks.forward import write_log_likelihoods
 
-    write_log_likelihoods(running.model(model), data_dir, wspec, Job.parse(job))
+    write_log_likelihoods(running.model(model, Precision.float32), data_dir, wspec, Job.parse(job))
 
 
 @command("exp data/dev --criterion lfmmi --graph graph")
@@ -92,7 +93,7 @@ def evaluate(
     """Print the loss and the mistakes on labelled data, or the predictions on unlabelled data."""
     from seqtrain.tasks.evaluate import Evaluation
 
-    to_run = running.model(model)
+    to_run = running.model(model, Precision.float32)
     with to_run.open() as opened:
         evaluation = Evaluation(opened, to_run, data_dir, supervision.request())
         if evaluation.is_labelled and not predictions:

@@ -71,6 +71,7 @@ class Device(StrEnum):
 
 
 class Precision(StrEnum):
+    auto = "auto"
     float32 = "float32"
     bf16 = "bf16"
     int16 = "int16"
@@ -89,13 +90,15 @@ class Running:
     ] = None
     device: Annotated[Device, Option(help="Where the scorer runs.")] = Device.cpu
     precision: Annotated[
-        Precision, Option(help="Of the scorer's products. int8 is the fastest, and float32 the most exact.")
-    ] = Precision.float32
+        Precision | None,
+        Option(help="Of the scorer's products. [default: float32 for scores and losses, else the fastest: auto]"),
+    ] = None
 
-    def model(self, path: Path) -> "ModelToRun":
+    def model(self, path: Path, usual: Precision = Precision.auto) -> "ModelToRun":
         from seqtrain.engines.loading import ModelToRun
 
-        return ModelToRun(path, self.scorer, self.device == Device.cuda, self.threads, self.precision.value)
+        precision = self.precision or usual
+        return ModelToRun(path, self.scorer, self.device == Device.cuda, self.threads, precision.value)
 
 
 @dataclass(frozen=True)

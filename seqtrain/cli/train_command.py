@@ -12,7 +12,7 @@ from seqtrain.cli.display import progress
 from seqtrain.cli.messages import warnings_are_in
 from seqtrain.cli.options import DataDir, Device, Subsampling, Supervision, Threads, join_ranks, named, parse_numbers
 
-TrainingPrecision = StrEnum("TrainingPrecision", "float32 bf16 int16")
+TrainingPrecision = StrEnum("TrainingPrecision", "auto float32 bf16 int16")
 Update = StrEnum("Update", "window chunk")
 
 
@@ -34,7 +34,7 @@ class TrainingFlags:
     freeze: Annotated[list[str] | None, named("It never learns; * stands for any text. Repeatable.", "LAYER")] = None
     freeze_steps: Annotated[int | None, Option(help="Only the output layer learns in so many updates.")] = None
     top_layers: Annotated[int | None, Option(help="Of an imported model: only so many learn; 0 for all.")] = None
-    precision: Annotated[TrainingPrecision | None, Option(help="Of the scorer's products. [default: float32]")] = None
+    precision: Annotated[TrainingPrecision | None, Option(help="Of the scorer's products. [default: auto]")] = None
     streams: Annotated[int | None, Option(help="The most utterances side by side. [default: 32]")] = None
     chunk_frames: Annotated[int | None, Option(help="The most frames at once in a stream. [default: 1000]")] = None
     update: Annotated[Update | None, Option(help="Exact, or after each chunk as in CNTK. [default: window]")] = None

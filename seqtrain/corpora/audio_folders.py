@@ -1,23 +1,29 @@
-"""Corpora that are trees of files: LibriSpeech, Hugging Face's audio folders, and audio with transcripts beside it."""
+"""Corpora that are trees of files: LibriSpeech, LJSpeech and Hugging Face's audio folders."""
 
 import logging
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from seqtrain.corpora.listing import Entry
-from seqtrain.corpora.records import ManifestColumns, json_rows, table_rows
-from seqtrain.util.errors import InputError, Skip, examples
-from seqtrain.util.files import read_keyed_lines, read_text
+from seqtrain.corpora.records import ManifestColumns, rows_in
+from seqtrain.util.errors import InputError, examples
+from seqtrain.util.files import read_keyed_lines, read_text, split_lines
 from seqtrain.util.folders import SET_ASIDE
 
 log = logging.getLogger(__name__)
 
-AUDIO_SUFFIXES = ".flac", ".wav", ".opus", ".ogg", ".oga", ".mp3", ".sph", ".aif", ".aiff", ".au", ".caf", ".w64"
-METADATA = "metadata.csv", "metadata.jsonl"
-_TRANSCRIPT_SUFFIXES = ".txt", ".lab", ".TXT"
+_OF_SOUND = ".flac", ".wav", ".opus", ".ogg", ".oga", ".mp3", ".sph", ".aif", ".aiff", ".au", ".caf", ".w64"
+_OF_MEDIA = (
+    *(".m4a", ".m4b", ".aac", ".wma", ".amr", ".ac3", ".mka", ".weba", ".wv", ".ape", ".mp2"),
+    *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".wmv", ".flv", ".3gp", ".mpg", ".mpeg", ".m2ts", ".ogv"),
+)
+AUDIO_SUFFIXES = *_OF_SOUND, *_OF_MEDIA
+METADATA = "metadata.csv", "metadata.jsonl", "metadata.parquet"
 _TEXT_COLUMNS = "transcription", "text", "sentence", "transcript", "normalized_text"
+_LJSPEECH_ROW = re.compile(r"\s*[^,;\t|\n]+\|")
 
 
 def files_in(folder: Path) -> list[Path]:
@@ -33,15 +39,16 @@ def files_in(folder: Path) -> list[Path]:
 
 
 def audio_files(folder: Path) -> list[Path]:
-    return [path for path in files_in(folder) if path.suffix.lower() in AUDIO_SUFFIXES]
+    """List the recordings below it. A video is not one more, where its sound lies beside it."""
+    files = [path for path in files_in(folder) if path.suffix.lower() in AUDIO_SUFFIXES]
+    best: dict[Path, Path] = {}
+    for path in sorted(files, key=lambda path: AUDIO_SUFFIXES.index(path.suffix.lower())):
+        best.setdefault(path.with_suffix(""), path)
+    return [path for path in files if path.suffix.lower() in _OF_SOUND or best[path.with_suffix("")] == path]
 
 
 def is_listing(path: Path) -> bool:
     return path.name in METADATA or path.name.endswith(".trans.txt")
-
-
-def transcript_beside(audio: Path) -> Path | None:
-    return next(filter(Path.is_file, map(audio.with_suffix, _TRANSCRIPT_SUFFIXES)), None)
 
 
 def warn_of_passed_over(folder: Path, files: Sequence[Path]) -> None:
@@ -69,8 +76,11 @@ def audio_folder(source: Path) -> Iterator[Entry]:
     """Read every metadata file below a folder, or the one that is named."""
     folder = source if source.is_dir() else source.parent
     for path in [each for each in files_in(source) if each.name in METADATA] if source.is_dir() else [source]:
+        if path.suffix.lower() == ".csv" and _LJSPEECH_ROW.match(read_text(path)):
+            yield from _ljspeech(path)
+            continue
         columns = ManifestColumns(path)
-        for row in table_rows(path) if path.suffix.lower() == ".csv" else json_rows(path, dict):
+        for row in rows_in(path):
             if not (name := columns.first_of(row, "file_name", "audio_file_name")):
                 raise InputError(f"{path}: a row has no file_name; its columns are {', '.join(row)}")
             audio = path.parent / name
@@ -79,13 +89,10 @@ def audio_folder(source: Path) -> Iterator[Entry]:
         columns.finish()
 
 
-def with_transcripts(folder: Path) -> Iterator[Entry]:
-    """The folder that a file lies in, below this one, names its speaker."""
-    for audio in audio_files(folder):
-        key = key_of(audio, folder)
-        speaker = "-".join(audio.relative_to(folder).parts[:-1])
-        transcript = transcript_beside(audio)
-        try:
-            yield Entry(key, audio, read_text(transcript) if transcript else None, speaker)
-        except InputError as error:
-            yield Entry(key, Skip("unreadable transcript", str(error)))
+def _ljspeech(table: Path) -> Iterator[Entry]:
+    """Each line has a clip's name, its text, and perhaps that text with its numbers spelled out, between bars."""
+    for line in filter(str.strip, split_lines(read_text(table))):
+        name, *texts = (field.strip() for field in line.split("|"))
+        files = [table.parent / folder / f"{name}{suffix}" for folder in ("wavs", "") for suffix in (*_OF_SOUND, "")]
+        audio = next(filter(Path.is_file, files), files[0])
+        yield Entry(audio.stem, audio, next(filter(None, reversed(texts[:2])), None))

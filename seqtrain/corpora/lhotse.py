@@ -1,6 +1,7 @@
 """lhotse's manifests: cuts, or recordings with their supervisions. lhotse itself is not needed."""
 
 import os
+import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from seqtrain.util.errors import InputError, Skip, located
 from seqtrain.util.settings import convert
 
 _TOLERANCE = 0.001  # seconds
+_DIGITS = 6  # of a time, so that each cut gives a supervision the same one
+_SOX_EFFECTS = {"Speed": "speed", "Volume": "vol"}
 
 
 class _Source(msgspec.Struct):
@@ -20,11 +23,16 @@ class _Source(msgspec.Struct):
     source: str
 
 
+class _Transform(msgspec.Struct):
+    name: str
+    kwargs: dict[str, object] = {}
+
+
 class _Recording(msgspec.Struct):
     id: str
     sources: list[_Source]
     duration: float
-    transforms: list[object] | None = None
+    transforms: list[_Transform] | None = None
 
 
 class _Supervision(msgspec.Struct):
@@ -77,34 +85,47 @@ def lhotse(paths: Sequence[Path]) -> Iterator[Entry]:
 
 
 def _of_cut(cut: _Cut, path: Path) -> Iterator[Entry]:
-    """A supervision's times count from the start of its cut."""
+    """A supervision's times count from the start of its cut, which it may overhang. Several cuts may list it."""
     if cut.recording is None:
         yield Entry(cut.id, Skip("cut with no recording of its own", cut.type))
         return
     whole = _Supervision(cut.id, cut.recording.id, 0.0, cut.duration, cut.channel)
     for each in cut.supervisions or [whole]:
-        if each.start < -_TOLERANCE or each.start + each.duration > cut.duration + _TOLERANCE:
-            yield Entry(f"{cut.id}-{each.id}", Skip("supervision that overhangs its cut"), each.text)
-        else:
-            yield _entry(each, cut.start, cut.recording, path)
+        yield _entry(each, cut.start, cut.recording, path)
 
 
 def _entry(supervision: _Supervision, offset: float, recording: _Recording, manifest: Path) -> Entry:
     key = supervision.id
     channels = supervision.channel if isinstance(supervision.channel, list) else [supervision.channel]
     source = next((each for each in recording.sources if set(channels[:1]) & set(each.channels)), None)
-    if source is None or recording.transforms or source.type not in ("file", "command"):
-        why = "it is changed as it is read" if recording.transforms else "no file or command has its channel"
-        return Entry(key, Skip("no audio", why), supervision.text)
+    if source is None or source.type not in ("file", "command"):
+        return Entry(key, Skip("no audio", "no file or command has its channel"), supervision.text)
 
-    audio = source.source if source.type == "command" else _file(source.source, manifest)
+    original = source.source if source.type == "command" else _file(source.source, manifest)
+    audio = _transformed(original, recording.transforms or [])
     speaker = None if supervision.speaker is None else str(supervision.speaker)
-    start = max(0.0, offset + supervision.start)
+    start = max(0.0, round(offset + supervision.start, _DIGITS))
     channel = source.channels.index(channels[0]) if len(source.channels) > 1 and len(channels) == 1 else None
     if start < _TOLERANCE and supervision.duration > recording.duration - _TOLERANCE and channel is None:
         return Entry(key, audio, supervision.text, speaker)
     name = recording.id if len(recording.sources) == 1 else f"{recording.id}-{source.channels[0]}"
     return Entry(key, audio, supervision.text, speaker, name, start, start + supervision.duration, channel)
+
+
+def _transformed(audio: Path | str, transforms: Sequence[_Transform]) -> Path | str | Skip:
+    """Give the SoX command that does the same. Resampling changes no time, and is left to the features."""
+    effects = []
+    for each in transforms:
+        factor = each.kwargs.get("factor")
+        if each.name in _SOX_EFFECTS and isinstance(factor, int | float):
+            effects += [_SOX_EFFECTS[each.name], str(factor)]
+        elif each.name != "Resample":
+            return Skip("no audio", f"it is changed as it is read, by {each.name}")
+    if not effects:
+        return audio
+    if isinstance(audio, str):
+        return f"{audio} | {shlex.join(['sox', '-t', 'wav', '-', '-t', 'wav', '-', *effects])}"
+    return shlex.join(["sox", str(audio.absolute()), "-t", "wav", "-", *effects])
 
 
 def _file(name: str, manifest: Path) -> Path:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from seqtrain.corpora.lists import Lists
+from seqtrain.corpora.lists import SUBTITLED, Lists
 from seqtrain.features.losses import Kept, check_losses, seconds_in
 from seqtrain.kaldi.data_dir import as_key
 from seqtrain.util.errors import InputError, Skip
@@ -30,6 +30,7 @@ class Entry:
     start: float = 0.0
     end: float = -1.0
     channel: int | None = None
+    subtitles: Path | None = None  # that gave its times, which may then be off
 
     def seconds(self) -> float | None:
         if self.end >= 0:
@@ -38,16 +39,18 @@ class Entry:
         return None if whole is None else max(0.0, whole - self.start)
 
 
-def lists_of(entries: Iterable[Entry], source: object, max_skipped: float = MAX_SKIPPED) -> Lists:
-    """Where some utterances have a transcript, the others are skipped. An empty one is none."""
-    listed = list(entries)
+def lists_of(
+    entries: Iterable[Entry], source: object, max_skipped: float = MAX_SKIPPED, needs_text: bool = True
+) -> Lists:
+    """Where some utterances have a transcript, the others are skipped, if text is needed. An empty one is none."""
+    listed = list(dict.fromkeys(entries))
     has_text = any(words_of(entry.text or "") for entry in listed)
     has_segments = any(entry.recording for entry in listed)
     keyed: dict[str, dict[str, str]] = {name: {} for name in ("wav.scp", "utt2spk", "text", "segments")}
     tally = Tally(max_skipped)
     for entry in listed:
         key = as_key(entry.key)
-        place = (has_text and _lacking_text(entry)) or _place(entry.audio)
+        place = (needs_text and has_text and _lacking_text(entry)) or _place(entry.audio)
         if key in tally.done or key in tally.skipped:
             raise InputError(f"{source}: two utterances are called {key}")
         if isinstance(place, Skip):
@@ -58,13 +61,17 @@ def lists_of(entries: Iterable[Entry], source: object, max_skipped: float = MAX_
         if keyed["wav.scp"].setdefault(recording, place) != place:
             raise InputError(f"{source}: two recordings are called {recording}")
         keyed["utt2spk"][key] = as_key(entry.speaker or key)
-        keyed["text"][key] = " ".join(words_of(entry.text or ""))
+        if words := words_of(entry.text or ""):
+            keyed["text"][key] = " ".join(words)
+        if entry.subtitles:
+            keyed.setdefault(SUBTITLED, {})[recording] = as_key(entry.subtitles.name)
         channel = "" if entry.channel is None else f" {entry.channel}"
         keyed["segments"][key] = f"{recording} {entry.start:.10g} {entry.end:.10g}{channel}"
     by_key = {as_key(entry.key): entry for entry in listed}
     kept = check_losses(tally, source, lambda key: by_key[key].seconds(), Kept())
     if not has_text:
-        log.warning("%s: none of its %d utterances has a transcript, so there is no text", source, len(listed))
+        if needs_text:
+            log.warning("%s: none of its %d utterances has a transcript, so there is no text", source, len(listed))
         del keyed["text"]
     if not has_segments:
         del keyed["segments"]

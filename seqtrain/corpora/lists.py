@@ -14,6 +14,9 @@ from seqtrain.util.text import normalised
 
 log = logging.getLogger(__name__)
 
+SUBTITLED = "reco2subtitles"  # the recordings whose segments have the times of subtitles
+LABELLED = "utt2labeller"  # the utterances whose text a model wrote, and that model
+
 _KEYED = "feats.scp", "text", "segments", "utt2*", "wav.scp", "reco2*", "cmvn.scp", "spk2*"
 _WHOLE = "features.json", "frame_shift"
 _LISTING = "feats.scp", "segments", "wav.scp"  # the first of these says which utterances there are
@@ -80,9 +83,10 @@ class Lists:
             retire(present)
         for name in sorted(texts, key=lambda name: name in ("wav.scp", "feats.scp")):
             write_text(folder / name, texts[name])
-        log.info(
-            "wrote %s, with %d utterances of %d speakers", folder, len(self.keys), len(set(self.speakers.values()))
-        )
+        speakers = self.speakers
+        are_named = any(key != speaker for key, speaker in speakers.items())
+        whose = f"of {len(set(speakers.values()))} speakers" if are_named else "and no speakers named"
+        log.info("wrote %s, with %d utterances %s", folder, len(speakers), whose)
 
 
 def combined(parts: Sequence[Lists], names: Sequence[object]) -> Lists:
@@ -102,6 +106,8 @@ def combined(parts: Sequence[Lists], names: Sequence[object]) -> Lists:
 def _fill_in_implied_lists(parts: Sequence[Lists]) -> None:
     files = {file for part in parts for file in part.keyed}
     for part in parts:
+        for name in files & {SUBTITLED, LABELLED}:
+            part.keyed.setdefault(name, {})
         if "utt2spk" in files:
             part.keyed.setdefault("utt2spk", part.speakers)
         if "segments" in files and "wav.scp" in part.keyed:

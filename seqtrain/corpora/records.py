@@ -1,4 +1,4 @@
-"""The rows of manifests, in JSON or as tables."""
+"""The rows of manifests, in JSON, as tables or in Parquet."""
 
 import csv
 import io
@@ -10,7 +10,9 @@ from typing import TypeVar
 from seqtrain.corpora.splits import check_one_split
 from seqtrain.kaldi.filenames import open_input
 from seqtrain.util.errors import InputError, examples, located
+from seqtrain.util.extras import from_extra
 from seqtrain.util.files import decode, split_lines
+from seqtrain.util.guard import note_input
 from seqtrain.util.settings import Table, convert, from_json
 
 log = logging.getLogger(__name__)
@@ -43,6 +45,22 @@ class ManifestColumns:
         check_one_split(self._path, self._splits, "put the rows of each in a file of its own")
         if unread := [name for name in self._present if name not in self._read]:
             log.info("%s: %d columns are not read: %s", self._path, len(unread), examples(unread, _NAMED_COLUMNS))
+
+
+def rows_in(path: Path) -> Iterable[Table]:
+    if path.suffix.lower() == ".parquet":
+        return _parquet_rows(path)
+    return table_rows(path) if path.suffix.lower() == ".csv" else json_rows(path, dict)
+
+
+def _parquet_rows(path: Path) -> list[Table]:
+    arrow = from_extra("parquet", "pyarrow")
+    note_input(path)
+    with located(path), path.open("rb") as file:
+        try:
+            return list(from_extra("parquet", "pyarrow.parquet").ParquetFile(file).read().to_pylist())
+        except arrow.ArrowException as error:
+            raise InputError(str(error)) from None
 
 
 def json_rows(path: Path, read: Callable[[Table], T]) -> Iterator[T]:

@@ -21,7 +21,7 @@ from seqtrain.runtime.job import WHOLE, Job
 from seqtrain.runtime.threads import Team
 from seqtrain.scorers.building import Runnable, copy_scorer, placed, set_precision
 from seqtrain.scorers.network import Network
-from seqtrain.scorers.precision import Precision
+from seqtrain.scorers.precision import AskedPrecision, fastest_precision
 from seqtrain.scorers.products import product_threads
 from seqtrain.scorers.settings import ScorerSettings
 from seqtrain.util.arrays import Floats
@@ -77,7 +77,7 @@ class ModelToRun:
     scorer: str | None = None
     cuda: bool = False
     threads: int = 1
-    precision: Precision = "float32"
+    precision: AskedPrecision = "float32"
 
     def __str__(self) -> str:
         return str(self.path)
@@ -102,7 +102,11 @@ class ModelToRun:
             settings = self._settings(stored.scorer.settings)
             scorer = placed(copy_scorer(stored.scorer, settings, gpu, stored.outputs.unit_names), gpu)
         model = stored.with_scorer(scorer)
-        set_precision(scorer, self.precision, is_frozen=not trainable)
+        precision = self.precision
+        if precision == "auto":
+            precision = fastest_precision(settings, gpu, learns=trainable)
+            log.info("the scorer's products are in %s", precision)
+        set_precision(scorer, precision, is_frozen=not trainable)
         return model
 
     def outputs(

@@ -15,7 +15,10 @@ TRIFLE_BYTES = 256  # under a frame of audio
 
 _HEAD_BYTES = 4096
 _OGG_PAGE_BYTES = 1 << 16
-_MP3_RATES = 44100, 48000, 32000  # of MPEG-1; the later versions halve and quarter them
+# MP3 with a tag, MP4 and its kin, Matroska, AVI, Windows Media, Flash, MPEG's program stream, and AMR.
+_MEDIA_MARK = rb"ID3|.{4}(?:ftyp|moov|mdat)|\x1aE\xdf\xa3|RIFF.{4}AVI |0&\xb2u|FLV\x01|\0\0\x01\xba|#!AMR"
+_MPEG_SYNC = rb"\xff[\xe0-\xff]"  # of an MP3 or AAC frame, but also a likely sample
+_SOUND_MARK = rb"RIF[FX]|RF64|fLaC|OggS|NIST_1A|FORM|caff"
 
 
 class ByteRange(io.RawIOBase):
@@ -48,6 +51,12 @@ class ByteRange(io.RawIOBase):
         self._position = max(0, origin + offset)
         return self._position
 
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
     def tell(self) -> int:
         return self._position
 
@@ -56,8 +65,6 @@ class ByteRange(io.RawIOBase):
 class Container:
     data: ByteRange  # for the decoder
     samples: int | None = None  # as the header states, where the decoder does not pass that on
-    length_is_a_guess: bool = False  # the decoder's
-    added_samples: int = 0  # at the start, by a mended header
     cut_short: str | None = None
     doubt: str | None = None
 
@@ -73,7 +80,18 @@ def inspect(file: ByteRange, in_archive: bool) -> Container:
         return Container(file)
     if head.startswith(b"OggS"):
         return _ogg(file, head)
-    return _mp3(file) or Container(file)
+    return Container(file)
+
+
+def is_media(head: bytes) -> bool:
+    """Say by its first bytes whether a file is one for FFmpeg."""
+    return bool(re.match(rb"%b|%b" % (_MEDIA_MARK, _MPEG_SYNC), head, re.DOTALL))
+
+
+def has_header(head: bytes) -> bool:
+    """Tell the start of a file from raw samples."""
+    bare_mp3 = rb"%b.{2,400}(?:Xing|Info|LAME)" % _MPEG_SYNC
+    return bool(re.match(rb"%b|%b|%b" % (_SOUND_MARK, _MEDIA_MARK, bare_mp3), head, re.DOTALL))
 
 
 def is_stand_in(length: int) -> bool:
@@ -144,31 +162,3 @@ def _ogg(file: ByteRange, head: bytes) -> Container:
         raise InputError("it is several Ogg streams joined end to end")
     closes_stream = page[5] & 4
     return Container(file, doubt=None if closes_stream else "it has no end mark, and may be cut short")
-
-
-def _mp3(file: ByteRange) -> Container | None:
-    """Make the decoder read all frames, where no Xing frame counts them, or where more follow those that it counts.
-
-    The decoder stops at a length that it guesses from the first frame. So that becomes a silent one of the least size.
-    """
-    start = 0
-    while (tag := file.at(start, 10)).startswith(b"ID3") and len(tag) == 10:
-        start += 10 + sum(byte << 7 * i for i, byte in enumerate(reversed(tag[6:])))
-    start += len(padding := file.at(start, _HEAD_BYTES)) - len(padding.lstrip(b"\0"))
-    frame = file.at(start, 64)
-    is_layer_3 = len(frame) == 64 and frame[0] == 0xFF and frame[1] & 0xE6 == 0xE2
-    if not is_layer_3 or frame[2] & 0x0C == 0x0C or frame[2] >> 4 == 0:
-        return None
-    if xing := re.search(rb"(?:Xing|Info)\0\0\0(.)(.{4})(.{4})", frame, re.DOTALL):
-        flags = xing[1][0]
-        end = start + int.from_bytes(xing[3]) if flags & 3 == 3 else file.size
-        more_follows = re.match(rb"(TAG.{125})?(ID3|\xff[\xe0-\xff])", file.at(end, 140), re.DOTALL)
-        if flags & 1 and any(xing[2]) and not more_follows:
-            return None
-
-    is_mpeg_1 = frame[1] & 0x18 == 0x18
-    rate = _MP3_RATES[frame[2] >> 2 & 3] // {0x18: 1, 0x10: 2}.get(frame[1] & 0x18, 4)
-    samples, lowest_bit_rate = (1152, 32000) if is_mpeg_1 else (576, 8000)
-    header = bytes([0xFF, frame[1] | 1, frame[2] & 0x0C | 0x10, frame[3]])
-    silent_frame = header.ljust(samples * lowest_bit_rate // 8 // rate, b"\0")
-    return Container(file.part(start, file.size, silent_frame), length_is_a_guess=True, added_samples=samples)

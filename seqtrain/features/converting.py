@@ -20,12 +20,6 @@ from seqtrain.kaldi.source import MAX_OBJECT_BYTES
 from seqtrain.util.errors import InputError
 from seqtrain.util.scratch import writing_scratch
 
-# For codings that libsndfile lacks, such as shorten and AAC. Of the line, only the file's name reaches the program.
-_DECODERS = {
-    "sph2pipe": ("-f", "wav", "-p", "{}"),
-    "ffmpeg": ("-v", "error", "-protocol_whitelist", "file", "-i", "file:{}", "-vn", "-f", "wav", "-"),
-}
-
 
 def conversion_in(place: str) -> Conversion | None:
     """Say what is done in place of a line's command. A file needs nothing, nor does a command that may run."""
@@ -54,21 +48,23 @@ def _spool(stack: ExitStack) -> Path:
 
 
 def _decoded(conversion: Conversion, key: str, stack: ExitStack) -> AudioFile:
+    """SPHERE's shorten compression needs sph2pipe itself. Of the line, only the file's name reaches it."""
     try:
         return stack.enter_context(open_audio(conversion.file, key))
     except UnusableAudio as error:
-        if conversion.program not in _DECODERS or not conversion.file.is_file():
+        if conversion.program != "sph2pipe" or not conversion.file.is_file():
             raise
-        if not (program := shutil.which(conversion.program)):
-            advice = f"put {conversion.program} on PATH, or give --allow-commands"
-            raise UnusableAudio("unreadable audio", f"{error}; {advice}") from None
-    arguments = [word.format(conversion.file.absolute()) for word in _DECODERS[conversion.program]]
+        if not (program := shutil.which("sph2pipe")):
+            raise UnusableAudio(
+                "unreadable audio", f"{error}; put sph2pipe on PATH, or give --allow-commands"
+            ) from None
+    command = [program, "-f", "wav", "-p", str(conversion.file.absolute())]
     spool = _spool(stack)
     with spool.open("wb") as wav:
-        done = subprocess.run([program, *arguments], stdin=subprocess.DEVNULL, stdout=wav, stderr=subprocess.PIPE)
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=wav, stderr=subprocess.PIPE)
     if done.returncode:
         complaint = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        raise UnusableAudio("unreadable audio", f"{conversion.file}: {conversion.program} failed: {complaint}")
+        raise UnusableAudio("unreadable audio", f"{conversion.file}: sph2pipe failed: {complaint}")
     return stack.enter_context(open_audio(spool, key))
 
 

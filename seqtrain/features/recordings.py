@@ -1,13 +1,14 @@
 """The recordings of a data directory, and the utterances that are cut from them."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from seqtrain.features.audio_file import AudioFile, UnusableAudio
 from seqtrain.features.converting import conversion_in, open_listed_audio
+from seqtrain.features.mixing import mixed
 from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.util.arrays import Floats
 from seqtrain.util.errors import InputError, located
@@ -32,7 +33,7 @@ class Segment(NamedTuple):
         first = int(self.start * audio.rate + 0.5)
         last = None if self.end == _TO_THE_END else int(self.end * audio.rate + 0.5)
         for block in audio.blocks(first, last):
-            yield block.mean(axis=1) if channel is None else block[:, channel]
+            yield mixed(block) if channel is None else block[:, channel]
         duration = audio.seconds_read
         if self.end > duration + _MAX_OVERSHOOT or self.start > duration + 1 / audio.rate:
             raise UnusableAudio("segment outside the recording", f"{self.start:g} to {self.end:g} s, of {duration:g} s")
@@ -59,15 +60,21 @@ class Recording:
 
 def recordings(data: DataDir) -> list[Recording]:
     places = read_keyed_lines(data.needed("wav.scp")) if data.has("wav.scp") or not data.has("segments") else {}
-    if not data.has("segments"):
-        return [Recording(key, places[key], [Segment(key)]) for key in sorted(places)]
     path = data.path / "segments"
-    lines = read_keyed_lines(path)
-    if not lines:
+    lines = read_keyed_lines(path) if data.has("segments") else None
+    if lines == {}:
         raise InputError(f"{path} is empty; remove it to use each recording whole")
+    with located(path):
+        return listed_recordings(places, lines)
+
+
+def listed_recordings(places: Mapping[str, str], lines: Mapping[str, str] | None) -> list[Recording]:
+    """Take the lines of `wav.scp` and of `segments` by their keys."""
+    if lines is None:
+        return [Recording(key, places[key], [Segment(key)]) for key in sorted(places)]
     segments: dict[str, list[Segment]] = {}
     for key in sorted(lines):
-        with located(path, key):
+        with located(key):
             recording, segment = _parse_segment(key, lines[key])
         segments.setdefault(recording, []).append(segment)
     return [Recording(key, places.get(key), sorted(cuts, key=lambda cut: cut.start)) for key, cuts in segments.items()]

@@ -9,8 +9,10 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from seqtrain.features.audio_file import UnusableAudio, open_audio
+from seqtrain.features.audio_file import AudioFile, UnusableAudio, open_audio
 from seqtrain.features.extractor import finite_blocks
+from seqtrain.features.mixing import mixed
+from seqtrain.features.recordings import Segment
 from seqtrain.features.resampling import check_rate
 from seqtrain.features.waveform import FULL_SCALE
 from seqtrain.util.arrays import Floats
@@ -40,8 +42,12 @@ def opened(audio: Audio, sample_rate: int | None, usual_rate: int) -> Iterator[S
     if sample_rate is not None:
         raise InputError(f"{audio}: a file has its own sample rate, and sample_rate is for arrays")
     with open_audio(Path(audio)) as file:
-        check_rate(file.rate)
-        yield Sound(file.rate, finite_blocks(block.mean(axis=1) for block in file.blocks()))
+        yield sound_of(file)
+
+
+def sound_of(file: AudioFile, segment: Segment | None = None) -> Sound:
+    check_rate(file.rate)
+    return Sound(file.rate, finite_blocks((segment or Segment("")).samples(file, channel=None)))
 
 
 def mono(audio: ArrayLike) -> Floats:
@@ -51,7 +57,7 @@ def mono(audio: ArrayLike) -> Floats:
         raise InputError(f"expected audio of shape [samples] or [samples, channels], got {list(values.shape)}")
     if values.dtype.kind != "f" and values.dtype != np.int16:
         raise InputError(f"expected audio as floats or as int16, got {values.dtype}")
-    samples = values.astype(np.float32) if values.ndim == 1 else values.mean(axis=1, dtype=np.float32)
+    samples = values.astype(np.float32) if values.ndim == 1 else mixed(values.astype(np.float32))
     if values.dtype.kind == "f":
         peak = max(samples.max(initial=0), -samples.min(initial=0))
         if not peak <= _LOUDEST_FLOAT:

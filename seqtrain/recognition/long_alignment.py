@@ -24,7 +24,7 @@ from seqtrain.search.decoding_graph import DecodingGraph
 from seqtrain.search.graph_search import GraphSearch
 from seqtrain.search.options import SearchOptions
 from seqtrain.search.protocol import Search, TimedWord
-from seqtrain.util.arrays import Floats
+from seqtrain.util.arrays import Floats, Ints
 from seqtrain.util.row_file import RowFile
 
 _BACKOFF = 0.1  # the chance that the next word is not one that follows in the transcript
@@ -38,9 +38,11 @@ def align_text(aligner: WordAligner, text: Sequence[Written], pieces: Iterable[F
         heard = list(_search_for(aligner, text).timed(kept_in(scores, pieces)))
         whole = Aligned({}, np.zeros(len(scores), bool))
         shortest = round(_SHORTEST_PART / aligner.model.frame_seconds)
-        cuts = [(0, 0), *_cuts(heard, text, shortest), (len(scores), len(text))]
+        chain = anchors([each.word for each in heard], [each.word for each in text])
+        anchored = np.array([(heard[place].start, written) for place, written in chain], int).reshape(-1, 2)
+        cuts = [(0, 0), *_cuts(heard, chain, shortest), (len(scores), len(text))]
         for (start, first), (stop, last) in pairwise(cuts):
-            _align_part(aligner, text, scores, range(start, stop), range(first, last), whole)
+            _align_part(aligner, text, scores, range(start, stop), range(first, last), anchored, whole)
     return whole
 
 
@@ -76,9 +78,8 @@ def _bigram(words: Sequence[str], lang: Lang) -> Graph:
     return Graph.of(0, source, target, label, label, score, np.zeros(len(counts) + 1))
 
 
-def _cuts(heard: Sequence[TimedWord], text: Sequence[Written], shortest: int) -> Iterator[tuple[int, int]]:
+def _cuts(heard: Sequence[TimedWord], chain: Sequence[tuple[int, int]], shortest: int) -> Iterator[tuple[int, int]]:
     """Yield a frame and a place in the text, in the middle of two runs in a row, and not too close together."""
-    chain = anchors([each.word for each in heard], [each.word for each in text])
     last_frame = 0
     for (heard_place, text_place), following in zip(chain, chain[RUN:], strict=False):
         if following == (heard_place + RUN, text_place + RUN):
@@ -89,15 +90,33 @@ def _cuts(heard: Sequence[TimedWord], text: Sequence[Written], shortest: int) ->
 
 
 def _align_part(
-    aligner: WordAligner, text: Sequence[Written], scores: RowFile, frames: range, places: range, whole: Aligned
+    aligner: WordAligner,
+    text: Sequence[Written],
+    scores: RowFile,
+    frames: range,
+    places: range,
+    anchored: Ints,
+    whole: Aligned,
 ) -> None:
-    """Add a part to `whole`. A long one has nothing sure inside, so it goes in steps, with its outer words."""
+    """Add a part to `whole`. A long one has nothing sure inside, so it goes in steps.
+
+    `anchored` has a frame and a place in the text in each row.
+    """
     steps = math.ceil(len(frames) * aligner.model.frame_seconds / _LONGEST_PART)
     for step in range(steps):
         own = frames[step * len(frames) // steps : (step + 1) * len(frames) // steps]
-        tried = sorted({*places[: _MOST_WORDS // 2], *places[-_MOST_WORDS // 2 :]})
+        tried = _likeliest(places, anchored[slice(*np.searchsorted(anchored[:, 0], (own.start, own.stop))), 1])
         part = aligner.match([text[place] for place in tried], scores[own.start : own.stop])
         whole.is_unwritten[own.start : own.stop] = part.is_unwritten
         whole.words.update({tried[index]: found.shifted(own.start) for index, found in part.words.items()})
         if part.words:
             places = range(tried[max(part.words)] + 1, places.stop)
+
+
+def _likeliest(places: range, anchored: Ints) -> list[int]:
+    """Of too many words, choose those nearest to the part's ends and to its anchors."""
+    candidates = np.arange(places.start, places.stop)
+    marks = np.sort(np.r_[places.start - 1, anchored, places.stop])
+    following = np.searchsorted(marks, candidates)
+    distances = np.minimum(marks[following] - candidates, candidates - marks[following - 1])
+    return sorted(candidates[np.argsort(distances, kind="stable")[:_MOST_WORDS]].tolist())

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from dataclasses import replace
 from functools import cached_property, lru_cache, partial
 from itertools import takewhile
 from pathlib import Path
@@ -10,17 +11,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from seqtrain.corpora.timed_text import read_transcript
 from seqtrain.engines.loading import ModelToRun
-from seqtrain.graphs.lang import RECORD, load_lang
+from seqtrain.graphs.lang import RECORD, Lang, load_lang
 from seqtrain.recognition.adaptation import FRAMES_OF_A_SPEAKER, Adapter, Hypothesis
 from seqtrain.recognition.audio import Sound
 from seqtrain.recognition.long_alignment import align_text
 from seqtrain.recognition.scoring import AudioFrontEnd, ScoredAudio
-from seqtrain.recognition.segments import AgreedSegment, sound_segments
+from seqtrain.recognition.segments import AgreedSegment, heard_segments, sound_segments
 from seqtrain.recognition.transducer_alignment import align_with_transducer
 from seqtrain.recognition.typed_text import Typed, read_typed
 from seqtrain.recognition.vocabulary import Vocabulary
-from seqtrain.recognition.word_aligner import Aligned, WordAligner, Written
+from seqtrain.recognition.word_aligner import Aligned, WordAligner
 from seqtrain.recognition.words import Clock, Transcription, Word
 from seqtrain.search.graph_search import GraphSearch
 from seqtrain.search.opening import Searches, check_options, with_tuning
@@ -28,9 +30,14 @@ from seqtrain.search.options import SearchOptions
 from seqtrain.search.phrases import Hotwords, read_hotwords
 from seqtrain.search.protocol import Search, TimedWord
 from seqtrain.util.errors import InputError, examples, located
-from seqtrain.util.files import read_text
 
 log = logging.getLogger(__name__)
+
+_SURE = 0.8  # the mean confidence of a phrase's words
+
+
+class UnusableTranscript(InputError):
+    """It does not fit its recording, or the model."""
 
 
 class GivenText(NamedTuple):
@@ -39,7 +46,7 @@ class GivenText(NamedTuple):
 
     @classmethod
     def read(cls, path: Path) -> "GivenText":
-        return cls(read_text(path), str(path))
+        return cls(read_transcript(path), str(path))
 
 
 class AlignedText(NamedTuple):
@@ -57,46 +64,65 @@ class Pipeline:
         self._given_scale = options.acoustic_scale
         options = with_tuning(self.model, options)
         check_options(self.model.outputs, options)
-        self._to_run = to_run
+        self.to_run = to_run
         self.options = options
         self._searches = Searches(self.model, options)
         self._with_hotwords = lru_cache(1)(lambda phrases: self._searches.open(hotwords=phrases))
         self._adapter = Adapter(self.model, options.folder, to_run.threads) if options.adapt else None
 
     def running(self) -> AbstractContextManager[None]:
-        return self._to_run.running(self.model)
+        return self.to_run.running(self.model)
 
     @cached_property
     def front_end(self) -> AudioFrontEnd:
-        with located(self._to_run):
+        with located(self.to_run):
             return AudioFrontEnd(self.model)
 
     @cached_property
     def search(self) -> Search:
         return self._searches.open()
 
+    @cached_property
+    def _lang(self) -> Lang | None:
+        options = self.options
+        return load_lang(options.folder) if options.graph and (options.folder / RECORD).is_file() else None
+
     def search_with(self, hotwords: Hotwords | None) -> Search:
         """Give the search for one call. Its hotwords take the place of those that the options name."""
         return self.search if hotwords is None else self._with_hotwords(read_hotwords(hotwords))
 
     def transcribe(self, sound: Sound, search: Search | None = None) -> Transcription:
-        search = search or self.search
-        with self._scored(sound) as (audio, clock):
-            with self._adapter.adapted_to(self._hypotheses(audio, clock)) if self._adapter else nullcontext():
-                words = tuple(map(clock.word, search.timed(audio.pieces())))
-            return Transcription(words, clock.duration, is_rejected=not words if self.options.grammar else None)
+        return self._transcription(*self._recognised(sound, search or self.search))
+
+    def label(self, sound: Sound) -> AlignedText:
+        """Recognise, and give the stretches that are sure enough to train on."""
+        words, clock = self._recognised(sound, self.search)
+        return AlignedText(self._transcription(words, clock), heard_segments(words, clock, _SURE))
+
+    def _recognised(self, sound: Sound, search: Search) -> tuple[list[TimedWord], Clock]:
+        with (
+            self._scored(sound) as (audio, clock),
+            self._adapter.adapted_to(self._hypotheses(audio, clock)) if self._adapter else nullcontext(),
+        ):
+            return list(search.timed(audio.pieces())), clock
+
+    def _transcription(self, words: list[TimedWord], clock: Clock) -> Transcription:
+        is_rejected = not words if self.options.grammar else None
+        return Transcription(tuple(map(clock.word, words)), clock.duration, is_rejected=is_rejected)
 
     def align(self, sound: Sound, transcript: GivenText) -> AlignedText:
         options = self.options
-        lang = load_lang(options.folder) if options.graph and (options.folder / RECORD).is_file() else None
-        with located(self._to_run):
+        lang = self._lang
+        with located(self.to_run):
             vocabulary = Vocabulary(lang, self.model.outputs.units)
         typed, text = read_typed(transcript.text, vocabulary.known_as)
         unknown = [each.word for each in text if not each.is_known]
         if not text:
-            raise InputError(f"{transcript.name} holds no words")
+            raise UnusableTranscript(f"{transcript.name} holds no words")
         if 2 * len(unknown) > len(text):
-            raise InputError(f"the model cannot pronounce most words of {transcript.name}, such as {examples(unknown)}")
+            raise UnusableTranscript(
+                f"the model cannot pronounce most words of {transcript.name}, such as {examples(unknown)}"
+            )
         if unknown:
             log.warning("%d words are unknown, so any speech matches them: %s", len(unknown), examples(unknown))
 
@@ -107,7 +133,9 @@ class Pipeline:
         with self._scored(sound) as (audio, clock):
             aligned = align(text, audio.pieces())
         if not aligned.words:
-            raise InputError(f"none of the {len(text)} words of {transcript.name} is found; is it this recording's?")
+            raise UnusableTranscript(
+                f"none of the {len(text)} words of {transcript.name} is found; is it this recording's?"
+            )
         words = tuple(_as_typed(each, aligned, clock) for each in typed)
         return AlignedText(Transcription(words, clock.duration), sound_segments(text, aligned, clock))
 
@@ -125,10 +153,9 @@ class Pipeline:
         assert isinstance(search, GraphSearch)
         stride = self.model.stride
         heard = search.first_pass().timed(audio.pieces())
-        words = dict(enumerate(takewhile(lambda word: word.end * stride <= FRAMES_OF_A_SPEAKER, heard)))
-        text = [Written(word.word) for word in words.values()]
+        words = list(takewhile(lambda word: word.end * stride <= FRAMES_OF_A_SPEAKER, heard))
         hypotheses = {}
-        for start, end, said in sound_segments(text, Aligned(words, np.zeros(audio.frames, bool)), clock):
+        for start, end, said in heard_segments(words, clock, least_confidence=0.0):
             first, stop = (stride * round(time / clock.frame_seconds) for time in (start, end))
             hypotheses[str(start)] = Hypothesis(audio.normalised(first, stop), said)
         return hypotheses
@@ -141,4 +168,5 @@ def _as_typed(typed: Typed, aligned: Aligned, clock: Clock) -> Word:
         return Word(typed.word)
     confidence = min(part.confidence for part in parts)
     phones = tuple(phone for part in parts for phone in part.phones)
-    return clock.word(TimedWord(typed.word, parts[0].start, parts[-1].end, confidence, phones))
+    whole = clock.word(TimedWord(typed.word, parts[0].start, parts[-1].end, confidence, phones))
+    return replace(whole, pieces=tuple(_as_typed(clause, aligned, clock) for clause in typed.clauses))

@@ -2,10 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from statistics import fmean
 from typing import NamedTuple
+
+import numpy as np
 
 from seqtrain.recognition.word_aligner import Aligned, Written
 from seqtrain.recognition.words import Clock
+from seqtrain.search.protocol import TimedWord
 
 # In seconds.
 _SHORTEST_PAUSE = 0.2
@@ -21,13 +25,24 @@ class AgreedSegment(NamedTuple):
     words: list[str]  # as the model spells them
 
 
-def sound_segments(text: Sequence[Written], aligned: Aligned, clock: Clock) -> list[AgreedSegment]:
-    """Join neighbouring phrases in which the text and the speech agree."""
+def heard_segments(words: Sequence[TimedWord], clock: Clock, least_confidence: float) -> list[AgreedSegment]:
+    """Take what was recognised for the text."""
+    nothing_unwritten = np.zeros(round(clock.duration / clock.frame_seconds) + 1, bool)
+    aligned = Aligned(dict(enumerate(words)), nothing_unwritten)
+    return sound_segments([Written(each.word) for each in words], aligned, clock, least_confidence)
+
+
+def sound_segments(
+    text: Sequence[Written], aligned: Aligned, clock: Clock, least_confidence: float = 0.0
+) -> list[AgreedSegment]:
+    """Join neighbouring phrases in which the text and the speech agree, and whose words are sure enough on average."""
     segments: list[AgreedSegment] = []
     last_place = None
     for places, start, end in _phrases(aligned, clock):
         is_whole = all(place in aligned.words and text[place].is_known for place in places)
         if not is_whole or aligned.is_unwritten[start:end].any():
+            continue
+        if fmean(aligned.words[place].confidence for place in places) < least_confidence:
             continue
         segment = AgreedSegment(clock.time(start), clock.time(end), [text[place].word for place in places])
         is_next = last_place == places.start - 1 and segment.start - segments[-1].end < _SHORTEST_PAUSE

@@ -21,6 +21,7 @@ class Word:
     end: float | None = None
     confidence: float | None = None
     phones: tuple[Phone, ...] = ()
+    pieces: tuple["Word", ...] = field(default=(), repr=False)  # of a long stretch in a script with no spaces
 
 
 @dataclass(frozen=True)
@@ -47,4 +48,7 @@ class Clock:
 
     def word(self, found: TimedWord) -> Word:
         phones = tuple(Phone(phone, self.time(start), self.time(end)) for phone, start, end in found.phones)
-        return Word(found.word, self.time(found.start), self.time(found.end), round(found.confidence, 4), phones)
+        pieces = tuple(map(self.word, found.pieces))
+        return Word(
+            found.word, self.time(found.start), self.time(found.end), round(found.confidence, 4), phones, pieces
+        )

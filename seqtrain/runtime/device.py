@@ -25,6 +25,7 @@ Array: TypeAlias = np.ndarray | Tensor
 
 # numba's simulator runs the CUDA kernels in Python threads, on tensors in host memory. It is for tests.
 IS_SIMULATED = os.environ.get("NUMBA_ENABLE_CUDASIM") == "1"
+_FIRST_WITH_BF16 = 8, 0  # Ampere
 
 
 def claim_gpu() -> Device:
@@ -38,7 +39,14 @@ def claim_gpu() -> Device:
         return torch.device("cpu")
     gpu = torch.device("cuda", local_rank() % torch.cuda.device_count())
     torch.cuda.set_device(gpu)  # or a module that calls `.cuda()` would take GPU 0 on every rank
+    torch.backends.cudnn.allow_tf32 = False  # it would move wav2vec2's log-probabilities by up to 0.4
     return gpu
+
+
+def has_bf16(gpu: Device) -> bool:
+    import torch
+
+    return not IS_SIMULATED and torch.cuda.get_device_capability(gpu) >= _FIRST_WITH_BF16
 
 
 def zeros_beside(array: Array, *shape: int) -> Array:

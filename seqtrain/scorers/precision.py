@@ -1,12 +1,15 @@
-"""The precision of a built-in scorer's products, and what this CPU offers. Sums, weights and criteria stay float32."""
+"""The precision of a scorer's products, and what this CPU offers. Sums, weights and criteria stay float32."""
 
 import os
 from typing import Literal
 
 from seqtrain.kernels import tiles
 from seqtrain.kernels.tiles import Tile
+from seqtrain.runtime.device import Device, has_bf16
+from seqtrain.scorers.settings import CONFORMER, ScorerSettings
 
 Precision = Literal["float32", "bf16", "int16", "int8"]
+AskedPrecision = Literal["auto", Precision]
 
 _EMULATION = "SEQTRAIN_EMULATE_PRECISION"
 _FASTEST_FIRST = {
@@ -29,5 +32,21 @@ def float32_tile() -> Tile:
     return tile_for("float32") or tiles.FLOAT32
 
 
-def fastest_for_training() -> Precision:
-    return "bf16" if tile_for("bf16") else "int16" if tile_for("int16") else "float32"
+def fastest_precision(settings: ScorerSettings, gpu: Device | None, learns: bool) -> Precision:
+    """Choose what `auto` stands for. docs/training.md has the measurements that show it to cost no accuracy."""
+    if gpu is not None:
+        is_large = settings.imported or settings.name == CONFORMER
+        return "bf16" if is_large and has_bf16(gpu) else "float32"
+    if settings.is_module and not settings.imported:
+        return "float32"
+    if learns and tiles.BF16.runs_here:
+        return "bf16"
+    if not learns and settings.imported and tiles.INT8.runs_here:
+        return "int8"
+    return "int16" if tile_for("int16") else "float32"
+
+
+def runs_well(precision: Precision, gpu: Device | None) -> bool:
+    if gpu is None:
+        return precision == "float32" or tile_for(precision) is not None
+    return precision == "float32" or (precision == "bf16" and has_bf16(gpu))

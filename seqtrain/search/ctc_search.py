@@ -69,8 +69,10 @@ class CtcSearch(Search):
             after = places[index + 1][0] if index + 1 < len(places) else len(labels)
             frames = slice(ends[before - 1] if before else 0, starts[after] if after < len(labels) else len(scores))
             loss, _ = utterance_loss(np.ascontiguousarray(scores[frames], np.float32), labels[before:after], BLANK)
-            if spelling := "".join(self._speller.words(labels[first : last + 1].tolist())):
-                words.append(TimedWord(spelling, int(starts[first]), int(ends[last]), min(1.0, math.exp(-loss))))
+            own = slice(first, last + 1)
+            if spelling := "".join(self._speller.words(labels[own].tolist())):
+                word = TimedWord(spelling, int(starts[first]), int(ends[last]), min(1.0, math.exp(-loss)))
+                words.append(word.in_pieces(map(self._speller.text_of, labels[own].tolist()), starts[own], ends[own]))
         return words
 
 

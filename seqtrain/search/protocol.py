@@ -8,6 +8,7 @@ from seqtrain.decoding.beam_search import LATTICE_PIECE
 from seqtrain.fsa.lattice import Lattice
 from seqtrain.util.arrays import Floats
 from seqtrain.util.errors import Skip
+from seqtrain.util.text import is_unspaced
 
 
 class Decoded(NamedTuple):
@@ -24,10 +25,20 @@ class TimedWord(NamedTuple):
     end: int
     confidence: float
     phones: tuple[tuple[str, int, int], ...] = ()
+    pieces: tuple["TimedWord", ...] = ()  # in a script with no spaces, where a word may be a whole paragraph
 
     def shifted(self, frames: int) -> "TimedWord":
         phones = tuple((phone, start + frames, end + frames) for phone, start, end in self.phones)
-        return self._replace(start=self.start + frames, end=self.end + frames, phones=phones)
+        pieces = tuple(piece.shifted(frames) for piece in self.pieces)
+        return self._replace(start=self.start + frames, end=self.end + frames, phones=phones, pieces=pieces)
+
+    def in_pieces(self, texts: Iterable[str], starts: Iterable[int], ends: Iterable[int]) -> "TimedWord":
+        """Keep the times of its labels, if it is of a script with no spaces."""
+        if self.word.isascii() or not any(map(is_unspaced, self.word)):
+            return self
+        labels = zip(texts, starts, ends, strict=True)
+        pieces = (TimedWord(text.strip(), int(start), int(end), self.confidence) for text, start, end in labels)
+        return self._replace(pieces=tuple(piece for piece in pieces if piece.word))
 
 
 class SearchState(Protocol):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 from seqtrain.decoding.beam_search import LATTICE_PIECE
 from seqtrain.decoding.trellis import PIECES_IN_DOUBT
@@ -53,7 +54,10 @@ class TransducerSearch(Search):
             start = max(earliest, own[0].frame)
             end = max(start + 1, min(spoken[-1].frame + (spoken[-1].duration or self._longest_label), following))
             if spelling := "".join(self.speller.words(labels[first : last + 1])):
-                words.append(TimedWord(spelling, start, end, math.prod(each.confidence for each in spoken)))
+                word = TimedWord(spelling, start, end, math.prod(each.confidence for each in spoken))
+                starts = [min(max(start, each.frame), end) for each in own]
+                ends = (min(frame + self._longest_label, later) for frame, later in pairwise([*starts, end]))
+                words.append(word.in_pieces(map(self.speller.text_of, labels[first : last + 1]), starts, ends))
                 earliest = end
         return words
 

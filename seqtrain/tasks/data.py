@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass, replace
 from fnmatch import fnmatch
 from pathlib import Path
+from typing import NamedTuple
 
 from seqtrain.corpora.audio_folders import (
     METADATA,
@@ -14,9 +15,7 @@ from seqtrain.corpora.audio_folders import (
     files_in,
     is_listing,
     librispeech,
-    transcript_beside,
     warn_of_passed_over,
-    with_transcripts,
 )
 from seqtrain.corpora.kaldi_folders import data_dir_lists, is_data_dir
 from seqtrain.corpora.lhotse import is_lhotse, lhotse
@@ -25,6 +24,8 @@ from seqtrain.corpora.lists import Lists, combined
 from seqtrain.corpora.manifests import common_voice, nemo
 from seqtrain.corpora.records import json_rows
 from seqtrain.corpora.splits import check_one_split, split_named
+from seqtrain.corpora.text_form import TextForm
+from seqtrain.corpora.transcript_files import TranscriptFiles, with_transcripts
 from seqtrain.features.losses import Durations
 from seqtrain.features.speeds import without_speed_prefix
 from seqtrain.kaldi.data_dir import DataDir
@@ -32,7 +33,8 @@ from seqtrain.kaldi.transcripts import without_marks
 from seqtrain.util.errors import InputError, check_shared_key, examples
 from seqtrain.util.files import read_text, rows
 from seqtrain.util.outputs import together
-from seqtrain.util.text import in_case, normalised, usual_case, without_punctuation, words_of
+from seqtrain.util.tally import MAX_SKIPPED
+from seqtrain.util.text import normalised
 
 log = logging.getLogger(__name__)
 
@@ -41,45 +43,42 @@ _READERS: Mapping[str, Callable[[Path], Iterable[Entry]]] = {
     "common-voice": common_voice,
     "librispeech": librispeech,
     "audiofolder": audio_folder,
-    "files": with_transcripts,
 }
 _JSON = "*.json", "*.jsonl", "*.json.gz", "*.jsonl.gz"
 
 
-def imported_lists(
+class Imported(NamedTuple):
+    lists: Lists
+    form: TextForm  # with nothing left open
+
+
+def import_corpus(
     sources: Sequence[Path],
     target: Path,
-    kind: str | None,
-    case: str | None,
-    strips_punctuation: bool,
-    max_skipped: float,
-) -> Lists:
-    """Make the lists for `target`. `case` is upper, lower, or usual for the one that most letters have."""
+    form: TextForm,
+    kind: str | None = None,
+    max_skipped: float = MAX_SKIPPED,
+    needs_text: bool = True,
+) -> Imported:
+    """Make the lists for `target`."""
     if missing := [source for source in sources if not source.exists()]:
         raise InputError(f"{missing[0]}: no such file or folder")
     check_one_split(examples(sources), [source.name for source in sources], "import each, and then `data combine`")
-
-    def cleaned(text: str) -> str:
-        return without_punctuation(text) if strips_punctuation else text
-
     kinds = {source: kind or _kind_of(source, target) for source in sources}
-    if set(kinds.values()) == {"kaldi"}:
-        lists = combined(list(map(data_dir_lists, sources)), sources)
-        if "text" in lists.keyed:
-            lists.keyed["text"] = {
-                key: cleaned(" ".join(without_marks(text.split()))) for key, text in lists.keyed["text"].items()
-            }
-    else:
-        entries = (replace(each, text=each.text and cleaned(each.text)) for each in _entries(kinds))
-        lists = lists_of(entries, examples(sources), max_skipped)
+    if set(kinds.values()) != {"kaldi"}:
+        entries = list(_entries(kinds, form.language))
+        form = form.settled_by([each.text or "" for each in entries])
+        in_form = (replace(each, text=each.text and form(each.text)) for each in entries)
+        return Imported(lists_of(in_form, examples(sources), max_skipped, needs_text), form)
+    lists = combined(list(map(data_dir_lists, sources)), sources)
     texts = lists.keyed.get("text", {})
-    case = usual_case(texts.values()) if case == "usual" else case
+    form = form.settled_by(texts.values())
     for key, text in texts.items():
-        texts[key] = " ".join(words_of(in_case(text, case)))
-    return lists
+        texts[key] = form(" ".join(without_marks(text.split())))
+    return Imported(lists, form)
 
 
-def _entries(kinds: Mapping[Path, str]) -> Iterator[Entry]:
+def _entries(kinds: Mapping[Path, str], language: str | None) -> Iterator[Entry]:
     manifests = []
     for source, kind in kinds.items():
         if kind == "kaldi":
@@ -88,21 +87,22 @@ def _entries(kinds: Mapping[Path, str]) -> Iterator[Entry]:
             own = _lhotse_manifests(source) if source.is_dir() else [source]
             check_one_split(source, [path.name for path in own], "name the manifests of one")
             manifests += own
-        elif source.is_dir():
-            yield from _of_folder(source, kind)
-        else:
-            yield from _READERS[kind](source)
+            continue
+        entries = list(with_transcripts(source, language) if kind == "files" else _READERS[kind](source))
+        if source.is_dir():
+            _check_folder(source, kind, entries)
+        yield from entries
     yield from lhotse(manifests)
 
 
-def _of_folder(folder: Path, kind: str) -> list[Entry]:
-    entries = list(_READERS[kind](folder))
+def _check_folder(folder: Path, kind: str, entries: Sequence[Entry]) -> None:
     audio = [entry.audio for entry in entries if isinstance(entry.audio, Path) and entry.audio.is_relative_to(folder)]
     subfolders = (next(filter(split_named, file.relative_to(folder).parts[:-1]), "") for file in audio)
     check_one_split(folder, subfolders)
-    used = {*audio, *(map(transcript_beside, audio) if kind == "files" else ())}
+    used = set(audio)
+    if kind == "files":
+        used.update(*map(TranscriptFiles(folder).all_of, audio))
     warn_of_passed_over(folder, [path for path in files_in(folder) if path not in used and not is_listing(path)])
-    return entries
 
 
 def _kind_of(source: Path, target: Path) -> str:
@@ -112,13 +112,13 @@ def _kind_of(source: Path, target: Path) -> str:
             return "audiofolder"
         if any(name.endswith(".trans.txt") for name in names):
             return "librispeech"
-        if (source / "clips").is_dir() and (tables := sorted(source.glob("*.tsv"))):
+        if any((source / name).is_dir() for name in ("clips", "audios")) and (tables := sorted(source.glob("*.tsv"))):
             raise InputError(f"{source}: name one of Common Voice's tables, such as {tables[-1]}")
         if _lhotse_manifests(source):
             return "lhotse"
         is_own_target = source.resolve() == target.resolve()  # so its lists are of an earlier import
         return "kaldi" if is_data_dir(source) and not is_own_target else "files"
-    if kind := {".tsv": "common-voice", ".csv": "audiofolder"}.get(source.suffix.lower()):
+    if kind := {".tsv": "common-voice", ".csv": "audiofolder", ".parquet": "audiofolder"}.get(source.suffix.lower()):
         return kind
     if not any(fnmatch(source.name.lower(), pattern) for pattern in _JSON):
         raise InputError(f"{source}: expected a folder, or a manifest in JSON, TSV or CSV; or give --format")
@@ -195,14 +195,15 @@ def split_data(source: Path, rest: Path, held_out: Path, share: float, seed: int
     """Hold out whole speakers, with their speed copies, until they have about this share of the utterances."""
     _check_apart([source], [rest, held_out])
     lists = _read_usable(source)
+    if not by_utterance and len(set(map(without_speed_prefix, lists.speakers.values()))) == 1:
+        log.warning("%s has only one speaker, who will be on both sides", source)
+        by_utterance = True
     speaker_of = {
         key: without_speed_prefix(key if by_utterance else speaker) for key, speaker in lists.speakers.items()
     }
     sizes = Counter(speaker_of.values())
     if len(sizes) < 2:
-        raise InputError(
-            f"{source} has only one speaker, so it cannot be split by speaker; see `data split --by-utterance`"
-        )
+        raise InputError(f"{source} has only one utterance, so it cannot be split")
     if len(sizes) == len(speaker_of) and not by_utterance:
         log.warning("in %s each utterance is its own speaker, so one person may be on both sides", source)
 

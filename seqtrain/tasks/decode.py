@@ -63,7 +63,7 @@ def scoring(
     scores: str | None = None,
 ) -> Iterator[Scoring]:
     """Open a model and its search, and score a directory. `scores` is a table that `forward` wrote."""
-    if scores and (options.adapt or to_run != ModelToRun(to_run.path, threads=to_run.threads)):
+    if scores and (options.adapt or to_run.scorer or to_run.cuda or to_run.precision not in ("auto", "float32")):
         raise InputError(
             "with --scores the model is not run, so --adapt, --device, --precision and --scorer do not apply"
         )

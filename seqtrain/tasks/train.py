@@ -9,7 +9,6 @@ from seqtrain.model.names import FINAL_MODEL
 from seqtrain.runtime.ranks import Ranks
 from seqtrain.scorers.building import set_precision
 from seqtrain.scorers.network import Network
-from seqtrain.scorers.precision import tile_for
 from seqtrain.scorers.protocol import count_parameters
 from seqtrain.training.experiment import FROZEN, STYLED, Experiment
 from seqtrain.training.guided_start import guide
@@ -48,9 +47,7 @@ def train(data_dir: Path, exp_dir: Path, request: Request, options: RunOptions, 
             return False
 
         _log_set_up(run)
-        set_precision(run.model.scorer, run.config.training.precision)
-        if not (options.cuda or earlier or request.gives("training", "precision")) and tile_for("bf16"):
-            log.info("this CPU has bf16 instructions, so --precision bf16 would train faster")
+        set_precision(run.model.scorer, run.precision)
         if run.config.training.guided_start and not (earlier or options.init):
             guide(run, options.threads)
         _keep_frozen_outputs(run, exp_dir / FROZEN)
@@ -91,7 +88,7 @@ def _log_set_up(run: Prepared) -> None:
     scorer = run.model.scorer
     log.info("%s on %s; validating on %s", run.objective, run.corpus, run.valid or "nothing")
     sizes = f"{scorer.inputs} inputs, {run.model.outputs.count} outputs and {count_parameters(scorer):,} parameters"
-    log.info("%s with %s", scorer.settings.name, sizes)
+    log.info("%s with %s; its products are in %s", scorer.settings.name, sizes, run.precision)
     if top := run.config.fine_tuning.top_layers:
         log.info("only the top %d layers learn, with %s parameters", top, f"{sum(scorer.trained_sizes.values()):,}")
 

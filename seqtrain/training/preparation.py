@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from msgspec import structs
+
 from seqtrain.criteria.objective import Objective, head_columns
 from seqtrain.criteria.registry import main_class
 from seqtrain.criteria.searching import Searching
@@ -24,6 +26,7 @@ from seqtrain.runtime.device import claim_gpu
 from seqtrain.runtime.ranks import Ranks
 from seqtrain.scorers.building import Runnable, placed
 from seqtrain.scorers.output_layer import add_to_bias
+from seqtrain.scorers.precision import Precision, fastest_precision, runs_well
 from seqtrain.scorers.protocol import count_parameters
 from seqtrain.streams.subsampling import NO_SUBSAMPLING, Subsampling
 from seqtrain.supervision.outputs import OtherOutputs, Outputs
@@ -93,6 +96,7 @@ class Prepared:
     kept_models: int
     count_word_errors: WordErrorCounter | None  # for validation
     sources: Sources
+    precision: Precision  # that of the settings, unless this machine lacks it
     lacks: Lacks | None  # the model's case or punctuation, which the transcripts must be given
 
 
@@ -150,6 +154,10 @@ class Preparation:
         config = resolve(
             given, stored=stored, initial=self._given, criterion=criterion, size=size, top_layers=top_layers
         )
+        if not (stored or self._request.gives("training", "precision")):
+            own = fastest_precision(config.scorer, self._gpu, learns=True)
+            first = self._ranks.gather(own, Precision)[0]  # all ranks must record the same
+            config = structs.replace(config, training=structs.replace(config.training, precision=first))
         if config.scorer.is_users_code and "name" not in merged(self._request.flags).get("scorer", {}):
             source = self._options.init or (RECORD if self._earlier else self._request.file)
             raise InputError(f"{source}: {unnamed_code(config.scorer.name)}")
@@ -205,8 +213,15 @@ class Preparation:
             kept_models=(0 if is_large else _KEPT_MODELS) if kept_models is None else kept_models,
             count_word_errors=word_error_counter(model, self._sources, self._terms),
             sources=self._sources,
+            precision=self._precision(),
             lacks=lacks,
         )
+
+    def _precision(self) -> Precision:
+        recorded = self._config.training.precision
+        if runs_well(recorded, self._gpu) or (self._request.gives("training", "precision") and not self._earlier):
+            return recorded
+        return fastest_precision(self._config.scorer, self._gpu, learns=True)
 
     def _what_the_transcripts_lack(self) -> Lacks | None:
         """Until the model has heard them, transcripts in one case are spelled in small letters."""

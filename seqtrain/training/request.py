@@ -13,7 +13,7 @@ from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.supervision.outputs import Outputs
 from seqtrain.supervision.sources import Sources
 from seqtrain.training.config import Config
-from seqtrain.training.settings_file import read_settings
+from seqtrain.training.settings_file import read_settings, without_auto
 from seqtrain.util.settings import Table, convert, merged
 
 _TABLE_OF = {key: table.name for table in fields(Config) for key in getattr(table.type, "__struct_fields__", ())}
@@ -64,7 +64,7 @@ class Request:
 
     @property
     def given(self) -> Table:
-        return merged(self.from_file, self.flags)
+        return without_auto(merged(self.from_file, self.flags))
 
     def gives(self, section: str, key: str) -> bool:
         return key in self.given.get(section, {})

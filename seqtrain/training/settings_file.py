@@ -21,8 +21,17 @@ def read_settings(path: Path, flags: Table) -> Table:
             table = tomllib.loads(text)
         except tomllib.TOMLDecodeError as error:
             raise InputError(str(error)) from None
+        table = without_auto(table)
         convert(table, Config)  # so that an error in it names the file
         return as_data(table, merged(flags))
+
+
+def without_auto(settings: Table) -> Table:
+    """To ask for the precision `auto` is to give none."""
+    training = settings.get("training")
+    if not (isinstance(training, dict) and training.get("precision") == "auto"):
+        return settings
+    return {**settings, "training": {name: value for name, value in training.items() if name != "precision"}}
 
 
 def as_data(table: Table, overriding: Table) -> Table:

@@ -12,6 +12,12 @@ from itertools import groupby
 _INVISIBLE = re.compile("[\ufeff\u00ad\u2060\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069]")
 _JOINERS = "\u200c\u200d"
 _APOSTROPHES = str.maketrans(dict.fromkeys("\u2019\u2018\u02bc`", "'"))
+# Catalan's middle dot, and Hebrew's geresh and gershayim.
+_OF_A_SPELLING = re.compile('(?<=[lL])\u00b7(?=[lL])|(?<=[\u05d0-\u05ea])(?:\u05f3|[\u05f4"](?=[\u05d0-\u05ea]))')
+_DOTLESS_I, _DOTTED_CAPITAL_I = "\u0131", "\u0130"
+_TURKIC_SHARE = (
+    0.1  # of all kinds of i. In Turkish it is over a third, and a few names in another language are far fewer.
+)
 _ZERO_WIDTH_SPACE = "\u200b"  # it separates words in Thai and Khmer
 # The starts of Unicode's names for characters of scripts that are written without spaces.
 _UNSPACED = (
@@ -38,12 +44,15 @@ def with_plain_apostrophes(text: str) -> str:
 
 
 def runs_of_letters(text: str) -> list[str]:
-    """Cut at all but letters, their marks, digits and apostrophes."""
+    """Cut at all but letters, their marks, digits, apostrophes and the punctuation that is a part of a spelling."""
+    spelling = () if text.isascii() else {match.start() for match in _OF_A_SPELLING.finditer(text)}
 
-    def belongs(char: str) -> bool:
-        return char == "'" or char in _JOINERS or unicodedata.category(char)[0] in "LMN"
+    def belongs(place: int) -> bool:
+        char = text[place]
+        return char == "'" or char in _JOINERS or unicodedata.category(char)[0] in "LMN" or place in spelling
 
-    return ["".join(run) for is_word, run in groupby(text, belongs) if is_word]
+    runs = (list(run) for is_word, run in groupby(range(len(text)), belongs) if is_word)
+    return [text[run[0] : run[-1] + 1] for run in runs]
 
 
 def without_punctuation(text: str) -> str:
@@ -53,7 +62,7 @@ def without_punctuation(text: str) -> str:
 
 def plain_words(words: Iterable[str]) -> list[str]:
     """Give what was said, whatever its letter case and its punctuation."""
-    return without_punctuation(" ".join(words)).casefold().split()
+    return without_punctuation(" ".join(words)).replace(_DOTTED_CAPITAL_I, "i").casefold().split()
 
 
 @cache
@@ -68,8 +77,19 @@ def usual_case(texts: Iterable[str]) -> str:
     return "upper" if lead > 0 else "lower"
 
 
-def in_case(text: str, case: str | None) -> str:
-    return text.upper() if case == "upper" else text.lower() if case else text
+def has_two_kinds_of_i(texts: Iterable[str]) -> bool:
+    """Tell Turkish and its kin, in which an i keeps its dot, or its lack of one, in both cases."""
+    letters = Counter(char for text in texts for char in text)
+    telling = letters[_DOTLESS_I] + letters[_DOTTED_CAPITAL_I]
+    return telling > _TURKIC_SHARE * (telling + letters["i"] + letters["I"])
+
+
+def in_case(text: str, case: str | None, is_turkic: bool = False) -> str:
+    if case == "upper":
+        return (text.replace("i", _DOTTED_CAPITAL_I) if is_turkic else text).upper()
+    if case:
+        return (text.replace("I", _DOTLESS_I) if is_turkic else text).replace(_DOTTED_CAPITAL_I, "i").lower()
+    return text
 
 
 def printable(text: str, but: str = "") -> str:

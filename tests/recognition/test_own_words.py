@@ -74,9 +74,7 @@ def test_a_language_model_comes_from_text_or_arpa_in_any_case_and_leaves_the_voc
     )
     say("bad fad cab")
     for lm in "text", "capitals.arpa", trained / "data":
-        assert (
-            run("transcribe", trained / "ctc", "talk.wav", "--lm", lm, "--acoustic-scale", 4).out == "bad fad cab\n"
-        )
+        assert run("transcribe", trained / "ctc", "talk.wav", "--lm", lm, "--acoustic-scale", 4).out == "bad fad cab\n"
         assert set(
             run("transcribe", trained / "ctc", "talk.wav", "--lm", lm, "--acoustic-scale", 0.05).out.split()
         ) <= set(WORDS)

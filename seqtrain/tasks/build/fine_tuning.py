@@ -3,19 +3,18 @@
 import logging
 from pathlib import Path
 
-from seqtrain.engines.loading import ModelToRun
 from seqtrain.model.model_file import load_model, save_model
 from seqtrain.model.names import FINAL_MODEL
 from seqtrain.runtime.device import claim_gpu
-from seqtrain.scorers.precision import Precision, fastest_for_training
 from seqtrain.search.options import SearchOptions
-from seqtrain.tasks.build.plan import Plan, Stage, as_flags
-from seqtrain.tasks.build.stages import as_command
+from seqtrain.tasks.build.plan import Plan, Stage
+from seqtrain.tasks.build.selection import Judge
+from seqtrain.tasks.build.stages import as_command, as_flags, make_way_for
 from seqtrain.tasks.build.verdict import Verdict, held_out_rate
 from seqtrain.tasks.decode import decode
 from seqtrain.tasks.tune import forget_tuning, tune
 from seqtrain.training.top_layers import layers_to_train
-from seqtrain.util.guard import WORKING, current_guard
+from seqtrain.util.guard import WORKING
 from seqtrain.util.settings import Table
 
 log = logging.getLogger(__name__)
@@ -29,6 +28,10 @@ class FineTuning(Plan):
     def stages(self) -> tuple[Stage, ...]:
         return self.split, self.text, self.original, self.training, self.fine_tuned, self.choice, self.tuning
 
+    def judge(self) -> Judge | None:
+        start = self._inputs.start
+        return None if start.needs_new_output else Judge(self._to_run(start.path), SearchOptions())
+
     def of_the_data(self) -> tuple[Stage, ...]:
         return ()
 
@@ -40,17 +43,14 @@ class FineTuning(Plan):
 
     def original(self) -> None:
         places = self._places
-        if earlier := [
-            path for path in (places.fine_tuned, places.decoded_before, places.decoded_after) if path.exists()
-        ]:
-            current_guard().set_aside(earlier)
+        make_way_for(places.fine_tuned, places.decoded_before, places.decoded_after)
         if not self._inputs.start.needs_new_output:
             self._decode(self._inputs.start.path, places.decoded_before)
 
     def training(self) -> None:
         start = self._inputs.start
         chosen: dict[str, Table] = {
-            "training": {"epochs": self._epochs, "precision": self._precision},
+            "training": {"epochs": self._epochs},
             "fine_tuning": {"top_layers": self._top_layers, "new_output": start.needs_new_output},
         }
         self._train({"criterion": start.criterion}, chosen)
@@ -86,18 +86,9 @@ class FineTuning(Plan):
         with as_command("decode", model, self._places.held_out, target, *self._running_flags):
             decode(self._to_run(model), self._places.held_out, target, SearchOptions())
 
-    def _to_run(self, model: Path) -> ModelToRun:
-        precision: Precision = "int16" if self._precision == "int16" else "float32"
-        return ModelToRun(model, cuda=self._options.cuda, threads=self._options.threads, precision=precision)
-
     @property
     def _running_flags(self) -> list[object]:
-        to_run = self._to_run(self._places.folder)
-        return as_flags({"precision": to_run.precision, "device": "cuda" if to_run.cuda else None})
-
-    @property
-    def _precision(self) -> Precision:
-        return "bf16" if self._options.cuda else fastest_for_training()
+        return as_flags({"device": "cuda" if self._options.cuda else None})
 
     @property
     def _top_layers(self) -> int:
@@ -106,13 +97,13 @@ class FineTuning(Plan):
     @property
     def _epochs(self) -> int:
         usual = _FOR_A_NEW_OUTPUT if self._inputs.start.needs_new_output else _EPOCHS
-        return self._given_epochs or (usual // _EPOCHS if self._options.quick else usual)
+        return self._inputs.given_epochs or (usual // _EPOCHS if self._options.quick else usual)
 
     def _say_what_to_expect(self) -> None:
         if self._options.cuda:
             return
         start = self._inputs.start
         trained = self._top_layers * start.sizes.of_a_layer
-        for_a_frame = (1 + 2 * self._sizes.held_out_share) * start.sizes.total + 3 * self._epochs * trained
+        for_a_frame = (1.5 + 2 * self._sizes.held_out_share) * start.sizes.total + 3 * self._epochs * trained
         seconds = _SECONDS_FOR_A_PRODUCT * for_a_frame * 3600 * self._sizes.hours / start.frame_seconds
         self._say_time(max(1, round(seconds / min(self._options.threads, 4) ** 0.7 / 60)))

@@ -8,19 +8,19 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from seqtrain.corpora.text_form import TextForm
 from seqtrain.graphs.lang import read_words
 from seqtrain.graphs.lexicon import Lexicon
 from seqtrain.graphs.pronunciations import LETTERS, pronouncer_of
 from seqtrain.lm.stored import open_lm
 from seqtrain.lm.vocabulary import check_same_vocabulary, is_special
-from seqtrain.tasks.build.start import Start
-from seqtrain.tasks.data import imported_lists
+from seqtrain.tasks.build.start import Start, checksum_of_teacher
+from seqtrain.tasks.data import import_corpus
 from seqtrain.training.request import Request
 from seqtrain.util.errors import InputError, examples, flag, located
-from seqtrain.util.tally import MAX_SKIPPED
 from seqtrain.util.text import plain_words, with_plain_apostrophes
 
-_FEWEST_UTTERANCES = 10
+FEWEST_UTTERANCES = 10
 _MOST_LETTERS = 150
 
 
@@ -36,6 +36,7 @@ class BuildOptions:
     restart: bool = False
     init: Path | None = None
     cuda: bool = False
+    teacher: Path | None = None
 
 
 class BuildInputs:
@@ -48,10 +49,12 @@ class BuildInputs:
             pronouncer_of(self.language)
         self.settings = Request.read(options.config, {})
         is_plain = options.init is None  # a pretrained model may learn the corpus's case and punctuation
-        self.lists = imported_lists(sources, target, None, "usual" if is_plain else None, is_plain, MAX_SKIPPED)
+        form = TextForm("usual" if is_plain else None, is_plain, None if self.language == LETTERS else self.language)
+        self.lists, self.form = import_corpus(sources, target, form, needs_text=not options.teacher)
         self.transcripts = self.lists.keyed.get("text", {})
         self.words = sorted({word for text in self.transcripts.values() for word in text.split()})
         self._check_corpus()
+        self._teacher = checksum_of_teacher(options.teacher) if options.teacher else None
         if options.lm:
             self.check_shares_words(options.lm, open_lm(options.lm).words)
         if options.lexicon:
@@ -62,8 +65,13 @@ class BuildInputs:
         assert self.options.init is not None
         return Start.of(self.options.init, self.transcripts.values())
 
+    @property
+    def given_epochs(self) -> int | None:
+        return self.settings.given.get("training", {}).get("epochs")
+
     def check_shares_words(self, name: Path, words: Iterable[str]) -> None:
-        check_same_vocabulary(str(name), list(map(_folded, words)), "the corpus", plain_words(self.words))
+        if self.words:
+            check_same_vocabulary(str(name), list(map(_folded, words)), "the corpus", plain_words(self.words))
 
     def lexicon_text(self, words: Iterable[str]) -> str:
         """List words for `seqtrain lang`, with the given pronunciations in whatever case those have them."""
@@ -82,6 +90,7 @@ class BuildInputs:
             "--quick": str(self.options.quick),
             "--config": _digest(self.settings.given),
             **({"--init": self.start.checksum} if self.options.init else {}),
+            **({"--teacher": self._teacher} if self._teacher else {}),
         }
 
     @cached_property
@@ -100,8 +109,13 @@ class BuildInputs:
     def _check_corpus(self) -> None:
         name = examples(self.sources)
         count = sum(bool(self.transcripts.get(key)) for key in self.lists.keys)
-        if count < _FEWEST_UTTERANCES:
-            raise InputError(f"{name}: {count} utterances have a transcript, and a build needs {_FEWEST_UTTERANCES}")
+        if self.options.teacher and "wav.scp" not in self.lists.keyed:
+            raise InputError(f"{name} has only features, and --teacher needs the audio")
+        if count < FEWEST_UTTERANCES and not (self.options.teacher or (self.options.init and count)):
+            advice = "For audio with none, or for a few long recordings, give a pretrained model as --teacher"
+            raise InputError(
+                f"{name}: {count} utterances have a transcript, and a build needs {FEWEST_UTTERANCES}. {advice}"
+            )
         if self.language == LETTERS and not (self.options.lexicon or self.options.init):
             spell = pronouncer_of(LETTERS)
             letters = {letter for word in self.words for spelling in spell(word) for letter in spelling}

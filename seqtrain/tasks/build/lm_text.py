@@ -2,15 +2,17 @@
 
 import logging
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+from seqtrain.corpora.text_form import TextForm
 from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.kaldi.transcripts import lines_of, without_marks
 from seqtrain.tasks.build.inputs import BuildInputs
 from seqtrain.tasks.build.stages import Places
 from seqtrain.util.outputs import whole_file
-from seqtrain.util.text import in_case, usual_case, without_punctuation, words_of
+from seqtrain.util.text import usual_case
 
 log = logging.getLogger(__name__)
 
@@ -19,23 +21,23 @@ _TELLING_WORDS = 5  # a shorter sentence may be in both by chance
 
 def write_lm_text(inputs: BuildInputs, places: Places) -> None:
     source = inputs.options.lm_text
-    case = usual_case(inputs.words)
+    form = replace(inputs.form, case=inputs.form.case or usual_case(inputs.words), strips_punctuation=True)
     with whole_file(places.lm_text) as file:
-        for words in _in_form(DataDir(places.train).text.values(), case):
+        for words in _in_form(DataDir(places.train).text.values(), form):
             file.write(f"{' '.join(words)}\n".encode())
         if source:
             vocabulary = set[str]()
-            given = _in_form((without_marks(line.split()) for _, line in lines_of(source)), case)
-            for words in _unheard(given, _in_form(DataDir(places.held_out).text.values(), case), source):
+            given = _in_form((without_marks(line.split()) for _, line in lines_of(source)), form)
+            for words in _unheard(given, _in_form(DataDir(places.held_out).text.values(), form), source):
                 vocabulary.update(words)
                 file.write(f"{' '.join(words)}\n".encode())
             inputs.check_shares_words(source, sorted(vocabulary))
 
 
-def _in_form(sentences: Iterable[list[str]], case: str) -> Iterator[list[str]]:
+def _in_form(sentences: Iterable[list[str]], form: TextForm) -> Iterator[list[str]]:
     @cache
     def words_in(token: str) -> list[str]:
-        return words_of(in_case(without_punctuation(token), case))
+        return form(token).split()
 
     for tokens in sentences:
         if words := [word for token in tokens for word in words_in(token)]:

@@ -3,7 +3,7 @@
 import gc
 import logging
 import shlex
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
 
@@ -12,9 +12,9 @@ import msgspec
 from seqtrain.model.names import FINAL_MODEL
 from seqtrain.training.experiment import CHECKPOINTS, Experiment
 from seqtrain.util.array_file import check_version
-from seqtrain.util.errors import InputError, located
+from seqtrain.util.errors import InputError, flag, located
 from seqtrain.util.files import read_text, write_text
-from seqtrain.util.guard import WORKING, guarding
+from seqtrain.util.guard import WORKING, current_guard, guarding
 from seqtrain.util.settings import convert, from_json
 
 log = logging.getLogger(__name__)
@@ -30,6 +30,13 @@ class Places:
         self.folder = folder
         self.data = folder / "data"
         self.all_data = self.data / "all"
+        self.short = self.data / "short"
+        self.cut = self.data / "cut"
+        self.labelled = self.data / "labelled"
+        self.selected = self.data / "usable"
+        self.first = folder / "first"
+        self.decoded_short = folder / "decode_short"
+        self.faulty = folder / "faulty.tsv"
         self.train = self.data / "train"
         self.held_out = self.data / "held-out"
         self.training_words = self.data / "words.txt"
@@ -46,13 +53,22 @@ class Places:
         self.fine_tuned = folder / "fine-tuned.model"  # only where the original was better
         self.verdict = folder / "verdict.txt"
 
+    @property
+    def usable(self) -> Path:
+        """The data directory that is split."""
+        return self.selected if self.selected.exists() else self.all_data
+
+    @property
+    def of_the_selection(self) -> tuple[Path, ...]:
+        return self.first, self.short, self.cut, self.labelled, self.selected, self.decoded_short, self.faulty
+
     def check_free(self) -> None:
         """Refuse a folder in which something else has the names that a build uses."""
         if not (self.folder / RECORD).exists():
             of_training = self.folder / FINAL_MODEL, self.folder / CHECKPOINTS
             of_fine_tuning = self.decoded_before, self.decoded_after, self.fine_tuned
             names = self.data, self.lang, self.lm, self.graph, self.decoded, self.verdict, *of_training, *of_fine_tuning
-            if taken := next((path for path in names if path.exists()), None):
+            if taken := next((path for path in (*names, *self.of_the_selection) if path.exists()), None):
                 raise InputError(f"{taken} exists, and is not of a build; choose another folder")
 
     @property
@@ -100,3 +116,19 @@ def as_command(name: str, *arguments: object) -> AbstractContextManager[None]:
     """Log the command that does the same as the block, and guard the files as that command would."""
     log.info("$ %s", shlex.join(["seqtrain", *name.split(), *map(str, arguments)]))
     return guarding(f"seqtrain {name}")
+
+
+def as_flags(options: Mapping[str, object]) -> list[object]:
+    flags: list[object] = []
+    for name, value in options.items():
+        if value is True:
+            flags.append(flag(name))
+        elif value is not None and value is not False:
+            flags += flag(name), value
+    return flags
+
+
+def make_way_for(*paths: Path) -> None:
+    """Set aside what an earlier build left there, which would not fit this one."""
+    for path in filter(Path.exists, paths):
+        current_guard().set_aside([path])

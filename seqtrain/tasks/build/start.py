@@ -1,11 +1,13 @@
-"""What a build needs to know of the model of --init. The weights themselves are not kept."""
+"""What a build needs to know of the models of --init and --teacher. The weights themselves are not kept."""
 
 import logging
 from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
+from seqtrain.model.model import Model
 from seqtrain.model.model_file import load_model
+from seqtrain.scorers.protocol import ScorerWeights
 from seqtrain.training.top_layers import LayerSizes
 from seqtrain.util.checksums import checksum, checksum_text
 from seqtrain.util.errors import InputError, Skip
@@ -35,5 +37,22 @@ class Start(NamedTuple):
         if needs_new_output:
             log.info("%s cannot spell %d transcripts, so it gets a new output layer for their letters", path, unspelled)
         criterion = outputs.joint.criterion if outputs.joint and not needs_new_output else "ctc"
-        total = checksum_text(checksum(list(model.scorer.arrays.values())))
-        return cls(path, criterion, needs_new_output, LayerSizes.of(model.scorer), model.frame_seconds, total)
+        return cls(
+            path, criterion, needs_new_output, LayerSizes.of(model.scorer), model.frame_seconds, _checksum(model)
+        )
+
+
+def checksum_of_teacher(path: Path) -> str:
+    """Refuse one that cannot turn audio into words by itself."""
+    model = load_model(path)
+    if not (model.front_end.extraction or model.front_end.settings.takes_waveform):
+        raise InputError(f"--teacher {path}: it takes the features of another program, and cannot hear audio")
+    units = model.outputs.units
+    spells = model.outputs.spells_labels and units and units.kind != "phone"
+    if not (spells or (model.tuning and model.tuning.graph)):
+        raise InputError(f"--teacher {path}: it writes no words without a graph; `seqtrain tune` stores one in it")
+    return _checksum(model)
+
+
+def _checksum(model: Model[ScorerWeights]) -> str:
+    return checksum_text(checksum(list(model.scorer.arrays.values())))

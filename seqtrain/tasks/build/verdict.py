@@ -1,10 +1,11 @@
 """How good a build's recogniser is, and the one step that would help it most."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from seqtrain.corpora.lists import LABELLED
 from seqtrain.decoding.error_rate import ErrorRate
 from seqtrain.graphs.pronunciations import LETTERS
 from seqtrain.kaldi.data_dir import DataDir
@@ -12,6 +13,7 @@ from seqtrain.tasks.build.inputs import BuildOptions
 from seqtrain.tasks.build.sizes import Sizes, spoken_length
 from seqtrain.tasks.build.stages import Places
 from seqtrain.tasks.score import References, read_text_table
+from seqtrain.util.files import read_keyed_lines
 
 # In percent of the words.
 _GOOD = 5
@@ -35,6 +37,7 @@ class Verdict:
     options: BuildOptions
     before: ErrorRate | None = None  # of the pretrained model, and the next of the fine-tuned one
     after: ErrorRate | None = None
+    notes: tuple[str, ...] = ()  # on what was trained on
 
     @classmethod
     def of(cls, places: Places, options: BuildOptions, vocabulary: Collection[str] | None) -> "Verdict":
@@ -66,13 +69,15 @@ class Verdict:
             options=options,
             before=before,
             after=after,
+            notes=tuple(_notes_on_the_data(places)),
         )
 
     def lines(self) -> list[str]:
         rate = self.rate
         low, high = rate.interval()
         count = f"{rate.errors} errors in {rate.words} words; 95% interval {low:.1f} to {high:.1f}"
-        lines = [f"Word error rate: {rate.percent:.1f}% ({count}).", *self._of_fine_tuning(), self._conditions(), ""]
+        lines = [f"Word error rate: {rate.percent:.1f}% ({count}).", *self._of_fine_tuning(), self._conditions()]
+        lines += *self.notes, ""
         for said, heard in self.samples:
             lines += f"  said:  {_shortened(said)}", f"  heard: {_shortened(heard)}", ""
         commonest = [word for word, _ in Counter(self.unknown).most_common(_EXAMPLES)]
@@ -135,6 +140,24 @@ class Verdict:
         if self.new_speakers == 0:
             return f"{measured} Their speakers were trained on, so new voices will fare worse."
         return f"{measured} They are of {self.new_speakers} new speaker{'s' * (self.new_speakers > 1)}."
+
+
+def _notes_on_the_data(places: Places) -> Iterator[str]:
+    if places.cut.exists():
+        yield f"The long recordings gave {_length_of(places.cut)} of speech that agrees with their transcripts."
+    if places.faulty.exists():
+        faulty = read_keyed_lines(places.faulty)
+        yield f"{len(faulty)} faulty transcripts were left out, and are listed in {places.faulty.name}."
+    if places.labelled.exists():
+        teacher = next(iter(read_keyed_lines(places.labelled / LABELLED).values()))
+        yield f"The transcripts of {_length_of(places.labelled)} of speech are model-labelled, by {teacher}."
+        if count := len(read_keyed_lines(places.held_out / LABELLED)):
+            yield f"So are those of {count} held-out utterances. There the rate measures agreement with that model."
+
+
+def _length_of(folder: Path) -> str:
+    data = DataDir(folder)
+    return spoken_length(Sizes.of(data, data.speakers).hours)
 
 
 def held_out_rate(places: Places, decoded: Path) -> ErrorRate:
