@@ -134,7 +134,8 @@ def swapped(work):
     wrong = write_swapped(utterances, work / "swapped", np.random.default_rng(0))
     errors = errors_of_build(work, "swapped", work / "swapped")
     listed = read_keyed_lines(work / "untidy-swapped/faulty.tsv").keys()
-    found = f"{len(listed & wrong)} of {len(wrong)} are listed, and {len(listed - wrong)} of {len(utterances) - len(wrong)} others"
+    right = len(utterances) - len(wrong)
+    found = f"{len(listed & wrong)} of {len(wrong)} are listed, and {len(listed - wrong)} of {right} others"
     yield f"With swapped transcripts: {found}; {errors} errors, against {clean_errors(work)} from the clean corpus."
 
 
@@ -147,4 +148,4 @@ def teacher(work):
     write_linked(chosen, work / "transcribed")
     taught = errors_of_build(work, "taught", work / "untranscribed", "--teacher", TEACHER)
     true = errors_of_build(work, "true", work / "transcribed")
-    yield f"Two hours labelled by {TEACHER}, which has heard LibriSpeech: {taught} errors, against {true} with transcripts."
+    yield f"Two hours labelled by {TEACHER}, which has heard LibriSpeech: {taught} errors, against {true}."

@@ -12,7 +12,7 @@ from seqtrain.graphs.spelling import Speller
 from seqtrain.util.arrays import Ints
 from seqtrain.util.errors import InputError, Skip
 from seqtrain.util.files import fields
-from seqtrain.util.text import normalised
+from seqtrain.util.text import normalised, usual_case
 
 UnitKind = Literal["word", "char", "phone", "bpe"]
 
@@ -46,6 +46,12 @@ class Units:
     def _speller(self) -> Speller:
         return Speller(self.symbols)
 
+    def case_for(self, transcripts: Iterable[str]) -> str | None:
+        """Name the case to put transcripts in, if all its letters are in one and most of theirs in the other."""
+        letters = "".join(symbol for symbol in self.symbols if len(symbol) == 1)
+        only = "upper" if letters.isupper() else "lower" if letters.islower() else None
+        return only if self.kind == "char" and only != usual_case(transcripts) else None
+
     def own(self, symbols: Iterable[str]) -> tuple[str, ...] | None:
         """Give symbols as the model has them, if it has them all."""
         ids = [self._ids.get(symbol, 0) for symbol in symbols]
@@ -62,7 +68,7 @@ class Units:
         if self.kind == "phone":
             symbols = pronounce(words, _needed(lexicon))
         elif self.kind == "char":
-            symbols = " ".join("".join(self.spell(word) or word) for word in words)
+            symbols = [symbol for word in words for symbol in (" ", *(self.spell(word) or word))][1:]
         if isinstance(symbols, Skip):
             return symbols
         for symbol in symbols:

@@ -20,6 +20,7 @@ from seqtrain.scorers.modules import weights_to_come
 from seqtrain.scorers.pretrained.families import family_of, pretrained_scorer
 from seqtrain.scorers.pretrained.family import Family
 from seqtrain.scorers.pretrained.library import Repository, transformers_library
+from seqtrain.scorers.pretrained.mms import Mms
 from seqtrain.scorers.settings import IMPORTED, Origin, ScorerSettings
 from seqtrain.scorers.stored_module import StoredModule
 from seqtrain.scorers.torch_state import buffer_bytes, load_buffer_bytes, persistent_buffers, shared_tensor
@@ -37,7 +38,7 @@ def imported_model(repository: Repository) -> Model[StoredModule]:
             raise InputError("it has no config.json")
         fields = transformers_library().PretrainedConfig.get_config_dict(repository.name)[0]
         family = family_of(fields)
-        repository = _with_language(repository, family.languages(repository))
+        repository = _with_language(repository, family.languages(repository), issubclass(family, Mms))
         features = family.features(repository)
         network, parts = _loaded(repository, family, family.config_of(fields))
         config = family.config_of(network.config.to_dict())
@@ -110,8 +111,10 @@ def _reading() -> Iterator[None]:
         raise InputError(f"transformers cannot read it: {cause}") from error
 
 
-def _with_language(repository: Repository, languages: list[str]) -> Repository:
+def _with_language(repository: Repository, languages: list[str], has_adapters: bool) -> Repository:
     chosen = repository.language or (languages[0] if len(languages) == 1 else None)
+    if languages and not (chosen or has_adapters):  # its one head is for the language that its tokenizer names
+        chosen = repository.tokenizer_fields().get("target_lang")
     if chosen and not languages:
         raise InputError(f"it has no languages to choose from, so `{chosen}` does not apply")
     if languages and chosen not in languages:

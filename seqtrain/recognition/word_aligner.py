@@ -1,7 +1,8 @@
 """Aligning a short stretch of loose text, with room for what is unspoken, unwritten or unknown.
 
-The graph reads columns of scores. Besides the model's own there are three: the best of those that stand for a pause,
-and two that match any speech at a price, for speech that the text lacks and for a word that the lexicon lacks.
+The graph reads columns of scores. Besides the model's own there are four. Two are the best of those that stand for a
+pause: between words, and inside a word that the lexicon lacks, such as a number. Two match any speech at a price: that
+which the text lacks, and that of such a word.
 
 Before each word there are two states. In one the text follows the speech. The other is lost: there words pass
 unspoken and speech passes unwritten. Changing between the two has a cost, which is lower where a sentence ends.
@@ -26,6 +27,7 @@ from seqtrain.util.errors import Skip
 
 _ANY_SPEECH_COST = 2.0  # for each frame
 _UNKNOWN_WORD_COST = 2.1
+_INNER_PAUSE_COST = 0.02
 _CHANGE_COST = 10.0
 _CHANGE_COST_BETWEEN_SENTENCES = 4.0
 _SECONDS_FOR_A_LETTER = 0.03  # the least that an unknown word takes
@@ -73,7 +75,8 @@ class WordAligner:
         self._has_phones = units is None or units.kind == "phone"
         self._pause_columns = np.unique(columns[lang.is_pause])
         self._blank = int(columns[topology.phone_of_id == topology.blank][0]) if topology.blank else None
-        self._pause, self._any_speech, self._unknown = range(model.outputs.count, model.outputs.count + 3)
+        count = model.outputs.count
+        self._pause, self._inner_pause, self._any_speech, self._unknown = range(count, count + 4)
 
     def match(self, words: Sequence[Written], scores: Floats) -> Aligned:
         count = len(words)
@@ -99,11 +102,11 @@ class WordAligner:
         return self._read_path(words, arcs.phones, path.labels[emits] - 1, path.outputs[emits], relative)
 
     def _relative_scores(self, scores: Floats) -> Floats:
-        """Score each column against its frame's best, and add the three that the model lacks."""
+        """Score each column against its frame's best, and add the four that the model lacks."""
         relative = self.acoustic_scale * (scores - scores.max(axis=1, keepdims=True))
         pause = relative[:, self._pause_columns].max(axis=1, initial=-1e4)
         prices = np.broadcast_to([-_ANY_SPEECH_COST, -_UNKNOWN_WORD_COST], (len(scores), 2))
-        return np.column_stack([relative, pause, prices]).astype(np.float32)
+        return np.column_stack([relative, pause, pause - _INNER_PAUSE_COST, prices]).astype(np.float32)
 
     # The graph. State p is before word p, and its lost twin is that many states after the last of those.
 
@@ -142,8 +145,7 @@ class WordAligner:
         for frame in range(self._shortest_unknown(word)):
             output = 0 if frame else arcs.new_phone(place, "")
             state = self._add_stay(arcs, [state], self._unknown, self._unknown, output)
-            if self._blank is not None:
-                arcs.add(state, state, self._blank)
+            arcs.add(state, state, self._inner_pause)
         arcs.add(state, place + 1)
 
     def _shortest_unknown(self, word: str) -> int:

@@ -49,6 +49,7 @@ from seqtrain.training.word_errors import WordErrorCounter, word_error_counter
 from seqtrain.util.checksums import checksum, checksum_text
 from seqtrain.util.errors import InputError, examples, located
 from seqtrain.util.settings import merged
+from seqtrain.util.text import in_case
 
 log = logging.getLogger(__name__)
 
@@ -224,13 +225,18 @@ class Preparation:
         return fastest_precision(self._config.scorer, self._gpu, learns=True)
 
     def _what_the_transcripts_lack(self) -> Lacks | None:
-        """Until the model has heard them, transcripts in one case are spelled in small letters."""
+        """Transcripts take the case of a model that has only one. For one with both, they start in small letters."""
         sources = self._sources
         units = self._continued.outputs.units if self._continued else None
         spells_text = (
             units and units.kind in ("char", "bpe") and not (sources.settings.labels or sources.settings.graph)
         )
         if not (units and spells_text and self._config.fine_tuning.keep_style):
+            return None
+        if case := units.case_for(map(" ".join, sources.transcripts.values())):
+            sources.spellings = {
+                key: in_case(" ".join(words), case).split() for key, words in sources.transcripts.items()
+            }
             return None
         lacks = Lacks.of(units, sources.transcripts.values())
         if lacks.case:

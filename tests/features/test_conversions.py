@@ -75,14 +75,25 @@ def test_sph2pipe_counts_channels_from_one(here):
     np.testing.assert_array_equal(converted("$KALDI_ROOT/sph2pipe -f wav call.sph")[0], decoded)
 
 
-def test_a_coding_that_needs_the_program_gets_it_from_path(run, fails, tones, monkeypatch):
+def test_aac_needs_no_program(run, tones):
     shell("ffmpeg -i a.flac 'a;b.m4a'")
     recordings(a="./ffmpeg -i 'a;b.m4a' -ac 1 -ar 16000 -f wav - |")
     Path("ffmpeg").write_text("#!/bin/sh\n: > ran\n")
     Path("ffmpeg").chmod(0o755)
-    monkeypatch.setenv("PATH", str(Path("empty").absolute()))
-    fails("features", "data", saying="put ffmpeg on PATH")
-    monkeypatch.setenv("PATH", PATH)
     run("features", "data")
     assert abs(len(matrices("scp:data/feats.scp")["a"]) - 700) < 5
     assert not Path("ran").exists()
+
+
+def test_shorten_gets_sph2pipe_from_path_and_not_from_the_line(run, fails, tones, monkeypatch):
+    Path("a.sph").write_bytes(b"NIST_1A\n   1024\nsample_coding -s26 pcm,embedded-shorten-v2.00\n".ljust(2048))
+    recordings(a="./sph2pipe -f wav -c 1 a.sph |")
+    Path("bin").mkdir()
+    for name, script in ("sph2pipe", ": > ran"), ("bin/sph2pipe", "/bin/cat a.flac"):
+        Path(name).write_text(f"#!/bin/sh\n{script}\n")
+        Path(name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(Path("empty").absolute()))
+    fails("features", "data", saying="put sph2pipe on PATH")
+    monkeypatch.setenv("PATH", str(Path("bin").absolute()))
+    run("features", "data")
+    assert len(matrices("scp:data/feats.scp")["a"]) == 698 and not Path("ran").exists()

@@ -12,9 +12,16 @@ from seqtrain.graphs.units import Units
 from seqtrain.graphs.word_pieces import WORD_MARK
 from seqtrain.scorers.pretrained.library import Repository, transformers_library
 from seqtrain.scorers.settings import Origin
-from seqtrain.util.extras import from_extra
+from seqtrain.util.files import read_text
 
 log = logging.getLogger(__name__)
+
+
+def languages(repository: Repository) -> list[str]:
+    """List those that have a vocabulary of their own, as in MMS."""
+    file = repository.file("vocab.json")
+    vocabulary = json.loads(read_text(file)) if file else {}
+    return sorted(name for name, tokens in vocabulary.items() if isinstance(tokens, dict))
 
 
 def read(repository: Repository, config: Any, origin: Origin) -> Origin:
@@ -25,10 +32,12 @@ def read(repository: Repository, config: Any, origin: Origin) -> Origin:
         return replace(origin, blank=config.pad_token_id)
     choice = {"target_lang": repository.language} if repository.language else {}
     tokenizer = transformers_library().Wav2Vec2CTCTokenizer.from_pretrained(name, **choice)
-    stated = from_extra("hf", "transformers.models.auto.tokenization_auto").get_tokenizer_config(name)
+    stated = repository.tokenizer_fields()
     # Added tokens have the numbers of MMS's default language, so the vocabulary itself comes last.
     token_of = {number: token for token, number in (*tokenizer.get_vocab().items(), *tokenizer.encoder.items())}
     blank = tokenizer.encoder.get(tokenizer.pad_token, tokenizer.pad_token_id)
+    if token_of.get(config.pad_token_id) == "<s>":  # fairseq's blank, which its tokenizer does not pad with
+        blank = config.pad_token_id
     return replace(
         origin,
         tokens=tuple(token_of.get(number, f"<unused{number}>") for number in range(size)),

@@ -111,7 +111,7 @@ class Family(nn.Module):
     @classmethod
     def languages(cls, repository: Repository) -> list[str]:
         """List those among which the user must choose."""
-        return []
+        return ctc_vocabulary.languages(repository)
 
     @classmethod
     def adapt(cls, network: Any, repository: Repository) -> None:

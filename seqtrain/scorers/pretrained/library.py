@@ -44,3 +44,6 @@ class Repository:
             return None
         fields, _ = transformers_library().Wav2Vec2FeatureExtractor.get_feature_extractor_dict(self.name)
         return dict(fields)
+
+    def tokenizer_fields(self) -> Table:
+        return dict(from_extra("hf", "transformers.models.auto.tokenization_auto").get_tokenizer_config(self.name))

@@ -27,6 +27,7 @@ NGRAMS_IN_A_GRAPH = 500_000
 
 _HOURS_HEARD = 5
 _HOURS_HEARD_TO_ALIGN = 10
+_SHARE_TO_CHECK = 0.2  # of a whole run, at most
 _LM_ORDER = 3
 
 
@@ -55,7 +56,8 @@ def train_first_model(inputs: BuildInputs, corpus: Path, portions: Portions, own
         if total <= wanted
     }
     chosen = max(sum(seconds[key] for key in keys), 1.0)
-    most_epochs = inputs.given_epochs or passes_over(chosen / 3600)
+    usual_epochs = inputs.given_epochs or passes_over(chosen / 3600)
+    most_epochs = usual_epochs if portions.needs_cutting else math.ceil(_SHARE_TO_CHECK * usual_epochs)
     epochs = min(most_epochs, math.floor(wanted / chosen + 0.5))
 
     Lists.read(corpus).subset(keys).write(own.train)

@@ -11,6 +11,7 @@ from seqtrain.scorers.protocol import ScorerWeights
 from seqtrain.training.top_layers import LayerSizes
 from seqtrain.util.checksums import checksum, checksum_text
 from seqtrain.util.errors import InputError, Skip
+from seqtrain.util.text import in_case
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +33,9 @@ class Start(NamedTuple):
         if not model.scorer.settings.imported:
             raise InputError(f"--init {path}: a build fine-tunes pretrained models; for others, use `train --init`")
         units = outputs.units if outputs.spells_labels and outputs.units and outputs.units.kind != "phone" else None
-        unspelled = sum(not units or isinstance(units.encode(text.split(), None), Skip) for text in transcripts)
+        case = units.case_for(transcripts) if units else None
+        spelled = (units and units.encode(in_case(text, case).split(), None) for text in transcripts)
+        unspelled = sum(labels is None or isinstance(labels, Skip) for labels in spelled)
         needs_new_output = unspelled > _MOST_UNSPELLED * len(transcripts)
         if needs_new_output:
             log.info("%s cannot spell %d transcripts, so it gets a new output layer for their letters", path, unspelled)
