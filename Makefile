@@ -1,10 +1,11 @@
 PYTHON ?= python3
 SHARED ?= ../shared
 WORK ?= work
+WHEELS ?= wheels
 VENV := .venv
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
-.PHONY: demo test lint bench bench-gpu bench-scale bench-text bench-vocabulary bench-recognition an4-kaldi an4 mini-librispeech sequence-training speechocean762 check-gpu oracles
+.PHONY: demo test lint bench bench-gpu bench-scale bench-text bench-vocabulary bench-recognition bench-pretrained bench-untidy an4-kaldi an4 mini-librispeech sequence-training speechocean762 gpu-wheels check-gpu oracles
 
 demo: $(VENV)/.core
 	$(VENV)/bin/seqtrain demo
@@ -28,10 +29,20 @@ bench: $(VENV)/.peers
 bench-gpu:
 	$(PYTHON) -m benchmarks.gpu
 
-# The tests also need pytest and a few small packages, which go to a folder of their own.
-check-gpu: bench-gpu
-	$(PYTHON) -m pip install --quiet --upgrade --target $(WORK)/gpu msgspec pytest rich threadpoolctl typer
-	$(PYTHON) -m pip install --quiet --upgrade --target $(WORK)/gpu --no-deps . kaldiio==2.18.1
+# What the tests need besides. Make them beforehand for a machine with no network, whose Python is GPU_PYTHON.
+GPU_PYTHON ?= $(shell $(PYTHON) -c 'import sys; print("%d.%d" % sys.version_info[:2])')
+gpu-wheels:
+	rm -rf $(WHEELS)
+	$(PYTHON) -m pip download --quiet --dest $(WHEELS) --python-version $(GPU_PYTHON) --only-binary :all: \
+		msgspec pytest rich threadpoolctl typer
+	$(PYTHON) -m pip wheel --quiet --wheel-dir $(WHEELS) --no-deps . kaldiio==2.18.1
+
+$(WHEELS):
+	$(MAKE) gpu-wheels
+
+check-gpu: | $(WHEELS)
+	$(PYTHON) -m pip install --quiet --no-index --no-deps --upgrade --target $(WORK)/gpu $(WHEELS)/*.whl
+	PYTHONPATH=$(abspath $(WORK))/gpu $(PYTHON) -m benchmarks.gpu
 	PYTHONPATH=$(abspath $(WORK))/gpu $(PYTHON) -m pytest tests/cuda/test_devices.py
 
 # CORPUS is plain text; docs/text.md says which.
@@ -48,6 +59,14 @@ bench-vocabulary: $(VENV)/.dev
 # It needs `make mini-librispeech` first.
 bench-recognition: $(VENV)/.dev
 	RECIPE=$(WORK)/mini_librispeech $(VENV)/bin/python -m benchmarks joined loose-transcripts long-recordings outside onnx
+
+# TORCHAUDIO names a Python that has torchaudio 2.9, which does not go with our PyTorch.
+bench-pretrained: $(VENV)/.peers
+	SHARED=$(SHARED) $(VENV)/bin/python -m benchmarks --work $(WORK)/bench \
+		rnnt tdt joint parakeet hotwords pyctcdecode long-lists open-vocabulary grammar
+
+bench-untidy: $(VENV)/.dev $(VENV)/.hf
+	SHARED=$(SHARED) $(VENV)/bin/python -m benchmarks --work $(WORK)/bench subtitles swapped teacher video
 
 an4-kaldi: $(VENV)/.core
 	recipes/seeds.sh egs/an4_kaldi/run.sh $(SHARED)/kaldi-an4 $(WORK)/an4_kaldi 0 1 2
@@ -97,7 +116,8 @@ $(VENV)/.torch: $(VENV)/.core
 	touch $@
 
 $(VENV)/.peers: $(VENV)/.hf $(VENV)/.dev
-	$(VENV)/bin/pip install --quiet optax gensim tomotopy
+	$(VENV)/bin/pip install --quiet optax gensim tomotopy pygtrie
+	$(VENV)/bin/pip install --quiet --no-deps pyctcdecode  # it asks for numpy 1, and works with 2
 	touch $@
 
 $(VENV)/.cuda: $(VENV)/.torch

@@ -23,6 +23,7 @@ from benchmarks import (
     on_the_fly,
     outside,
     own_words,
+    parakeet,
     scaling,
     start_up,
     starts,
@@ -55,6 +56,7 @@ GROUPS = {
 }
 ON_REQUEST = {
     "joint": transducers.joint_beside_transformers,
+    "parakeet": parakeet.beside_its_peers,
     "large-corpora": scaling.large_corpora,
     "long-utterances": scaling.long_utterances,
     "ranks": scaling.two_ranks,
@@ -79,6 +81,7 @@ ON_REQUEST = {
     "subtitles": untidy.subtitles,
     "swapped": untidy.swapped,
     "teacher": untidy.teacher,
+    "video": untidy.video,
     "glove": text.word_vectors,
     "topics": text.topics_beside_tomotopy,
 }
@@ -93,6 +96,8 @@ def main():
     if unknown := set(arguments.groups) - known.keys():
         parser.error(f"unknown group {min(unknown)}")
     kept = arguments.work and arguments.work.resolve()
+    if kept:
+        kept.mkdir(parents=True, exist_ok=True)
     notes = []
 
     print(HEADER)

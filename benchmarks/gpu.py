@@ -1,4 +1,4 @@
-"""Checks the CUDA kernels against the CPU's, then times them. It needs only PyTorch, numba-cuda and the checkout.
+"""Checks each CUDA kernel, and times it beside PyTorch. It needs only PyTorch, numba-cuda and the checkout.
 
 Under NUMBA_ENABLE_CUDASIM=1 it runs on tiny shapes, which tests this script and times nothing of worth.
 """
@@ -13,21 +13,21 @@ import torch
 
 import seqtrain
 from benchmarks.ctc import SHAPES, padded, ragged_batch
-from benchmarks.harness import HEADER, Row, agreement, duration, in_turn, timed
+from benchmarks.harness import HEADER, Row, agreement, in_turn, timed
 from seqtrain.cuda.elements import Elements
 from seqtrain.cuda.graph_sum import graph_occupancies
 from seqtrain.cuda.leaky_sum import GpuLeakyGraph
 from seqtrain.cuda.softmax import cross_entropy
-from seqtrain.fsa import leaky_sum
 from seqtrain.fsa.graph import Graph
-from seqtrain.fsa.graph_sum import graph_occupancy
 from seqtrain.runtime.device import IS_SIMULATED, claim_gpu
-from seqtrain.torch import CTCLoss
+from seqtrain.torch import CTCLoss, rnnt_loss
 from seqtrain.util.errors import InputError
 
-ROUNDS = 1 if IS_SIMULATED else 30
-# Utterances, frames, pdfs; the denominator's states and arcs; a numerator's states; the TDNN's width.
-CHAIN = (2, 4, 5, 4, 20, 3, 4) if IS_SIMULATED else (64, 150, 3000, 7000, 100_000, 100, 900)
+ROUNDS = 1 if IS_SIMULATED else 10
+# Utterances, frames, pdfs; the denominator's states and arcs; a numerator's states.
+CHAIN = (2, 4, 5, 4, 20, 3) if IS_SIMULATED else (64, 150, 3000, 7000, 100_000, 100)
+TRANSDUCER = (2, 4, 2, 5) if IS_SIMULATED else (8, 200, 50, 500)  # utterances, frames, labels and outputs
+PEERS_BATCH = 16  # autograd keeps every arc of every frame
 functional = torch.nn.functional
 
 
@@ -72,61 +72,97 @@ def chain_graph(rng, states, source, target, pdfs):
     return Graph.of(0, source, target, label, label, -np.log(np.bincount(source)[source]), np.zeros(states))
 
 
-def lfmmi_share(gpu):
-    count, length, pdfs, states, arcs, phones, width = CHAIN
+def compared_row(work, ours, peer, tolerance):
+    """Both give a tensor."""
+    agreed = agreement("results", [ours().cpu().numpy()], [peer().cpu().numpy()], tolerance)
+    return Row(work, "PyTorch", agreed, *in_turn(timed(ours, synchronised), timed(peer, synchronised), ROUNDS))
+
+
+def occupancies_by_autograd(x, graphs, initial, leak):
+    """Sum over graphs that differ only in their labels, in plain PyTorch. `x` is [utterances, frames, pdfs]."""
+    graph = graphs[0]
+    source, target, weight = (torch.tensor(each, device=x.device) for each in (graph.source, graph.target, graph.score))
+    columns = torch.tensor(np.stack([each.label - 1 for each in graphs]), device=x.device).long()
+    initial = torch.tensor(initial, device=x.device).float()
+    grads = []
+    for scores, own in zip(x.split(PEERS_BATCH), columns.split(PEERS_BATCH), strict=True):
+        scores = scores.detach().requires_grad_()
+        alpha = (1 + leak) * initial.expand(len(scores), -1)
+        total = 0
+        for frame in scores.exp().unbind(1):
+            flows = alpha[:, source] * weight.float().exp() * frame.gather(1, own)
+            alpha = torch.zeros_like(alpha).index_add(1, target, flows)
+            mass = alpha.sum(1, keepdim=True)
+            total = total + mass.log().sum()
+            alpha = alpha / mass + leak * initial
+        grads += torch.autograd.grad(total, scores)
+    return torch.cat(grads).flatten(0, 1)
+
+
+def lfmmi_rows(gpu):
+    count, length, pdfs, states, arcs, phones = CHAIN
     rng = np.random.default_rng(0)
     frames = np.full(count, length)
+    x = torch.randn(count, length, pdfs, device=gpu)
+    rows = x.flatten(0, 1)
     initial = np.full(states, 1 / states)
     denominator = chain_graph(rng, states, *rng.integers(0, states, (2, arcs - states)), pdfs)
+    on_gpu = GpuLeakyGraph(x, denominator, initial, 0.1)
+    peer = partial(occupancies_by_autograd, x, [denominator] * count, initial, 0.1)
+    work = f"LF-MMI's denominator of {arcs:,} arcs, {count} x {length}"
+    yield compared_row(work, lambda: on_gpu.occupancies(rows, frames)[1], peer, 1e-3)
     numerators = [chain_graph(rng, phones, np.arange(phones - 1), np.arange(1, phones), pdfs) for _ in frames]
-    layers = [torch.nn.Conv1d(width if depth else 120, width, 3, padding=1) for depth in range(6)]
-    network = torch.nn.Sequential(*(each for layer in layers for each in (layer, torch.nn.ReLU())))
-    network = network.append(torch.nn.Conv1d(width, pdfs, 1)).to(gpu)
-    optimiser = torch.optim.Adam(network.parameters(), 1e-6)
-    features = torch.randn(count, 120, length, device=gpu)
-    on_gpu = GpuLeakyGraph(features, denominator, initial, 0.1)
-
-    def criterion(x):
-        return on_gpu.occupancies(x, frames)[1] - graph_occupancies(x, frames, numerators)[1]
-
-    def step():
-        scores = network(features).transpose(1, 2).flatten(0, 1).contiguous()
-        optimiser.zero_grad()
-        scores.backward(criterion(scores.detach()))
-        optimiser.step()
-
-    x = torch.randn(count * length, pdfs, device=gpu)
-    first = x[:length].cpu().numpy()
-    expected = leaky_sum.LeakyGraph(denominator, initial, 0.1).occupancies([first])[0][1]
-    expected = expected - graph_occupancy(numerators[0], first)[1]
-    agreed = agreement("gradients", [criterion(x)[:length].cpu().numpy()], [expected], 1e-4)
-    part = median_seconds(partial(criterion, x))
-    whole = median_seconds(step)
-    size = sum(each.numel() for each in network.parameters())
-    return (
-        f"LF-MMI on a random graph of {arcs:,} arcs, {count} x {length} frames: {duration(part)}, "
-        f"or {part / whole:.0%} of a step of {duration(whole)} with a TDNN of {size:,} parameters; {agreed}"
-    )
+    peer = partial(occupancies_by_autograd, x, numerators, np.arange(phones) == 0, 0.0)
+    work = f"LF-MMI's numerators of {phones} states, {count} x {length}"
+    yield compared_row(work, lambda: graph_occupancies(rows, frames, numerators)[1], peer, 1e-3)
 
 
-def small_kernels(gpu):
+def rnnt_row(gpu):
+    count, frames, labels, outputs = TRANSDUCER
+    x = torch.randn(count, frames, labels + 1, outputs, device=gpu, requires_grad=True)
+    targets = torch.randint(1, outputs, (count, labels), device=gpu)
+    lengths = torch.full((count,), frames), torch.full((count,), labels)
+
+    def peer():
+        scores = x.log_softmax(3)
+        emitting = scores[:, :, :-1].take_along_dim(targets[:, None, :, None], 3)[..., 0]
+        emitted = functional.pad(emitting.double().cumsum(2), (1, 0)).unbind(1)
+        blanks = scores[..., 0].unbind(1)
+        alpha = emitted[0]
+        for before, blank in zip(emitted[1:], blanks, strict=False):
+            alpha = before + (alpha + blank - before).logcumsumexp(1)
+        return torch.autograd.grad(-(alpha + blanks[-1])[:, -1].sum(), x)[0]
+
+    def ours():
+        return torch.autograd.grad(rnnt_loss(x, targets, *lengths, blank=0, reduction="sum"), x)[0]
+
+    return compared_row(f"RNN-T, {' x '.join(map(str, TRANSDUCER))}", ours, peer, 1e-3)
+
+
+def small_rows(gpu):
     rng = np.random.default_rng(0)
     rows, columns = (CHAIN[0] * CHAIN[1], CHAIN[2])
     x = torch.randn(rows, columns, device=gpu)
     targets = rng.integers(0, columns, rows)
-    expected = x.double().softmax(1) - functional.one_hot(torch.from_numpy(targets).to(gpu), columns)
-    agreed = agreement("gradients", [cross_entropy(x, targets).grad.cpu().numpy()], [expected.cpu().numpy()], 1e-6)
-    yield f"Cross-entropy, {rows} x {columns}: {duration(median_seconds(partial(cross_entropy, x, targets)))}; {agreed}"
+    leaf = x.clone().requires_grad_()
 
+    def by_autograd():
+        loss = functional.cross_entropy(leaf, torch.from_numpy(targets).to(gpu), reduction="sum")
+        return torch.autograd.grad(loss, leaf)[0]
+
+    yield compared_row(f"Cross-entropy, {rows} x {columns}", lambda: cross_entropy(x, targets).grad, by_autograd, 1e-5)
     pairs = rng.integers(0, [rows, columns], (10 * rows, 2))
     elements = Elements(pairs, x)
-    total = torch.zeros_like(x)
-    host = np.zeros((rows, columns))
-    elements.add(total, elements.lookup(x), 1.0)
-    np.add.at(host, tuple(pairs.T), x.cpu().numpy()[tuple(pairs.T)])
-    agreed = agreement("sums", [total.cpu().numpy()], [host], 1e-5)
-    seconds = median_seconds(lambda: elements.add(total, elements.lookup(x), 1.0))
-    yield f"`lookup` and `add_elements`, {len(pairs):,} pairs: {duration(seconds)}; {agreed}"
+    places = tuple(torch.from_numpy(pairs).to(gpu).T)
+
+    def ours():
+        elements.add(total := torch.zeros_like(x), elements.lookup(x), 1.0)
+        return total
+
+    def peer():
+        return torch.zeros_like(x).index_put_(places, x[places].cpu().to(gpu), accumulate=True)
+
+    yield compared_row(f"`lookup` and `add_elements`, {len(pairs):,} pairs", ours, peer, 1e-5)
 
 
 def main():
@@ -138,7 +174,7 @@ def main():
     print(HEADER)
     for shape in [(2, 6, 4, 2)] if IS_SIMULATED else SHAPES:
         print(ctc_row(shape, gpu), flush=True)
-    print("", *(f"- {note}" for note in [lfmmi_share(gpu), *small_kernels(gpu)]), sep="\n")
+    print(*lfmmi_rows(gpu), rnnt_row(gpu), *small_rows(gpu), sep="\n")
 
 
 main()

@@ -149,3 +149,17 @@ def teacher(work):
     taught = errors_of_build(work, "taught", work / "untranscribed", "--teacher", TEACHER)
     true = errors_of_build(work, "true", work / "transcribed")
     yield f"Two hours labelled by {TEACHER}, which has heard LibriSpeech: {taught} errors, against {true}."
+
+
+def video(work):
+    """The memory of `transcribe`, on videos of the training speech."""
+    clean_errors(work)
+    utterances = training_set()
+    seconds = np.cumsum([soundfile.info(each.audio).duration for each in utterances])
+    for minutes in 15, 180:
+        if not (path := work / f"{minutes}.mp4").exists():
+            blocks = (soundfile.read(each.audio)[0] for each in utterances[: np.searchsorted(seconds, 60 * minutes)])
+            write_media(path, blocks, has_picture=True)
+        command = f"seqtrain transcribe {work}/untidy-clean {path} --format srt --threads 1"
+        cpu, kilobytes = shell(f"/usr/bin/time -f '%U %M' {command} > {path.with_suffix('.srt')}").split()[-2:]
+        yield f"A video of {minutes} minutes: {float(cpu):.0f} s and {int(kilobytes) / 1024:.0f} MB."

@@ -84,16 +84,19 @@ class Engine(ABC):
     @abstractmethod
     def _clear_gradient(self) -> None: ...
 
+    def _wait(self) -> None:  # noqa: B027, since a CPU has nothing to wait for
+        """Let the device finish what it has been given."""
+
     def _step_by_window(self, utterances: Sequence[Utterance], progress: float, ranks: Ranks) -> Outcome:
         outcome = self._run(utterances, Window.backward)
         if ranks.count > 1:
             own = outcome
             outcome = Outcome()
-            with outcome.timing("exchange"):
+            with outcome.timing("exchange", self._wait):
                 outcome.add(*ranks.gather(own, Outcome))
                 self._sum_over(ranks)
         if not outcome.not_finite:
-            with outcome.timing("update"):
+            with outcome.timing("update", self._wait):
                 self._count_update(outcome.totals.frames, progress, outcome)
         return outcome
 
@@ -119,9 +122,9 @@ class Engine(ABC):
         """Score a window, hand it to the criterion, and go backward, or with no `backward` count errors."""
         outcome = Outcome.of_layout(window.layout)
         with np.errstate(all="ignore"):  # what is not finite is caught, and counted
-            with outcome.timing("scorer"):
+            with outcome.timing("scorer", self._wait):
                 scores = window.forward(record=bool(backward) and not self._settings.updates_by_chunk)
-            with outcome.timing("criterion"):
+            with outcome.timing("criterion", self._wait):
                 if not largest_magnitude(scores) < _LARGEST_SCORE:
                     outcome.not_finite = 1
                     return outcome
@@ -131,7 +134,7 @@ class Engine(ABC):
                     if backward is None and not isinstance(result, Skip):
                         self._count_errors(utterance, on_host(x), outcome)
             if backward:
-                with outcome.timing("scorer"):
+                with outcome.timing("scorer", self._wait):
                     window.take_derivatives(results)
                     backward(window)
         return outcome

@@ -1,7 +1,7 @@
 """What some windows came to. Outcomes add up over threads, ranks and steps."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -53,9 +53,11 @@ class Outcome:
         self.seconds[activity] = self.seconds.get(activity, 0.0) + seconds
 
     @contextmanager
-    def timing(self, activity: str) -> Iterator[None]:
+    def timing(self, activity: str, wait: Callable[[], None] = lambda: None) -> Iterator[None]:
+        """`wait` lets a device finish, or its work would count towards a later activity."""
         start = time.perf_counter()
         yield
+        wait()
         self.note_seconds(activity, time.perf_counter() - start)
 
     def add(self, *others: "Outcome") -> None:

@@ -97,3 +97,7 @@ class TorchEngine(Engine):
 
     def _clear_gradient(self) -> None:
         self._gradient.zero_()
+
+    def _wait(self) -> None:
+        if self._gradient.is_cuda:
+            torch.cuda.synchronize(self._gradient.device)

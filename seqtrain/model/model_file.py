@@ -168,7 +168,7 @@ def _read_scorer(contents: Contents, header: _Header, outputs: int) -> Network |
     names = sorted(name for name in contents.unread if name.startswith("scorer/"))
     if not names:
         raise InputError("damaged: it has no weights")
-    arrays = {name.removeprefix("scorer/"): contents.any_shape(name, np.float32) for name in names}
+    arrays = {name.removeprefix("scorer/"): contents.weights(name) for name in names}
     shapes = parameter_shapes(header.scorer.joint) if header.scorer.joint else {}
     if any(getattr(arrays.get(PREFIX + name), "shape", None) != shape for name, shape in shapes.items()):
         raise InputError("damaged: its parts do not fit together")

@@ -80,5 +80,7 @@ def set_precision(scorer: Runnable, precision: Precision, is_frozen: bool = Fals
         from seqtrain.scorers.pretrained.tiled_linear import compute_with
 
         compute_with(scorer.module, tile, is_frozen)
+        if is_frozen:
+            scorer.module.prepare_to_recognise()
     if isinstance(scorer, Network) and is_frozen:
         scorer.freeze()

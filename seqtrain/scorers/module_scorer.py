@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from seqtrain.runtime.device import Array, on_host, sent_to
 from seqtrain.scorers.modules import build_module, declared_subsampling, forward_takes, weights_to_come
 from seqtrain.scorers.network import Network
+from seqtrain.scorers.recurrence import keep_recurrence_in_float32
 from seqtrain.scorers.settings import ScorerSettings
 from seqtrain.scorers.stored_module import StoredModule
 from seqtrain.scorers.torch_joint import TorchJoint
@@ -48,6 +49,8 @@ class ModuleScorer:
         self._name = f"scorer {settings.name}"
         self._gpu = gpu
         self.module = module.float().to(gpu or "cpu")
+        if gpu is not None:
+            keep_recurrence_in_float32(module, gpu)
         self._takes_lengths = forward_takes(module, "lengths")
         self.takes_length_list = not settings.is_users_code and forward_takes(module, "length_list")
         with located(self._name):

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from seqtrain.scorers.layer_settings import Conv2dLayer, DenseLayer, LayerSettings, LstmLayer, TdnnLayer
 from seqtrain.scorers.network import Network
+from seqtrain.scorers.recurrence import in_float32
 from seqtrain.transducer.joint import PREFIX
 
 _ACTIVATIONS = {"relu": torch.relu, "sigmoid": torch.sigmoid, "tanh": torch.tanh, "linear": lambda x: x}
@@ -68,9 +69,10 @@ def _conv2d(settings: Conv2dLayer, layer: nn.Module, x: Tensor, lengths: Tensor)
 
 
 def _lstm(settings: LstmLayer, layer: nn.Module, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-    y = _recur(x, layer.input, layer.recurrent, layer.gate_bias)
+    recur = in_float32(_recur, x.device) if x.is_cuda else _recur
+    y = recur(x, layer.input, layer.recurrent, layer.gate_bias)
     if settings.bidirectional:
-        back = _recur(_mirrored(x, lengths), layer.reverse_input, layer.reverse_recurrent, layer.reverse_gate_bias)
+        back = recur(_mirrored(x, lengths), layer.reverse_input, layer.reverse_recurrent, layer.reverse_gate_bias)
         y = torch.cat([y, _mirrored(back, lengths)], 2)
     return y, x
 

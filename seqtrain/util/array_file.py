@@ -10,6 +10,7 @@ import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import IO, Any, BinaryIO, TypeVar, cast
 
@@ -20,14 +21,14 @@ from numpy.typing import DTypeLike
 from seqtrain.util.errors import InputError, located
 from seqtrain.util.guard import Kind, note_input
 from seqtrain.util.outputs import whole_file
+from seqtrain.util.pages import MappedFiles
 from seqtrain.util.settings import convert
 
 T = TypeVar("T")
 
 # What zipfile, json and numpy raise for a damaged file.
 _DAMAGE = zipfile.BadZipFile, zlib.error, tokenize.TokenError, EOFError, LookupError, OSError, RuntimeError, ValueError
-_LARGE_MEMBER = 1 << 30  # bytes
-_BLOCK = 1 << 20
+_MAPPED_MEMBER = 1 << 20  # bytes
 _ALIGNMENT = 128
 _PADDING_FIELD = 0xD935
 _FIRST_NAME_AT = 30  # in a zip file
@@ -87,18 +88,47 @@ class Contents:
             raise InputError(f"damaged: {name} holds NaN or infinity")
         return values
 
+    def weights(self, name: str) -> np.ndarray:
+        """Map a large array of floats, so that it takes memory only while it is used. An older file's is read."""
+        member = self._archive.getinfo(f"{name}.npy")
+        if member.file_size < _MAPPED_MEMBER or self._offset_of(member) % _ALIGNMENT:
+            return self.any_shape(name, np.float32)
+        values = self._mapped(name, np.float32)
+        if not (np.isfinite(values.sum()) or np.isfinite(values).all()):
+            raise InputError(f"damaged: {name} holds NaN or infinity")
+        self._pages.release(values)
+        return values
+
     def mapped(self, name: str, dtype: DTypeLike, length: int) -> np.ndarray:
         """Map a vector of a file that was written for it. Processes then share its memory."""
+        values = self._mapped(name, dtype)
+        if values.shape != (length,) or not values.flags.aligned:
+            raise InputError(f"damaged: {name} is {values.shape}")
+        self._pages.release(values)
+        return values
+
+    def _mapped(self, name: str, dtype: DTypeLike) -> np.ndarray:
         self.unread.discard(name)
         member = self._archive.getinfo(f"{name}.npy")
+        data = self._whole[self._offset_of(member) :][: member.file_size]
+        if zlib.crc32(data.data) != member.CRC:
+            raise zipfile.BadZipFile(f"bad CRC-32 for {member.filename}")
         with self._archive.open(member) as stream:
             shape = _read_shape(stream, name, dtype)
-            first = _data_offset(member) + stream.tell()
-            while stream.read(_BLOCK):  # zipfile compares the checksum at the end
-                pass
-        if shape != (length,) or first % np.dtype(dtype).itemsize:
-            raise InputError(f"damaged: {name} is {shape}")
-        return np.asarray(np.memmap(cast(BinaryIO, self._archive.fp), np.dtype(dtype), "r", first, shape))
+            return data[stream.tell() :].view(dtype).reshape(shape)
+
+    def _offset_of(self, member: zipfile.ZipInfo) -> int:
+        name_at = member.header_offset + _FIRST_NAME_AT
+        name_and_extra = self._whole[name_at - 4 : name_at].view("<u2")
+        return name_at + int(name_and_extra.sum())
+
+    @cached_property
+    def _whole(self) -> np.ndarray:
+        return np.asarray(np.memmap(cast(BinaryIO, self._archive.fp), np.uint8, "r"))
+
+    @cached_property
+    def _pages(self) -> MappedFiles:
+        return MappedFiles()
 
 
 def _read_shape(stream: IO[bytes], name: str, dtype: DTypeLike) -> tuple[int, ...]:
@@ -109,17 +139,12 @@ def _read_shape(stream: IO[bytes], name: str, dtype: DTypeLike) -> tuple[int, ..
     return shape
 
 
-def _data_offset(member: zipfile.ZipInfo) -> int:
-    """Find where an aligned member's bytes start: after a header that was padded to the next boundary but one."""
-    return (member.header_offset // _ALIGNMENT + 2) * _ALIGNMENT
-
-
 def _aligned_member(name: str, offset: int) -> zipfile.ZipInfo:
     """Describe a member whose header is padded, by an extra field that other readers pass over."""
     member = zipfile.ZipInfo(name)
     member.header_offset = offset
     member.CRC = 0
-    spare = _data_offset(member) - offset - len(member.FileHeader(zip64=True)) - 4
+    spare = -(offset + len(member.FileHeader(zip64=True)) + 4) % _ALIGNMENT
     member.extra = struct.pack("<HH", _PADDING_FIELD, spare) + bytes(spare)
     return member
 
@@ -148,8 +173,9 @@ class ArrayFile:
                     continue
                 if not np.isfinite(array).all():
                     raise InputError(f"{path}: not written, because {name} holds NaN or infinity")
-                member = _aligned_member(f"{name}.npy", file.tell()) if self.is_mapped else f"{name}.npy"
-                with archive.open(member, "w", force_zip64=self.is_mapped or array.nbytes >= _LARGE_MEMBER) as stream:
+                is_aligned = self.is_mapped or array.nbytes >= _MAPPED_MEMBER
+                member = _aligned_member(f"{name}.npy", file.tell()) if is_aligned else f"{name}.npy"
+                with archive.open(member, "w", force_zip64=is_aligned) as stream:
                     np.save(stream, np.asarray(array, order="C"), allow_pickle=False)
 
     @contextmanager

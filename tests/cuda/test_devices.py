@@ -13,8 +13,9 @@ from seqtrain.kaldi.writing import write_object, write_table
 from seqtrain.model.model_file import load_model
 from seqtrain.runtime.device import IS_SIMULATED
 from tests.helpers.graphs import all_paths, leaky_reference, random_graph, summed
+from tests.helpers.processes import succeed, torchrun
 from tests.helpers.runs import start_for
-from tests.helpers.synthetic import PDFS, SUPERVISION, floats, matrices, write_corpus
+from tests.helpers.synthetic import PDFS, SUPERVISION, assert_same, floats, matrices, write_corpus
 from tests.helpers.transducers import defined_loss
 
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
@@ -233,8 +234,7 @@ def test_training_and_scoring_on_the_device_match_the_cpu(run, here, device, nam
             *start_for(name, "tiny.toml"),
             "--scorer",
             scorer,
-            "--learning-rate",
-            1,
+            *("--learning-rate", 1, "--precision", "float32"),
             *flags,
         )
         run("forward", "plain", "data", f"ark:{folder}.ark", "--scorer", scorer, *flags)
@@ -252,7 +252,7 @@ def test_a_conformer_learns_from_its_rivals_on_the_device_as_on_the_cpu(run, her
     Path("tiny.toml").write_text(f"{scorer}\noptimiser.name = 'sgd'\ntraining = {{ epochs = 1, valid_share = 0.0 }}")
     run("lang", "lexicon.txt", "graph")
     run("graph", "graph", "graph", "--data", "data")
-    alike = "--config", "tiny.toml", "--graph", "graph", "--learning-rate", 0.1
+    alike = "--config", "tiny.toml", "--graph", "graph", "--learning-rate", 0.1, "--precision", "float32"
     run("train", "data", "start", "--criterion", "lfmmi", *alike)
     for folder, flags in ("plain", ()), ("exp", ("--device", "cuda")):
         run("train", "data", folder, "--init", "start", "--criterion", criterion, *alike, *flags)
@@ -265,12 +265,50 @@ def test_a_transducer_learns_on_the_device_as_on_the_cpu(run, here, device):
     write_corpus(here, utterances=1)
     tiny = "scorer = { layers = 1, width = 6, dropout = 0.0 }\ncriteria.tdt.width = 4\nfeatures.subsampling = 8"
     Path("tiny.toml").write_text(f"{tiny}\noptimiser.name = 'sgd'\ntraining = {{ epochs = 1, valid_share = 0.0 }}")
-    flags = "--config", "tiny.toml", "--criterion", "tdt", *SUPERVISION["ctc"][2:]
+    flags = "--config", "tiny.toml", "--criterion", "tdt", *SUPERVISION["ctc"][2:], "--precision", "float32"
     for folder, more in ("start", (1e-9,)), ("plain", (1,)), ("exp", (1, "--device", "cuda")):
         run("train", "data", folder, *flags, "--learning-rate", *more)
     start, plain, found = (load_model(Path(each)).scorer.arrays for each in ("start", "plain", "exp"))
     for name, values in plain.items():
         assert np.abs(found[name] - values).max() < 0.05 * np.abs(values - start[name]).max()
+
+
+def moved_alike(start, plain, found, tolerance):
+    """Say whether two runs took the same step from one start."""
+    start, plain, found = (load_model(Path(each)).scorer.weights for each in (start, plain, found))
+    return np.linalg.norm(found - plain) < tolerance * np.linalg.norm(plain - start)
+
+
+@only_on_a_gpu
+def test_adam_bf16_and_two_ranks_learn_on_the_device_as_on_the_cpu(run, here, device):
+    """With two GPUs, the ranks sum their gradients by NCCL."""
+    write_corpus(here, utterances=2)
+    tiny = "scorer = { name = 'lstm', layers = 1, width = 6, dropout = 0.0 }\nmasking = { time_share = 0.0, bands = 0 }"
+    Path("tiny.toml").write_text(f"{tiny}\ntraining = {{ epochs = 2, valid_share = 0.0 }}")
+    flags = "--config", "tiny.toml", *SUPERVISION["ce"], "--precision"
+    run("train", "data", "start", *flags, "float32", "--learning-rate", 1e-9)
+    run("train", "data", "plain", *flags, "float32")
+    run("train", "data", "narrow", *flags, "bf16", "--device", "cuda")
+    succeed("train", "data", "ranks", *flags, "float32", "--device", "cuda", launcher=torchrun(2))
+    assert moved_alike("start", "plain", "ranks", 0.05) and moved_alike("start", "plain", "narrow", 0.5)
+
+
+@only_on_a_gpu
+def test_an_imported_model_scores_and_learns_on_the_device_as_on_the_cpu(run, here, device):
+    pytest.importorskip("soundfile", reason="soundfile is not installed")
+    from tests.helpers.pretrained import save_tiny
+    from tests.helpers.tones import write_data
+
+    write_data("data", 1)
+    dropouts = "hidden_dropout", "activation_dropout", "attention_dropout", "final_dropout", "layerdrop"
+    save_tiny("start", **dict.fromkeys(dropouts, 0.0))
+    Path("tiny.toml").write_text("optimiser.name = 'sgd'\ntraining = { epochs = 1, valid_share = 0.0 }")
+    flags = "--init", "start", "--criterion", "ctc", "--config", "tiny.toml", "--learning-rate", 0.1
+    for folder, where in ("plain", "cpu"), ("exp", "cuda"):
+        run("train", "data", folder, *flags, "--precision", "float32", "--device", where)
+        run("forward", "start", "data", f"ark:{folder}.ark", "--device", where)
+    assert_same(matrices("exp.ark"), matrices("plain.ark"), 1e-3)
+    assert moved_alike("start", "plain", "exp", 0.05)
 
 
 TARGETS = [[1, 1, 3, 2], [], [2], [3, 3, 1]]

@@ -1,8 +1,8 @@
 """What can be shown of the CUDA path with no GPU."""
 
-import importlib
-import pkgutil
 import re
+import shutil
+import subprocess
 import tomllib
 from pathlib import Path
 from types import SimpleNamespace
@@ -11,6 +11,7 @@ import pytest
 from packaging.requirements import Requirement
 
 from seqtrain.runtime.device import claim_gpu
+from tests.cuda.launch_all import all_kernels
 from tests.helpers.paths import ROOT
 from tests.helpers.processes import python
 from tests.helpers.runs import training
@@ -28,16 +29,11 @@ def test_every_kernel_compiles_to_ptx(capability, monkeypatch):
     import numba
     from numba import cuda
 
-    from seqtrain.cuda.launch import Kernel
-
     # Helper functions are compiled for "the current device", which with no driver has to be made up.
     monkeypatch.setattr(
         "numba.cuda.dispatcher.get_current_device", lambda: SimpleNamespace(compute_capability=capability)
     )
-    names = [each.name for each in pkgutil.iter_modules([str(ROOT / "seqtrain/cuda")], "seqtrain.cuda.")]
-    kernels = [
-        each for name in names for each in vars(importlib.import_module(name)).values() if isinstance(each, Kernel)
-    ]
+    kernels = all_kernels()
     assert len(kernels) == sum(path.read_text().count("@kernel(") for path in (ROOT / "seqtrain/cuda").glob("*.py")) > 0
     for kernel in kernels:
         scalars = [(getattr(numba.types, name), ndim) for name, ndim in kernel.arguments]
@@ -46,10 +42,31 @@ def test_every_kernel_compiles_to_ptx(capability, monkeypatch):
         assert ".target sm_{}{}".format(*capability) in ptx and ".entry" in ptx
 
 
+def test_every_kernel_is_linked_and_reaches_the_driver_with_its_grid_and_stream(here):
+    if not shutil.which("cc"):
+        pytest.skip("there is no C compiler for the stub driver")
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", "libcuda.so.1", ROOT / "tests/cuda/stub_driver.c"], check=True)
+    paths = {"LD_LIBRARY_PATH": str(here), "NUMBA_CUDA_DRIVER": str(here / "libcuda.so.1"), "PYTHONPATH": str(ROOT)}
+    printed = python("-um", "tests.cuda.launch_all", **paths).stdout
+    asked, launched = (re.findall(rf"^{name} (.*)", printed, re.MULTILINE) for name in ("asked", "launched"))
+    assert asked == launched and len(asked) == len(all_kernels())
+
+
+def test_recurrence_stays_in_float32_under_autocast():
+    from seqtrain.scorers.recurrence import keep_recurrence_in_float32
+
+    network = torch.nn.Sequential(torch.nn.Linear(3, 8), torch.nn.LSTM(8, 8))
+    keep_recurrence_in_float32(network, torch.device("cpu"))
+    x = torch.randn(5, 2, 3)
+    with torch.autocast("cpu", torch.bfloat16):
+        hidden, found = network[0](x), network(x)[0]
+    assert hidden.dtype == torch.bfloat16 and torch.equal(found, network[1](hidden.float())[0])
+
+
 def test_the_gpu_benchmark_needs_only_torch_and_numba_cuda():
     absent = "import sys; sys.modules |= dict.fromkeys(['typer', 'rich', 'kaldiio', 'msgspec', 'threadpoolctl'])"
     printed = python("-c", f"{absent}; import benchmarks.gpu", NUMBA_ENABLE_CUDASIM="1", PYTHONPATH=str(ROOT)).stdout
-    assert len(re.findall(" within |the same ", printed)) == 4
+    assert len(re.findall(" within |the same ", printed)) == 6
 
 
 def test_no_gpu_is_an_error(fails, corpus, monkeypatch):
@@ -65,7 +82,9 @@ def test_a_rank_makes_its_gpu_the_current_one(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
     monkeypatch.setattr(torch.cuda, "set_device", chosen.append)
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
     assert [claim_gpu()] == chosen == [torch.device("cuda", 2)]
+    assert not torch.backends.cudnn.allow_tf32
 
 
 def test_the_cuda_extra_suits_pypis_pytorch_and_numba_cuda():

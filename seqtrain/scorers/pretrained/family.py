@@ -66,6 +66,9 @@ class Family(nn.Module):
         """Do the rest of `encode`, from each utterance's `[T, width]` input of `first_layer`."""
         raise NotImplementedError
 
+    def prepare_to_recognise(self) -> None:
+        """Promise that it stays on the CPU, and that it will neither learn nor be exported."""
+
     @property
     def layers(self) -> nn.ModuleList:
         return self.get_submodule(self.layers_name)

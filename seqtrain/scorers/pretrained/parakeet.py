@@ -14,6 +14,7 @@ from seqtrain.graphs.tokenizer_pieces import TokenizerPieces
 from seqtrain.graphs.units import Units
 from seqtrain.scorers.pretrained.family import USUAL_RATE, Family
 from seqtrain.scorers.pretrained.library import Repository, plain_config, transformers_library
+from seqtrain.scorers.pretrained.parakeet_shortcuts import take_shortcuts
 from seqtrain.scorers.settings import Origin
 from seqtrain.streams.subsampling import Subsampling
 from seqtrain.transducer.settings import JointSettings
@@ -70,6 +71,9 @@ class Parakeet(Family):
 
     def encode_one(self, waveform: Tensor) -> Tensor:
         return self.base(self._log_mel(waveform)[None]).last_hidden_state[0]
+
+    def prepare_to_recognise(self) -> None:
+        take_shortcuts(self.base, self.subsampling.stride // _HOP)
 
     def from_first_layer(self, inputs: Sequence[Tensor]) -> Tensor:
         hidden, is_real = _padded(inputs)

@@ -11,22 +11,27 @@ from seqtrain.kernels.tiles import Tile
 from seqtrain.runtime.threads import Team, even_parts
 from seqtrain.scorers.products import Weights
 from seqtrain.util.arrays import Floats
+from seqtrain.util.pages import MappedFiles
 
 _FEWEST_WEIGHTS = 1 << 16  # below this, rounding the rows costs more than the tiles gain
 
 
 def compute_with(module: nn.Module, tile: Tile, is_frozen: bool) -> None:
     """Let the linear layers and the pointwise convolutions use the tile. What does not learn is packed only once."""
+    mapped = MappedFiles()
     for layer in module.modules():
         is_pointwise = type(layer) is nn.Conv1d and (layer.kernel_size, layer.stride, layer.groups) == ((1,), (1,), 1)
         if (type(layer) is nn.Linear or is_pointwise) and layer.weight.numel() >= _FEWEST_WEIGHTS:
-            product = _Product(layer.weight, tile, is_frozen or not layer.weight.requires_grad)
+            product = _Product(layer.weight, tile, is_frozen or not layer.weight.requires_grad, mapped)
             layer.forward = partial(_pointwise if is_pointwise else _linear, layer, product)
 
 
 def _linear(layer: nn.Module, product: "_Product", x: Tensor) -> Tensor:
-    y = _Differentiable.apply(x, layer.weight, product)
-    return y if layer.bias is None else y + layer.bias
+    if torch.is_grad_enabled():
+        y = _Differentiable.apply(x, layer.weight, product)
+        return y if layer.bias is None else y + layer.bias
+    y = torch.from_numpy(product.forward(x.contiguous().numpy()))
+    return y if layer.bias is None else y.add_(layer.bias)
 
 
 def _pointwise(layer: nn.Module, product: "_Product", x: Tensor) -> Tensor:
@@ -41,16 +46,20 @@ def _team(threads: int) -> Team:
 class _Product:
     """Each of PyTorch's threads takes a share of the outputs, which are the rows of the weights."""
 
-    def __init__(self, weight: nn.Parameter, tile: Tile, is_frozen: bool) -> None:
+    def __init__(self, weight: nn.Parameter, tile: Tile, is_frozen: bool, mapped: MappedFiles) -> None:
+        self._mapped = mapped
         self._weight = weight
         self._tile = tile
         self._is_frozen = is_frozen
         self._shares: list[tuple[slice, Weights]] = []
 
     def forward(self, x: Floats) -> Floats:
-        if not (self._is_frozen and self._shares):
+        is_new = not (self._is_frozen and self._shares)
+        if is_new:
             self._shares = self._split()
         parts = _team(len(self._shares)).each(lambda share: share[1].times(x, transposed=True), self._shares)
+        if is_new and self._is_frozen:
+            self._mapped.release(self._weight.detach().numpy())
         return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
 
     def backward(self, x: Floats, dy: Floats, to_input: bool) -> Floats | None:

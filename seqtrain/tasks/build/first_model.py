@@ -64,7 +64,9 @@ def train_first_model(inputs: BuildInputs, corpus: Path, portions: Portions, own
     make_training_lang(inputs, own, inputs.words)
     options = inputs.options
     supervision = {"criterion": "lfmmi", "graph": str(own.lang)}
-    request = replace(inputs.settings, flags={"supervision": supervision, "training": {"epochs": epochs}})
+    request = replace(
+        inputs.settings, flags={"supervision": supervision, "training": {"epochs": epochs, "valid_share": 0.0}}
+    )
     flags = as_flags({**supervision, "epochs": epochs, "threads": options.threads, "config": options.config})
     with as_command("train", own.train, own.folder, *flags):
         train(
