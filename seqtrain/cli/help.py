@@ -21,7 +21,7 @@ _USUAL = "Usual options"
 _OTHER = "More options"
 _GROUPS = {
     "The network and the schedule": "subsampling speeds learning-rate patience seed",
-    "Fine-tuning": "new-output output-learning-rate freeze freeze-steps init-output",
+    "Fine-tuning": "new-output output-learning-rate top-layers freeze freeze-steps init-output",
     "The units of CTC": "units num-pieces bpe-model lexicon labels text word-separator",
     "The search": "graph-lm beam-size adapt nbest beam max-active lattice-beam blank-margin",
     "Weights": "acoustic-scale lm-scale insertion-penalty blank-penalty",

@@ -105,7 +105,7 @@ class Running:
 class Supervision:
     criterion: Annotated[
         list[str] | None,
-        named("ce, ctc, mmi, smbr, mpfe, lfmmi, mwer or module:attr. For a weighted sum: mmi,ce=0.1", "NAME"),
+        named("ce, ctc, rnnt, tdt, mmi, smbr, mpfe, lfmmi, mwer or module:attr; or a sum: mmi,ce=0.1", "NAME"),
     ] = None
     config: Annotated[Path | None, named("Settings in TOML. Flags override them.", "FILE")] = None
     labels: Annotated[str | None, named("ctc: label sequences; 0 is blank.", "RSPEC")] = None

@@ -132,6 +132,7 @@ def test_a_model_that_mishears_most_calls_nothing_faulty():
     said = {str(number): ["the", "quick", "brown", "fox", "jumps", "over", "it"] for number in range(10)}
     other = ["lazy", "dogs", "sleep", "all", "day", "and", "night"]
     assert faulty_keys(said, said | {"3": other}) == ["3"]
+    assert faulty_keys(said, said | {"3": ["\u0444\u043e\u043a\u0441"] * 7}) == []
     assert faulty_keys(said, {key: words[:4] for key, words in said.items()} | {"3": other}) == []
 
 

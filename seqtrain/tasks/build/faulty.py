@@ -22,8 +22,11 @@ _FEWEST_RIGHT = 0.6  # of those that are not found wrong. A model that mishears 
 def faulty_keys(said: Transcripts, heard: Transcripts) -> list[str]:
     faulty = []
     right = 0
+    alphabet = {letter for words in said.values() for word in plain_words(words) for letter in word}
     for key, words in heard.items():
         written, found = ("".join(plain_words(each)) for each in (said[key], words))
+        if 2 * sum(letter not in alphabet for letter in found) > len(found):
+            continue  # a model of many languages has taken an accent for another one
         errors = word_errors(written, found)
         letters = max(len(written), len(found))
         right += errors <= _RIGHT_SHARE * letters
