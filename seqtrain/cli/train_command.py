@@ -61,14 +61,14 @@ def train(
     tensorboard: Annotated[bool, Option("--tensorboard", help="Also write events to EXP_DIR/tensorboard.")] = False,
 ) -> None:
     """Train a model, alone or under mpiexec, srun or torchrun."""
-    from seqtrain.tasks.train import train
+    from seqtrain.tasks.train import rehearsing_for, train
     from seqtrain.training.log_file import LOG
     from seqtrain.training.preparation import RunOptions
 
     request = supervision.request(**asdict(flags), speeds=parse_numbers(speeds, "--speeds"))
     options = RunOptions(init, init_output, valid, threads, device == Device.cuda, restart, tensorboard)
     ranks = join_ranks()
-    with progress() as watch:
+    with progress() as watch, rehearsing_for(request, options, ranks):
         has_trained = train(data_dir, exp_dir, request, options, ranks, watch)
     if has_trained:
         warnings_are_in(exp_dir / LOG)

@@ -1,5 +1,6 @@
 """Corpora that are trees of files: LibriSpeech, LJSpeech and Hugging Face's audio folders."""
 
+import csv
 import logging
 import os
 import re
@@ -92,7 +93,8 @@ def audio_folder(source: Path) -> Iterator[Entry]:
 def _ljspeech(table: Path) -> Iterator[Entry]:
     """Each line has a clip's name, its text, and perhaps that text with its numbers spelled out, between bars."""
     for line in filter(str.strip, split_lines(read_text(table))):
-        name, *texts = (field.strip() for field in line.split("|"))
+        is_quoted = line.startswith('"')  # LJSpeech's own quotation marks are only text
+        name, *texts = map(str.strip, next(csv.reader([line], delimiter="|")) if is_quoted else line.split("|"))
         files = [table.parent / folder / f"{name}{suffix}" for folder in ("wavs", "") for suffix in (*_OF_SOUND, "")]
         audio = next(filter(Path.is_file, files), files[0])
         yield Entry(audio.stem, audio, next(filter(None, reversed(texts[:2])), None))

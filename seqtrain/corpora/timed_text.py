@@ -101,7 +101,7 @@ def _textgrid(path: Path) -> list[Cue]:
     named = [each for each in tiers if each.tierType == "IntervalTier" and not _OF_ANNOTATIONS.search(each.name)]
     taken: list[Cue] = []
     for tier in sorted(named, key=lambda each: (not _OF_TEXT.search(each.name), "word" in each.name.lower())):
-        cues = [Cue(*entry, tier.name) for entry in tier.entries if entry.label.lower() not in _SILENCES]
+        cues = [Cue(start, end, text, tier.name) for start, end, text in tier.entries if text.lower() not in _SILENCES]
         if cues and _share_inside(cues, taken) < _OVERLAPPED:
             taken += cues
     has_speakers = len({cue.speaker for cue in taken}) > 1

@@ -23,6 +23,8 @@ _TRIFLE_PACKETS = 3  # a tag between joined MP3 files looks like a damaged packe
 
 class MediaDecoder:
     jumps_exactly = False
+    _blocks: Iterator[Floats]
+    _waiting: Floats  # decoded, and not yet read
 
     def __init__(self, data: ByteRange) -> None:
         self._av = from_extra("prep", "av")

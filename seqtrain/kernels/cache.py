@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import cache
 from pathlib import Path
+from types import ModuleType
 
 import numba
 from llvmlite import binding
@@ -70,6 +71,11 @@ def _shared_digest() -> bytes:
 def _folder(source_file: str) -> str:
     digest = hashlib.sha256(_shared_digest() + Path(source_file).read_bytes())
     return str(_home() / digest.hexdigest()[:16])
+
+
+def has_compiled(module: ModuleType) -> bool:
+    """Say whether any of its kernels is in the cache."""
+    return any(Path(_folder(str(module.__file__))).rglob("*.nbc"))
 
 
 def cache_of(function: Callable[..., object]) -> FunctionCache | None:

@@ -19,7 +19,7 @@ from seqtrain.util.errors import InputError, examples, located
 
 # Chosen on the dev set of speechocean762, with wav2vec2 for CTC and with Parakeet for transducers.
 CTC_BONUS = 2.5  # for each letter of a hotword
-TRANSDUCER_BONUS = 0.5
+TRANSDUCER_BONUS = 1.0
 CTC_WEIGHTS = {"acoustic_scale": 0.7, "insertion_penalty": 0.0}
 TRANSDUCER_WEIGHTS = {"acoustic_scale": 3.0, "insertion_penalty": -4.0}
 

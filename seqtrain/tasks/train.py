@@ -1,7 +1,7 @@
 """`seqtrain train`."""
 
 import logging
-from contextlib import closing, nullcontext
+from contextlib import AbstractContextManager, closing, nullcontext
 from pathlib import Path
 
 from seqtrain.engines.loading import open_engine, scorer_threads
@@ -14,6 +14,7 @@ from seqtrain.training.experiment import FROZEN, STYLED, Experiment
 from seqtrain.training.guided_start import guide
 from seqtrain.training.preparation import Preparation, Prepared, RunOptions
 from seqtrain.training.record import RECORD, Record
+from seqtrain.training.rehearsal import Rehearsal, rehearsing
 from seqtrain.training.request import Request
 from seqtrain.training.restyling import Texts, restyle, write_styled
 from seqtrain.training.tensorboard import Events, tensorboard_library
@@ -60,6 +61,15 @@ def train(data_dir: Path, exp_dir: Path, request: Request, options: RunOptions, 
             log.info("validation: %s", run.valid.tally)
         log.info("%s; wrote %s", run.corpus.tally, exp_dir / FINAL_MODEL)
     return True
+
+
+def rehearsing_for(request: Request, options: RunOptions, ranks: Ranks) -> AbstractContextManager[None]:
+    """Let a first run of LF-MMI on a CPU, which has the most to compile, use a second core for that."""
+    given = request.given
+    has_lfmmi = "lfmmi" in str(given.get("supervision", {}).get("criterion"))
+    if not has_lfmmi or options.cuda or ranks.count > 1:
+        return nullcontext()
+    return rehearsing(Rehearsal(False, given.get("training", {}).get("precision")), options.threads)
 
 
 def _check_one_job(record: Record, exp_dir: Path, ranks: Ranks) -> None:

@@ -18,10 +18,9 @@ def read_settings(path: Path, flags: Table) -> Table:
     text = read_text(path)
     with located(path):
         try:
-            table = tomllib.loads(text)
+            table = without_auto(tomllib.loads(text))
         except tomllib.TOMLDecodeError as error:
             raise InputError(str(error)) from None
-        table = without_auto(table)
         convert(table, Config)  # so that an error in it names the file
         return as_data(table, merged(flags))
 

@@ -74,3 +74,24 @@ def test_a_full_cache_only_costs_a_compilation(corpus):
     status, log = finish(start(*command, launcher=launcher, before=small_files))
     assert status == 0 and f"cannot be kept in {corpus}/cache" in log
     assert finish(start(*command, launcher=launcher))[0] == 0
+
+
+def test_a_rehearsal_calls_the_kernels_that_training_will(corpus):
+    """Whatever the cache holds, a kernel gains a signature when it is first called with new types."""
+    script = f"""
+import sys
+from numba.core.dispatcher import Dispatcher
+from seqtrain.training.rehearsal import Rehearsal, rehearse
+from tests.conftest import invoke
+
+def signatures():
+    names = "kernels.panels", "scorers.activation", "scorers.winograd", "fsa.leaky_sum", "decoding.token_passing"
+    members = (each for name in names for each in vars(sys.modules["seqtrain." + name]).values())
+    return {{(each.__name__, types) for each in members if isinstance(each, Dispatcher) for types in each.signatures}}
+
+rehearse(Rehearsal(has_convolutions=False))
+rehearsed = signatures()
+assert invoke("train", "data", "exp", *{[*map(str, SUPERVISION["lfmmi"])]}, "--epochs", 1, "--threads", 1).status == 0
+assert rehearsed and signatures() == rehearsed, signatures() - rehearsed
+"""
+    python("-c", script, PYTHONPATH=str(ROOT))

@@ -27,7 +27,7 @@ def test_a_model_of_every_format_version_gives_the_scores_that_it_gave(run, here
     assert load_model(here / "saved").outputs.units == load_model(path).outputs.units
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_lang_directory_of_every_version_numbers_everything_as_it_did(here, version):
     stored = STORED / f"v{version}-lang"
     load_lang(stored).save(here)

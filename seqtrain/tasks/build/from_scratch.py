@@ -17,7 +17,7 @@ from seqtrain.search.options import SearchOptions
 from seqtrain.tasks.build.first_model import NGRAMS_IN_A_GRAPH, PHONE_LM_ORDER, make_training_lang, train_first_model
 from seqtrain.tasks.build.plan import Plan, Stage
 from seqtrain.tasks.build.selection import Judge
-from seqtrain.tasks.build.stages import Places, as_command, as_flags, make_way_for
+from seqtrain.tasks.build.stages import Places, Stages, as_command, as_flags, make_way_for
 from seqtrain.tasks.build.verdict import Verdict
 from seqtrain.tasks.decode import decode
 from seqtrain.tasks.features import FeatureOptions, compute_features
@@ -25,6 +25,7 @@ from seqtrain.tasks.graph import make_graphs
 from seqtrain.tasks.lang import make_lang
 from seqtrain.tasks.lm import LmOptions, make_lm
 from seqtrain.tasks.tune import tune
+from seqtrain.training.rehearsal import Rehearsal, rehearsing
 from seqtrain.util.files import write_text
 
 log = logging.getLogger(__name__)
@@ -35,6 +36,13 @@ _LATTICE_BEAM = 6.0
 
 
 class FromScratch(Plan):
+    def run(self, stages: Stages, starts_afresh: bool) -> None:
+        given = self._inputs.settings.given
+        has_convolutions = "wav.scp" in self._inputs.lists.keyed
+        rehearsal = Rehearsal(has_convolutions, given.get("training", {}).get("precision"), recognises=True)
+        with rehearsing(rehearsal, self._options.threads):
+            super().run(stages, starts_afresh)
+
     def before_selecting(self) -> tuple[Stage, ...]:
         return self.features, self.first_model
 

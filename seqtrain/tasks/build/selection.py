@@ -56,7 +56,7 @@ class Selection:
         lists, portions = self._inputs.lists, self.portions
         parts = [lists.subset(portions.long)] if portions.long else []
         parts += [whole_recordings(lists.subset(portions.subtitled))] if portions.subtitled else []
-        whole = combined([_with_only_audio_and_text(part) for part in parts], self._inputs.sources[:1] * len(parts))
+        whole = combined([_with_only_audio_and_text(part) for part in parts], [self._places.all_data] * len(parts))
         pipeline = Pipeline(*judge)
 
         def agreed(key: str, sound: Sound) -> list[AgreedSegment]:
