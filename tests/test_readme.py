@@ -11,15 +11,15 @@ import pytest
 import soundfile
 import srt
 
-from tests.helpers.paths import ROOT, SHARED
+from tests.helpers.paths import ROOT
 from tests.helpers.tones import RATE, sentence, spoken, write_recordings
 
 
-def follow(run, block):
-    """Run a block's commands, but for pip's."""
+def follow(run, block, model="nvidia/parakeet-tdt-0.6b-v3"):
+    """Run a block's commands, but for pip's, perhaps with a smaller model."""
     script = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[block]
     for line in script.splitlines()[1:]:
-        command, _, target = line.partition(" > ")
+        command, _, target = line.replace("nvidia/parakeet-tdt-0.6b-v3", model).partition(" > ")
         program, *arguments = shlex.split(command)
         assert program == "seqtrain"
         printed = run(*arguments).out
@@ -41,13 +41,14 @@ def test_from_a_folder_of_recordings_to_subtitles(run, here):
 
 
 def test_from_a_pretrained_model_to_words_with_times(run, here):
-    pytest.importorskip("transformers", reason="transformers is not installed")
-    lists = sorted(SHARED.glob("mini-librispeech/dev/*/*/*.trans.txt"))
-    if not lists:
-        pytest.skip("../shared/mini-librispeech is absent")
-    key, *words = lists[0].read_text().splitlines()[0].split()
-    soundfile.write("talk.wav", *soundfile.read(next(lists[0].parent.glob(f"{key}.*"))))
-    follow(run, 1)
+    from tests.helpers.pretrained import save_parakeet, words_by_parakeet
+
+    save_parakeet("tiny", "tdt")
+    write_recordings("recordings", 12)
+    rng = np.random.default_rng(1)
+    soundfile.write("talk.wav", samples := spoken(sentence(rng, 5), rng)[0], RATE, "FLOAT")
+    follow(run, 1, "tiny")
     printed = json.loads(Path("talk.json").read_text())
-    assert printed["text"].split() == words
-    assert 0 < printed["words"][0]["start"] < printed["duration"] - 1 < printed["words"][-1]["end"]
+    assert printed["text"].split() == words_by_parakeet("tiny", "tdt", {"talk": samples})["talk"]
+    assert 0 <= printed["words"][0]["start"] < printed["words"][-1]["end"] <= printed["duration"]
+    assert "Fine-tuning took it from" in Path("tuned/verdict.txt").read_text()

@@ -24,16 +24,13 @@ lexicon=$corpus/lexicon.txt
 [ -f "$lexicon" ] || lexicon=$corpus/resource/lexicon.txt
 [ -f "$lexicon" ] || fail "$corpus has no lexicon.txt; see $here/README.md"
 
-precision=float32
-if grep -qsw avx512_bf16 /proc/cpuinfo; then precision=bf16; fi
-
 # score SYSTEM: run its network once on dev and test, for every decoding to share.
 score() {
-  seqtrain forward "$work/$1" "$data/dev_and_test" "ark:$work/$1/scores.ark" --precision "$precision"
+  seqtrain forward "$work/$1" "$data/dev_and_test" "ark:$work/$1/scores.ark" --precision auto
 }
 # train SYSTEM FROM [options]
 train() {
-  "$steps/train.sh" "$data/train" "$work/$1" --init "$work/$2" --precision "$precision" --seed "$seed" "${@:3}"
+  "$steps/train.sh" "$data/train" "$work/$1" --init "$work/$2" --seed "$seed" "${@:3}"
   score "$1"
 }
 decode_greedily() {
@@ -84,15 +81,13 @@ untrained() {
 parakeet() {
   mkdir -p "$work/parakeet"
   echo 0 > "$work/parakeet/seconds"
-  for part in dev test; do seqtrain decode "$parakeet" "$data/$part" "$work/parakeet/decode_$part" --precision int16; done
+  for part in dev test; do seqtrain decode "$parakeet" "$data/$part" "$work/parakeet/decode_$part"; done
 }
 parakeet_tuned() {
   printf 'training.seed = %s\n' "$seed" > "$work/seed.toml"
   "$steps/timed.sh" "$work/parakeet_tuned/seconds" seqtrain build "$data/train" "$work/parakeet_tuned" --init "$parakeet" \
     --config "$work/seed.toml" --threads 1
-  for part in dev test; do
-    seqtrain decode "$work/parakeet_tuned" "$data/$part" "$work/parakeet_tuned/decode_$part" --precision int16
-  done
+  for part in dev test; do seqtrain decode "$work/parakeet_tuned" "$data/$part" "$work/parakeet_tuned/decode_$part"; done
 }
 
 stage 0 prepare
