@@ -48,7 +48,8 @@ class TranscriptFiles:
         languages = sorted(tag for tag in tags if tag not in _VERSIONS and tag.startswith(self._language))
         chosen = next((tag for tag in _VERSIONS if tag in tags), None)
         if chosen is None and len({tag[:2] for tag in languages}) > 1:
-            raise InputError(f"{audio} has transcripts in {examples(languages)}; keep one, or give --language")
+            advice = "keep one, or choose one by `data import --language` or `build --language`"
+            raise InputError(f"{audio} has transcripts in {examples(languages)}; {advice}")
         chosen = next(iter(languages), None) if chosen is None else chosen
         paths = (path for tag, path in found if tag == chosen)
         return sorted(paths, key=lambda path: TRANSCRIPT_SUFFIXES.index(path.suffix.lower()))

@@ -161,8 +161,8 @@ def _lines(tokens: Sequence[_Token]) -> list[str] | None:
     for place, (before, after) in enumerate(pairwise(tokens), 1):
         upper = reach[place - 1] - tokens[0].has_space
         lower = reach[-1] - reach[place - 1] - after.has_space
-        if max(upper, lower) <= _LINE:
-            merits[place] = _may_part(before, after), _LINE // 2 * ends_clause(before.text) - abs(upper - lower)
+        if max(upper, lower) <= _LINE and _may_part(before, after):
+            merits[place] = _LINE // 2 * ends_clause(before.text) - abs(upper - lower)
     if not merits:
         return None
     place = max(merits, key=merits.__getitem__)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from seqtrain.kernels import tiles
 from seqtrain.scorers.layer_settings import Conv2dLayer, DenseLayer, LayerSettings, LstmLayer, TdnnLayer
 from seqtrain.scorers.network import Network
 from seqtrain.scorers.recurrence import in_float32
@@ -69,7 +70,8 @@ def _conv2d(settings: Conv2dLayer, layer: nn.Module, x: Tensor, lengths: Tensor)
 
 
 def _lstm(settings: LstmLayer, layer: nn.Module, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-    recur = in_float32(_recur, x.device) if x.is_cuda else _recur
+    has_bf16 = not x.is_cuda and tiles.BF16.runs_here  # on another CPU, oneDNN refuses it
+    recur = _recur if has_bf16 else in_float32(_recur, x.device)
     y = recur(x, layer.input, layer.recurrent, layer.gate_bias)
     if settings.bidirectional:
         back = recur(_mirrored(x, lengths), layer.reverse_input, layer.reverse_recurrent, layer.reverse_gate_bias)

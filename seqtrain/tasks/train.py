@@ -109,11 +109,11 @@ def _keep_frozen_outputs(run: Prepared, folder: Path) -> None:
     scorer = run.model.scorer
     if isinstance(scorer, Network) or not config.fine_tuning.top_layers or config.masking.time_share:
         return
-    if scorer.is_on_host and scorer.module.can_start_at_a_layer:
-        from seqtrain.scorers.pretrained.frozen_layers import KeptInputs
+    if scorer.is_on_host:
+        from seqtrain.scorers.pretrained.frozen_layers import keep_frozen_outputs
 
-        frozen_part = f"{run.record.data['init']} {config.fine_tuning.top_layers} {config.training.precision}"
-        scorer.module.kept_input = KeptInputs(scorer.module, folder, frozen_part)
+        top_layers = config.fine_tuning.top_layers
+        keep_frozen_outputs(scorer.module, top_layers, folder, run.record.data["init"], config.training.precision)
 
 
 def _train_to_the_end(

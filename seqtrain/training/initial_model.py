@@ -22,12 +22,14 @@ from seqtrain.runtime.ranks import Ranks
 from seqtrain.scorers.building import Runnable, copy_scorer, new_scorer
 from seqtrain.scorers.network import Network
 from seqtrain.scorers.output_layer import with_further_heads, with_new_output
+from seqtrain.scorers.protocol import ScorerWeights
 from seqtrain.scorers.stored_module import StoredModule
 from seqtrain.supervision.outputs import Outputs
 from seqtrain.supervision.sources import Sources
 from seqtrain.training.config import Config
 from seqtrain.training.corpus import Corpus
 from seqtrain.util.arrays import Floats
+from seqtrain.util.checksums import checksum, checksum_text
 from seqtrain.util.errors import Skip
 
 log = logging.getLogger(__name__)
@@ -138,3 +140,8 @@ def _log_priors(alignments: Iterable[object], sources: Sources, ranks: Ranks) ->
     smoothed = counts + 0.5
     priors = np.where(counts == 0, 1 / len(counts), smoothed / smoothed.sum())
     return np.log(priors).astype(np.float32)
+
+
+def checksum_of_model(model: Model[ScorerWeights]) -> str:
+    weights = list(model.scorer.arrays.values())
+    return checksum_text(checksum((weights, model.outputs.log_priors, model.front_end.shift, model.front_end.scale)))

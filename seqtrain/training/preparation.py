@@ -35,7 +35,13 @@ from seqtrain.training.config import Config
 from seqtrain.training.corpus import Corpus, held_out_keys
 from seqtrain.training.corpus_size import CorpusSize
 from seqtrain.training.fine_tuning import parameter_groups
-from seqtrain.training.initial_model import front_end_for, given_scorer, outputs_after_training, random_scorer
+from seqtrain.training.initial_model import (
+    checksum_of_model,
+    front_end_for,
+    given_scorer,
+    outputs_after_training,
+    random_scorer,
+)
 from seqtrain.training.output_names import output_names
 from seqtrain.training.output_vectors import start_from_vectors
 from seqtrain.training.record import RECORD, Record
@@ -296,9 +302,7 @@ class Preparation:
     def _first_model(self, scorer: Runnable, corpus: Corpus) -> Model[Runnable]:
         given = self._given
         if given:
-            weights = list(given.scorer.arrays.values())
-            arrays = weights, given.outputs.log_priors, given.front_end.shift, given.front_end.scale
-            self.record.data["init"] = checksum_text(checksum(arrays))
+            self.record.data["init"] = checksum_of_model(given)
         model = Model(given.front_end if given else front_end_for(corpus), scorer, self._outputs)
         is_new = self._continued is None
         outputs = outputs_after_training(self._terms[0], model, corpus, self._sources, self._ranks, is_new)

@@ -15,9 +15,13 @@ RUN_A_MODEL = "train", "evaluate", "forward", "decode", "align", "transcribe"
 # These read the flags of sox, flac, ffmpeg and Kaldi.
 OTHER_PROGRAMS = "features/conversions.py", "kaldi/nnet1_options.py"
 
+# These log whole commands, which test_build.py runs.
+LOG_COMMANDS = "tasks/build/plan", "tasks/build/first_model", "tasks/build/from_scratch"
+
 # The commands in which a module's messages can come up, by the start of its path. The first match counts.
-LOGS_COMMANDS = "tasks/build/sequence"  # which test_build.py runs
 COMMANDS_BY_MODULE = {
+    "corpora/transcript_files": ["data import", "build", "transcribe"],
+    "corpora/": ["data import", "build"],
     "criteria/": SUPERVISED,
     "inputs/waveform_reader": ["train"],
     "inputs/": SUPERVISED,
@@ -26,6 +30,7 @@ COMMANDS_BY_MODULE = {
     "decoding/lm_swap": ["rescore"],
     "decoding/": ["decode", "align"],
     "engines/torch_engine": ["train"],
+    "scorers/pretrained/frozen_layers": ["train"],
     "scorers/": RUN_A_MODEL,
     "engines/": RUN_A_MODEL,
     "features/losses": ["data import", "features", "train"],
@@ -120,7 +125,7 @@ def test_every_flag_that_a_message_names_exists_on_its_command():
     for path in sorted((ROOT / "seqtrain").rglob("*.py")):
         module = str(path.relative_to(ROOT / "seqtrain"))
         own = next((names for start, names in COMMANDS_BY_MODULE.items() if module.startswith(start)), None)
-        for message in messages(path) if not module.startswith(("cli/", LOGS_COMMANDS, *OTHER_PROGRAMS)) else ():
+        for message in messages(path) if not module.startswith(("cli/", *LOG_COMMANDS, *OTHER_PROGRAMS)) else ():
             for named, flag in re.findall(
                 r"(?:`(?:seqtrain )?((?:data )?[a-z][a-z0-9-]*) [^`]*?)?(?<![\w-])(--[a-z][a-z0-9-]*)", message
             ):

@@ -53,10 +53,10 @@ def test_a_nemo_duration_cuts_only_a_longer_file(run, here):
 
 def test_files_that_are_passed_over_are_named(run, here):
     clip("talks/a.wav")
-    for name in "a.txt", "b.wma", "c.wma", "c.txt":
+    for name in "a.txt", "b.mid", "c.mid", "c.txt":
         Path("talks", name).write_text("words")
     log = run("data", "import", "talks", "data").err
-    assert "2 .wma files are passed over: b.wma, c.wma" in log and "1 .txt files are passed over: c.txt" in log
+    assert "2 .mid files are passed over: b.mid, c.mid" in log and "1 .txt files are passed over: c.txt" in log
 
 
 def test_splits_are_never_merged(run, fails, here):

@@ -92,5 +92,5 @@ def test_decode_with_another_model_is_decode_and_rescore(run, fails, corpus):
     run(*decode, "older", *lms)
     assert [Path(name, "text").read_text() for name in ("large", "again", "older")] == [expected] * 3
     assert not Path("older/lat.gz").exists()
-    fails("decode", "exp", "data", "out", "--lm", "large.arpa", saying="--lm needs --graph")
+    fails("decode", "exp", "data", "out", "--lm", "large.arpa", saying="does not spell words, so it needs --graph")
     fails(*decode[:5], "out", "--blank-margin", 5, saying="needs a CTC model")

@@ -77,7 +77,7 @@ def test_the_attention_example_learns_and_is_imported_only_when_named(run, fails
         ("train", "data", "again", *SUPERVISION["ctc"], "--init", "exp"),
     ):
         fails(*command, saying="give --scorer attention:build")
-    assert json.loads(run("info", "exp", "--json").out)["format_version"] == 6
+    assert json.loads(run("info", "exp", "--json").out)["format_version"] == 7
     run("validate", "data", *SUPERVISION["ctc"], "--model", "exp")
     run("report", "exp")
     assert "attention" not in sys.modules

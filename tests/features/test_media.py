@@ -1,6 +1,5 @@
 """Videos, voice memos and channels that cancel. FFmpeg's own program is the oracle."""
 
-import io
 from pathlib import Path
 
 import numpy as np
@@ -40,7 +39,8 @@ def samples_of(name, *span):
 def test_the_samples_are_ffmpegs_wherever_reading_starts(name, flags):
     soundfile.write("a.wav", SWEEP, RATE)
     shell(f"ffmpeg {flags} {name}")
-    expected, rate = soundfile.read(io.BytesIO(shell(f"ffmpeg -i {name} -c:a pcm_f32le -f au -")), always_2d=True)
+    shell(f"ffmpeg -i {name} -c:a pcm_f32le decoded.wav")
+    expected, rate = soundfile.read("decoded.wav", always_2d=True)
     np.testing.assert_allclose(samples_of(name), expected, atol=1e-4)
     with open_audio(Path(name)) as audio:
         for start in 4 * rate, 2 * rate, 0:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import sentencepiece
 
+from seqtrain.graphs.units import Units
 from seqtrain.graphs.word_pieces import WordPieces
 from seqtrain.model.model_file import load_model
 from seqtrain.util.errors import Skip
@@ -64,3 +65,8 @@ def test_options_and_models_that_cannot_serve(fails, corpus):
     fails(*train, "--num-pieces", 3, saying="5 characters")
     fails(*train, "--num-pieces", 30, "--units", "char", saying="go with --units bpe")
     fails(*train, "--num-pieces", 30, "--bpe-model", "noise", saying="give either")
+
+
+def test_characters_may_be_tokens_of_several_letters():
+    units = Units("char", (" ", "a", "ch", "sch", "t"))
+    assert units.encode(["schach", "tat"], None).tolist() == [4, 2, 3, 1, 5, 2, 5]

@@ -55,7 +55,7 @@ def test_a_large_file_is_parsed_once_and_again_when_it_changes(arpa, here, monke
     monkeypatch.setattr("seqtrain.lm.stored.read_arpa", lambda name: parsed.append(name) or read_arpa(name))
     for _ in range(2):
         assert_scores_as(model := open_lm("lm"), PlainModel(arpa))
-    assert len(parsed) == 1 and isinstance(model.ngrams.key.base, np.memmap) and model.ngrams.key.flags.aligned
+    assert len(parsed) == 1 and isinstance(model.ngrams.key.base.base, np.memmap) and model.ngrams.key.flags.aligned
 
     arpa.write_text(arpa.read_text().replace("-0.", "-1."))
     os.utime(arpa, (0, 0))

@@ -10,6 +10,7 @@ import soundfile
 
 from seqtrain.model.model_file import load_model
 from seqtrain.model.names import is_of_transformers
+from seqtrain.training.metrics import read_metrics
 from tests.helpers.audio import recordings, waveforms
 from tests.helpers.paths import SHARED, STORED
 from tests.helpers.pretrained import (
@@ -147,6 +148,50 @@ def test_parakeet_and_its_export_give_the_words_of_transformers(run, data, kind)
     for name in "original", "exported":
         assert table("decoded/text") == words_by_parakeet(name, kind, waveforms())
     assert sum(map(len, table("decoded/text").values())) > 3
+
+
+def test_parakeets_shortcuts_change_nothing(here):
+    from seqtrain.engines.loading import ModelToRun
+
+    save_parakeet("original", "tdt")
+    plain, quick = (ModelToRun(Path("original")).load().scorer.module.eval() for _ in range(2))
+    quick.prepare_to_recognise()
+    torch.manual_seed(0)
+    with torch.no_grad():
+        for waveform in map(torch.randn, (21_000, 70_001, 900, 20_480, 41_000)):
+            np.testing.assert_allclose(quick.encode_one(waveform), plain.encode_one(waveform), atol=1e-4)
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("int16", 0.005), ("int8", 0.1)])
+def test_a_model_whose_mapped_weights_are_packed_and_let_go_scores_alike(run, data, precision, tolerance):
+    save_tiny("original", hidden_size=256, intermediate_size=256)
+    run("import-hf", "original", "model")
+    stored = Path("model").read_bytes()
+    run("forward", "original", "data", "ark:exact")
+    for name in "original", "model":
+        run("forward", name, "data", "ark:rounded", "--precision", precision)
+        exact, rounded = (np.concatenate(list(matrices(each).values())) for each in ("exact", "rounded"))
+        assert np.linalg.norm(rounded - exact) < tolerance * np.linalg.norm(exact)
+    assert Path("model").read_bytes() == stored
+
+
+def test_fairseqs_blank_is_not_the_tokenizers_padding(run, data):
+    save_tiny("original", pad_token_id=3)
+    vocabulary = {token.replace("<unk>", "<s>"): number for number, token in enumerate(TOKENS)}
+    Path("original/vocab.json").write_text(json.dumps(vocabulary))
+    transformers.Wav2Vec2CTCTokenizer("original/vocab.json", eos_token=None, unk_token="f").save_pretrained("original")
+    assert load_model(Path("original")).outputs.units.symbols == (*"abc d", "<pad>", *"ef")
+
+
+def test_transcripts_take_the_only_case_that_a_model_has(run, data):
+    save_tiny("original")
+    losses = []
+    for case in str.lower, str.upper:
+        lines = (f"{key} {case(' '.join(words))}\n" for key, words in table("data/text").items())
+        Path("data/text").write_text("".join(lines))
+        run("train", "data", case.__name__, "--init", "original", "--criterion", "ctc", "--epochs", 1)
+        losses.append(read_metrics(Path(case.__name__))[-1].train["loss"])
+    assert losses[0] == losses[1]
 
 
 def test_parakeets_loss_is_that_of_transformers(run, data):

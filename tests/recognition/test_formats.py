@@ -50,7 +50,7 @@ def test_awkward_words_stay_text(pause):
         cues = read(written(name, words))
         assert not any(mark in text for text, _, _ in cues for mark in "<>")
         assert [html.unescape(word) for text, _, _ in cues for word in text.split()] == AWKWARD
-        assert (cues[0][1], cues[-1][2]) == (words[0].start, words[-1].end)
+        assert (cues[0][1], cues[-1][2]) == (words[0].start, max(words[-1].end, round(cues[-1][1] + 0.8, 3)))
     assert read_tier(written("textgrid", words)) == [(each.word, each.start, each.end) for each in words]
     assert [each["word"] for each in json.loads(Path(written("json", words)).read_text())["words"]] == AWKWARD
     rows = [line.split() for line in Path(written("ctm", words)).read_text().splitlines()]

@@ -67,7 +67,7 @@ def test_the_state_of_a_graph_search_gives_the_best_words_of_random_scores(train
     model = load_model(trained / "lfmmi")
     rng = np.random.default_rng(seed)
     scores = rng.normal(0, 2, (2500, model.outputs.count)).astype(np.float32)
-    search = open_search(model, SearchOptions(str(trained / "graph"), lm, lattice_beam=lm and 3))
+    search = open_search(model, SearchOptions(str(trained / "graph"), lm=lm, lattice_beam=lm and 3))
     timed = list(search.timed(np.split(scores, np.sort(rng.integers(0, len(scores), 9)))))
     assert [each.word for each in timed] == search.best(scores).words
     assert (np.diff(np.ravel([each[1:3] for each in timed])) >= 0).all()
@@ -111,7 +111,7 @@ def test_adapting_changes_the_confidences_and_leaves_the_model_as_it_was(trained
 @pytest.mark.parametrize(
     ("model", "options", "saying"),
     [
-        ("ctc", {"lm": "x.arpa"}, "--lm needs --graph"),
+        ("ctc", {"acoustic_scale": 2}, "needs --graph or --lm"),
         ("ctc", {"beam_size": 0}, "beam_size"),
         ("ctc", {"graph": "graph_ctc", "beam_size": 2}, "no --graph"),
         ("ctc", {"graph": "graph_ctc", "acoustic_scale": -1}, "acoustic_scale"),

@@ -53,7 +53,7 @@ def test_a_long_sentence_is_cut_at_its_comma_into_even_lines():
     first = "When we had left the little town behind us at dawn,"
     assert shown(f"{first} we took the old road down to the sea again.") == [
         ["When we had left the little", "town behind us at dawn,"],
-        ["we took the old road down", "to the sea again."],
+        ["we took the old road", "down to the sea again."],
     ]
 
 

@@ -95,15 +95,16 @@ def test_a_stream_ends_with_the_whole_files_words_for_any_size_of_piece(system, 
         stream.accept(samples)
 
 
-def test_a_pipe_holds_raw_samples(run, fails, trained, monkeypatch):
+def test_a_pipe_holds_raw_samples_or_a_file(run, trained, monkeypatch):
     def feed(data):
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(data))))
 
     words, samples, _ = speech(6, rate=24000)
     feed(np.int16(samples * 32767).tobytes())
     assert run("transcribe", trained / "ctc", "-", "--sample-rate", 24000).out.split() == words
+    words, samples, _ = speech(6)
     feed(encoded(samples))
-    fails("transcribe", trained / "ctc", "-", saying="raw 16-bit")
+    assert run("transcribe", trained / "ctc", "-").out.split() == words
 
 
 def test_one_bad_file_does_not_stop_the_others(fails, trained):

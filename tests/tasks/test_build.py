@@ -14,7 +14,7 @@ import soxr
 from seqtrain import Recogniser
 from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.model.model_file import load_model
-from seqtrain.tasks.build import sequence
+from seqtrain.tasks.build import from_scratch
 from seqtrain.tasks.build.stages import Stages
 from seqtrain.training.trainer import Trainer
 from seqtrain.util.files import read_keyed_lines
@@ -110,7 +110,7 @@ def test_a_stopped_build_goes_on_and_a_finished_one_does_nothing(run, built, mon
 
         return stop
 
-    for owner, name in (sequence, "compute_features"), (Trainer, "_close_epoch"), (sequence, "tune"):
+    for owner, name in (from_scratch, "compute_features"), (Trainer, "_close_epoch"), (from_scratch, "tune"):
         with monkeypatch.context() as patch:
             patch.setattr(owner, name, stopping(getattr(owner, name)))
             assert invoke("build", "recordings", "other", *FLAGS).status != 0
@@ -122,7 +122,7 @@ def test_a_stopped_build_goes_on_and_a_finished_one_does_nothing(run, built, mon
 
 
 def test_more_text_brings_new_words_with_no_new_training(run, built, monkeypatch):
-    monkeypatch.setattr(sequence, "_NGRAMS_IN_A_GRAPH", 60)
+    monkeypatch.setattr(from_scratch, "NGRAMS_IN_A_GRAPH", 60)
     text = DataDir(Path("exp/data/held-out")).text
     text_file = Path("exp/data/held-out/text")
     key = next(iter(text))

@@ -1,9 +1,14 @@
 """Training and scoring in low precision."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 from seqtrain.kernels import tiles
+from seqtrain.scorers.precision import fastest_precision
+from seqtrain.scorers.settings import IMPORTED, Origin, ScorerSettings
 from tests.helpers.networks import NAMES, network, step, utterances
 from tests.helpers.processes import stopped
 from tests.helpers.runs import GRAPH, assert_same_run, errors, faulty, training, weights
@@ -33,15 +38,49 @@ def test_a_stopped_run_resumes_exactly(run, corpus, emulated, precision):
     assert stopped("SIGTERM 9 9", *faulty(), "--precision", precision)[0] == 143
     run(*faulty(), "--precision", precision)
     assert_same_run("exp", "whole")
-    assert "--precision bf16 would train faster" in run(*faulty("plain")).err
+    run(*faulty("plain"), "--precision", "float32")
     assert 0 < np.abs(weights("plain") - weights("exp")).mean() < 0.01
 
 
 def test_a_cpu_without_the_instructions_says_so_and_runs_in_float32(run, corpus, monkeypatch):
     monkeypatch.setattr("seqtrain.kernels.cpu.features", lambda: "+avx2")
     assert "no bf16 instructions" in run(*training("ce"), "--epochs", 1, "--precision", "bf16").err
-    assert "bf16" not in run(*training("ce", "plain"), "--epochs", 1).err
+    run(*training("ce", "plain"), "--epochs", 1, "--precision", "float32")
     assert np.array_equal(weights("plain"), weights("exp"))
+
+
+@pytest.mark.parametrize(
+    ("features", "to_train", "for_imported"),
+    [
+        ("+neon", "float32", "float32"),
+        ("+avx2", "int16", "int16"),
+        ("+avx2,+avx512f,+avx512bw,+avx512vnni", "int16", "int8"),
+        ("+avx2,+avx512f,+avx512bw,+avx512vnni,+avx512bf16", "bf16", "int8"),
+    ],
+)
+def test_auto_is_what_the_cpu_has(monkeypatch, features, to_train, for_imported):
+    monkeypatch.setattr("seqtrain.kernels.cpu.features", lambda: features)
+    assert fastest_precision(ScorerSettings(), None, learns=True) == to_train
+    assert fastest_precision(ScorerSettings(name=IMPORTED, imported=Origin("{}")), None, learns=False) == for_imported
+    assert fastest_precision(ScorerSettings(name="mine:Net"), None, learns=True) == "float32"
+
+
+def test_the_choice_is_logged_and_recorded_and_forward_stays_in_float32(run, corpus):
+    fastest = fastest_precision(ScorerSettings(), None, learns=True)
+    assert f"its products are in {fastest}" in run(*training("ce"), "--epochs", 1).err
+    assert json.loads(Path("exp/run.json").read_text())["config"]["training"]["precision"] == fastest
+    run("forward", "exp", "data", "ark:usual")
+    run("forward", "exp", "data", "ark:exact", "--precision", "float32")
+    assert Path("usual").read_bytes() == Path("exact").read_bytes()
+
+
+def test_a_stopped_run_resumes_on_a_cpu_that_lacks_its_precision(run, corpus, emulated, monkeypatch):
+    assert stopped("SIGTERM 9 9", *faulty(), "--precision", "bf16")[0] == 143
+    monkeypatch.delenv("SEQTRAIN_EMULATE_PRECISION")
+    monkeypatch.setattr("seqtrain.kernels.cpu.features", lambda: "")
+    log = run(*faulty()).err
+    assert "resuming" in log and "its products are in float32" in log
+    assert errors(run, *GRAPH) == 0
 
 
 @pytest.mark.parametrize("scorer", NAMES)

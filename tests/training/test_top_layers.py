@@ -132,6 +132,17 @@ def test_frozen_layers_run_once_and_stay_and_a_stopped_run_resumes_exactly(run, 
     assert_same_run("whole", "exp")
 
 
+def test_a_builds_check_of_the_transcripts_leaves_the_frozen_outputs_for_training(run, capitals, monkeypatch):
+    from seqtrain.scorers.pretrained.parakeet import Parakeet
+
+    calls = []
+    compute = Parakeet.input_of_first_layer
+    monkeypatch.setattr(Parakeet, "input_of_first_layer", lambda *given: calls.append(1) or compute(*given))
+    monkeypatch.setattr("seqtrain.tasks.build.portions._FEWEST_TO_CHECK", 1)
+    assert "exp/data/short" in run("build", "data", "exp", "--init", "parakeet", "--quick", "--threads", 1).err
+    assert len(calls) == 16 and not Path("exp/frozen").exists()
+
+
 def test_a_build_keeps_the_better_model(run, fails, capitals):
     save_parakeet("parakeet", "ctc")
     verdict = run("build", "data", "good", "--init", "parakeet", "--quick", "--threads", 1).out

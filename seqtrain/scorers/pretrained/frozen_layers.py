@@ -31,8 +31,15 @@ def train_only_top(module: Family, count: int) -> None:
         parameter.requires_grad_(False)
 
 
-class KeptInputs:
-    """The first trained layer's input for each waveform, as files that a resumed run finds again."""
+def keep_frozen_outputs(module: Family, top_layers: int, folder: Path, checksum: str, precision: str) -> None:
+    """Compute what lies below the top layers once for each waveform, if the family can. `checksum` is the model's."""
+    if module.can_start_at_a_layer:
+        module.first_layer = len(module.layers) - top_layers
+        module.kept_input = _KeptInputs(module, folder, f"{checksum} {top_layers} {precision}")
+
+
+class _KeptInputs:
+    """The first trained layer's input for each waveform, as files that another process finds again."""
 
     def __init__(self, module: Family, folder: Path, frozen_part: str) -> None:
         """`frozen_part` describes all that the inputs depend on besides the waveform."""

@@ -1,18 +1,25 @@
 """The stages of a build with --init: it measures a pretrained model, fine-tunes it, and keeps the better of the two."""
 
 import logging
+from dataclasses import dataclass
 from pathlib import Path
 
+from seqtrain.engines.loading import ModelToRun
+from seqtrain.model.model import Model
 from seqtrain.model.model_file import load_model, save_model
 from seqtrain.model.names import FINAL_MODEL
 from seqtrain.runtime.device import claim_gpu
+from seqtrain.scorers.building import Runnable
+from seqtrain.scorers.network import Network
 from seqtrain.search.options import SearchOptions
 from seqtrain.tasks.build.plan import Plan, Stage
 from seqtrain.tasks.build.selection import Judge
 from seqtrain.tasks.build.stages import as_command, as_flags, make_way_for
+from seqtrain.tasks.build.start import Start
 from seqtrain.tasks.build.verdict import Verdict, held_out_rate
 from seqtrain.tasks.decode import decode
 from seqtrain.tasks.tune import forget_tuning, tune
+from seqtrain.training.experiment import FROZEN
 from seqtrain.training.top_layers import layers_to_train
 from seqtrain.util.guard import WORKING
 from seqtrain.util.settings import Table
@@ -24,6 +31,23 @@ _FOR_A_NEW_OUTPUT = 10
 _SECONDS_FOR_A_PRODUCT = 2.5e-11  # of a weight and a frame, on an AMD Zen 3
 
 
+@dataclass(frozen=True, kw_only=True)
+class _KeepingFrozenOutputs(ModelToRun):
+    """It leaves the outputs of its lower layers where training will find them."""
+
+    start: Start
+    top_layers: int
+    folder: Path
+
+    def load(self, *, trainable: bool = False) -> Model[Runnable]:
+        from seqtrain.scorers.pretrained.frozen_layers import keep_frozen_outputs
+
+        model = super().load(trainable=trainable)
+        assert not isinstance(model.scorer, Network)
+        keep_frozen_outputs(model.scorer.module, self.top_layers, self.folder, self.start.checksum, self.precision)
+        return model
+
+
 class FineTuning(Plan):
     def stages(self) -> tuple[Stage, ...]:
         return self.split, self.text, self.original, self.training, self.fine_tuned, self.choice, self.tuning
@@ -31,6 +55,20 @@ class FineTuning(Plan):
     def judge(self) -> Judge | None:
         start = self._inputs.start
         return None if start.needs_new_output else Judge(self._to_run(start.path), SearchOptions())
+
+    def checker(self) -> Judge | None:
+        start = self._inputs.start
+        if start.needs_new_output or self._options.cuda or not self._top_layers:
+            return self.judge()
+        to_run = _KeepingFrozenOutputs(
+            start.path,
+            threads=self._options.threads,
+            precision=start.precision_to_train,
+            start=start,
+            top_layers=self._top_layers,
+            folder=self._places.folder / FROZEN,
+        )
+        return Judge(to_run, SearchOptions())
 
     def of_the_data(self) -> tuple[Stage, ...]:
         return ()

@@ -51,6 +51,10 @@ class Plan(ABC):
     def judge(self) -> Judge | None:
         """Give the model that aligns and checks the transcripts, where there is no teacher."""
 
+    def checker(self) -> Judge | None:
+        """Give the judge, for the short utterances that will be trained on as they are."""
+        return self.judge()
+
     def before_selecting(self) -> tuple[Stage, ...]:
         return ()
 
@@ -105,7 +109,7 @@ class Plan(ABC):
             self._selection.label(self._teacher)
 
     def checking(self) -> None:
-        if self._selection.portions.is_worth_checking and (judge := self._teacher or self.judge()):
+        if self._selection.portions.is_worth_checking and (judge := self._teacher or self.checker()):
             self._selection.check(judge)
 
     @property

@@ -75,7 +75,8 @@ class Selection:
         places = self._places
         short = Lists.read(places.all_data).subset(self.portions.short)
         extraction = load_model(judge.to_run.path).front_end.extraction
-        has_its_features = extraction == recorded_extraction(DataDir(places.all_data))
+        data = DataDir(places.all_data)
+        has_its_features = data.has("feats.scp") and extraction == recorded_extraction(data)
         (short if has_its_features else _with_only_audio_and_text(short)).write(places.short)
         if extraction and not has_its_features:
             options = FeatureOptions(to_builtins(extraction), threads=judge.to_run.threads, mixes_channels=True)

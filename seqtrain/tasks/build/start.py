@@ -5,11 +5,10 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
-from seqtrain.model.model import Model
 from seqtrain.model.model_file import load_model
-from seqtrain.scorers.protocol import ScorerWeights
+from seqtrain.scorers.precision import Precision, fastest_precision
+from seqtrain.training.initial_model import checksum_of_model
 from seqtrain.training.top_layers import LayerSizes
-from seqtrain.util.checksums import checksum, checksum_text
 from seqtrain.util.errors import InputError, Skip
 from seqtrain.util.text import in_case
 
@@ -25,6 +24,7 @@ class Start(NamedTuple):
     sizes: LayerSizes
     frame_seconds: float
     checksum: str
+    precision_to_train: Precision  # on a CPU
 
     @classmethod
     def of(cls, path: Path, transcripts: Collection[str]) -> "Start":
@@ -40,9 +40,9 @@ class Start(NamedTuple):
         if needs_new_output:
             log.info("%s cannot spell %d transcripts, so it gets a new output layer for their letters", path, unspelled)
         criterion = outputs.joint.criterion if outputs.joint and not needs_new_output else "ctc"
-        return cls(
-            path, criterion, needs_new_output, LayerSizes.of(model.scorer), model.frame_seconds, _checksum(model)
-        )
+        sizes = LayerSizes.of(model.scorer)
+        precision = fastest_precision(model.scorer.settings, None, learns=True)
+        return cls(path, criterion, needs_new_output, sizes, model.frame_seconds, checksum_of_model(model), precision)
 
 
 def checksum_of_teacher(path: Path) -> str:
@@ -54,8 +54,4 @@ def checksum_of_teacher(path: Path) -> str:
     spells = model.outputs.spells_labels and units and units.kind != "phone"
     if not (spells or (model.tuning and model.tuning.graph)):
         raise InputError(f"--teacher {path}: it writes no words without a graph; `seqtrain tune` stores one in it")
-    return _checksum(model)
-
-
-def _checksum(model: Model[ScorerWeights]) -> str:
-    return checksum_text(checksum(list(model.scorer.arrays.values())))
+    return checksum_of_model(model)
