@@ -63,7 +63,7 @@ bench-recognition: $(VENV)/.dev
 # TORCHAUDIO names a Python that has torchaudio 2.9, which does not go with our PyTorch.
 bench-pretrained: $(VENV)/.peers
 	SHARED=$(SHARED) $(VENV)/bin/python -m benchmarks --work $(WORK)/bench \
-		rnnt tdt joint parakeet hotwords pyctcdecode long-lists open-vocabulary grammar
+		rnnt tdt joint built-in-transducer same-words parakeet hotwords pyctcdecode long-lists open-vocabulary grammar
 
 bench-untidy: $(VENV)/.dev $(VENV)/.hf
 	SHARED=$(SHARED) $(VENV)/bin/python -m benchmarks --work $(WORK)/bench subtitles swapped teacher video

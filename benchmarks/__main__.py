@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import sys
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -28,6 +29,7 @@ from benchmarks import (
     start_up,
     starts,
     text,
+    transducer_errors,
     transducers,
     untidy,
     vocabulary,
@@ -56,6 +58,8 @@ GROUPS = {
 }
 ON_REQUEST = {
     "joint": transducers.joint_beside_transformers,
+    "built-in-transducer": transducer_errors.built_in_beside_ctc,
+    "same-words": transducer_errors.parakeet_beside_transformers,
     "parakeet": parakeet.beside_its_peers,
     "large-corpora": scaling.large_corpora,
     "long-utterances": scaling.long_utterances,
@@ -110,6 +114,7 @@ def main():
                         print(result, flush=True)
                     else:
                         notes.append(result)
+                        print(result, file=sys.stderr)  # a long run may not reach its end
             except Absent as why:
                 print(f"| {name} | skipped: {why} |" + " |" * 4, flush=True)
 

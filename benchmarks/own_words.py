@@ -49,7 +49,7 @@ def scored(work, name, corpus):
         prepare(corpus, data)
     archive = work / f"{name}-{data.name}.ark"
     if not archive.exists():
-        seqtrain_command("forward", MODELS[name], data, f"ark:{archive}", "--precision", "int16")
+        seqtrain_command("forward", MODELS[name], data, f"ark:{archive}", "--precision", "int16", "--threads", 1)
     text = DataDir(data).text
     return [(plain_words(text[key]), scores) for key, scores in read_table(f"ark:{archive}", MATRIX)]
 

@@ -12,7 +12,7 @@ from seqtrain.scorers.protocol import ScorerWeights, stepping_joint
 from seqtrain.search.options import SearchOptions
 from seqtrain.search.protocol import Decoded, Search, TimedWord
 from seqtrain.search.spelling import LabelSpeller
-from seqtrain.transducer.decoding import BeamDecoder, Emission, GreedyDecoder, Guide
+from seqtrain.transducer.decoding import BeamDecoder, BeamGuide, Emission, GreedyDecoder
 from seqtrain.util.arrays import Floats
 
 _LONGEST_LABEL = 0.32  # seconds. RNN-T says only when a label comes, so it lasts to the next, or this long.
@@ -20,7 +20,7 @@ _GUIDED_HYPOTHESES = 6
 
 
 class TransducerSearch(Search):
-    def __init__(self, model: Model[ScorerWeights], options: SearchOptions, guide: Guide | None = None) -> None:
+    def __init__(self, model: Model[ScorerWeights], options: SearchOptions, guide: BeamGuide | None = None) -> None:
         self._guide = guide
         self.speller = LabelSpeller(model.outputs, options)
         self._scorer = model.scorer

@@ -14,6 +14,7 @@ import numpy as np
 from seqtrain.corpora.audio_folders import AUDIO_SUFFIXES, audio_files, files_in, warn_of_passed_over
 from seqtrain.corpora.cutting import cut_lists
 from seqtrain.corpora.listing import Entry, lists_of
+from seqtrain.corpora.lists import LABELLED
 from seqtrain.corpora.transcript_files import TRANSCRIPT_SUFFIXES, TranscriptFiles
 from seqtrain.engines.loading import ModelToRun
 from seqtrain.features.audio_file import UnusableAudio, open_audio
@@ -68,6 +69,8 @@ def transcribe(
     transcript_of = _transcripts(options.transcript)
     if options.out_dir:
         _check_targets(items, options)
+    if options.data_dir:
+        _check_lists(options.data_dir)
     pipeline = Pipeline(to_run, search)
     tally = Tally()
     segments = {}
@@ -158,6 +161,13 @@ def _check_targets(items: Sequence[_Item], options: TranscribeOptions) -> None:
                 raise Overwrite(
                     f"{target} is the transcript of {item.file}, and would be overwritten; choose another --out"
                 )
+
+
+def _check_lists(data_dir: Path) -> None:
+    """They are written last, and a refusal should come first."""
+    for name in "wav.scp", "segments", "text", "utt2spk", "spk2utt", LABELLED:
+        with current_guard().writing(data_dir / name, OF_THE_COMMAND):
+            pass
 
 
 def _worked_on(

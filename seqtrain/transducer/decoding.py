@@ -19,7 +19,7 @@ USUAL_MARGIN = 8.0
 Known = dict[tuple[int, ...], Prediction]  # by labels
 
 
-class Guide(Protocol):
+class BeamGuide(Protocol):
     """What adds to a hypothesis's score by its labels alone. A gain of -inf forbids a label."""
 
     reach: float  # how far below the best a label's own score may be, and still be worth asking about
@@ -42,7 +42,7 @@ class _NoGuide:
         return 0.0
 
 
-NO_GUIDE: Guide = _NoGuide()
+NO_GUIDE: BeamGuide = _NoGuide()
 
 
 class Emission(NamedTuple):
@@ -53,7 +53,7 @@ class Emission(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Hypothesis:
+class BeamEntry:
     """It waits at `frame`. Its prediction is made only if it is still in the beam by then."""
 
     prediction: Prediction
@@ -72,10 +72,10 @@ class GreedyDecoder:
     joint: SteppingJoint
     blank_penalty: float = 0.0
 
-    def start(self) -> list[Hypothesis]:
-        return [Hypothesis(self.joint.start())]
+    def start(self) -> list[BeamEntry]:
+        return [BeamEntry(self.joint.start())]
 
-    def advance(self, hypotheses: Sequence[Hypothesis], encoded: Floats, first: int) -> list[Hypothesis]:
+    def advance(self, hypotheses: Sequence[BeamEntry], encoded: Floats, first: int) -> list[BeamEntry]:
         """Search these frames, which start at frame `first`. The best hypothesis comes first."""
         settings = self.joint.settings
         (only,) = hypotheses
@@ -96,16 +96,16 @@ class GreedyDecoder:
             if duration or token == BLANK or in_this_frame == MOST_LABELS_IN_A_FRAME:
                 frame += max(duration, 1)
                 in_this_frame = 0
-        return [Hypothesis(prediction, frame, 0.0, tuple(each.label for each in emissions), tuple(emissions))]
+        return [BeamEntry(prediction, frame, 0.0, tuple(each.label for each in emissions), tuple(emissions))]
 
-    def ranked(self, hypotheses: Iterable[Hypothesis]) -> list[Hypothesis]:
+    def ranked(self, hypotheses: Iterable[BeamEntry]) -> list[BeamEntry]:
         """End a search. Hypotheses that have jumped past the last frame by different lengths become one."""
-        by_labels: dict[tuple[int, ...], Hypothesis] = {}
+        by_labels: dict[tuple[int, ...], BeamEntry] = {}
         for each in hypotheses:
             by_labels[each.labels] = _merged(by_labels[each.labels], each) if each.labels in by_labels else each
         return sorted(by_labels.values(), key=lambda each: -each.score)
 
-    def predicted(self, hypotheses: list[Hypothesis], known: Known | None = None) -> list[Hypothesis]:
+    def predicted(self, hypotheses: list[BeamEntry], known: Known | None = None) -> list[BeamEntry]:
         """Make the predictions that are still due."""
         known = {} if known is None else known
         if new := [each for each in hypotheses if not each.is_predicted and each.labels not in known]:
@@ -124,23 +124,23 @@ class BeamDecoder(GreedyDecoder):
     size: int = 4
     margin: float = USUAL_MARGIN
     most_labels_in_a_frame: int = MOST_LABELS_IN_A_FRAME
-    guide: Guide = NO_GUIDE
+    guide: BeamGuide = NO_GUIDE
 
-    def start(self) -> list[Hypothesis]:
-        return [Hypothesis(self.joint.start(), state=self.guide.start)]
+    def start(self) -> list[BeamEntry]:
+        return [BeamEntry(self.joint.start(), state=self.guide.start)]
 
-    def ranked(self, hypotheses: Iterable[Hypothesis]) -> list[Hypothesis]:
+    def ranked(self, hypotheses: Iterable[BeamEntry]) -> list[BeamEntry]:
         return super().ranked(
             replace(each, score=each.score + self.guide.final_gain(each.state)) for each in hypotheses
         )
 
-    def advance(self, hypotheses: Sequence[Hypothesis], encoded: Floats, first: int) -> list[Hypothesis]:
+    def advance(self, hypotheses: Sequence[BeamEntry], encoded: Floats, first: int) -> list[BeamEntry]:
         waiting = _Waiting()
         for each in hypotheses:
             waiting.add(each)
         known: Known = {}
         for frame, vector in enumerate(encoded, first):
-            active: Iterable[Hypothesis] = waiting.take(frame)
+            active: Iterable[BeamEntry] = waiting.take(frame)
             for emitted in range(self.most_labels_in_a_frame + 1):
                 best = self.predicted(self._pruned(active, waiting.best_score), known)
                 staying = []
@@ -153,11 +153,11 @@ class BeamDecoder(GreedyDecoder):
                     break
         return sorted(waiting.all(), key=lambda each: -each.score)
 
-    def _pruned(self, hypotheses: Iterable[Hypothesis], best_score: float) -> list[Hypothesis]:
+    def _pruned(self, hypotheses: Iterable[BeamEntry], best_score: float) -> list[BeamEntry]:
         close = (each for each in hypotheses if each.score >= best_score - self.margin)
         return heapq.nlargest(self.size, close, key=lambda each: each.score)
 
-    def _successors(self, hypotheses: list[Hypothesis], vector: Floats, may_emit: bool) -> Iterator[Hypothesis]:
+    def _successors(self, hypotheses: list[BeamEntry], vector: Floats, may_emit: bool) -> Iterator[BeamEntry]:
         if not hypotheses:
             return
         settings = self.joint.settings
@@ -173,9 +173,7 @@ class BeamDecoder(GreedyDecoder):
             if may_emit:
                 yield from self._with_a_label(before, tokens, timings or [(0, 0.0)])
 
-    def _with_a_label(
-        self, before: Hypothesis, tokens: Floats, timings: list[tuple[int, float]]
-    ) -> Iterator[Hypothesis]:
+    def _with_a_label(self, before: BeamEntry, tokens: Floats, timings: list[tuple[int, float]]) -> Iterator[BeamEntry]:
         best = float(tokens.max())
         close = 1 + np.flatnonzero(tokens[1:] >= best - self.guide.reach)
         if not len(close):
@@ -192,23 +190,23 @@ class BeamDecoder(GreedyDecoder):
                     score = before.score + float(totals[place]) + timing
                     labels = *before.labels, label
                     frame = before.frame + frames
-                    yield Hypothesis(before.prediction, frame, score, labels, emissions, False, states[place])
+                    yield BeamEntry(before.prediction, frame, score, labels, emissions, False, states[place])
 
 
 @dataclass
 class _Waiting:
     """The hypotheses of later frames. Two with the same labels and frame become one."""
 
-    by_frame: dict[int, dict[tuple[int, ...], Hypothesis]] = field(default_factory=dict)
+    by_frame: dict[int, dict[tuple[int, ...], BeamEntry]] = field(default_factory=dict)
 
-    def add(self, new: Hypothesis) -> None:
+    def add(self, new: BeamEntry) -> None:
         own = self.by_frame.setdefault(new.frame, {})
         own[new.labels] = _merged(own[new.labels], new) if new.labels in own else new
 
-    def take(self, frame: int) -> Iterable[Hypothesis]:
+    def take(self, frame: int) -> Iterable[BeamEntry]:
         return self.by_frame.pop(frame, {}).values()
 
-    def all(self) -> list[Hypothesis]:
+    def all(self) -> list[BeamEntry]:
         return [each for own in self.by_frame.values() for each in own.values()]
 
     @property
@@ -221,6 +219,6 @@ class _Waiting:
         return sorted(scores)[-count] if len(scores) > count else -math.inf
 
 
-def _merged(one: Hypothesis, other: Hypothesis) -> Hypothesis:
+def _merged(one: BeamEntry, other: BeamEntry) -> BeamEntry:
     better = one if one.score >= other.score else other
     return replace(better, score=float(np.logaddexp(one.score, other.score)))

@@ -160,6 +160,9 @@ def test_parakeets_shortcuts_change_nothing(here):
     with torch.no_grad():
         for waveform in map(torch.randn, (21_000, 70_001, 900, 20_480, 41_000)):
             np.testing.assert_allclose(quick.encode_one(waveform), plain.encode_one(waveform), atol=1e-4)
+        for lengths in (90, 20, 7), (12, 30):
+            batch = [torch.randn(length, 16) for length in lengths]
+            np.testing.assert_allclose(quick.from_first_layer(batch), plain.from_first_layer(batch), atol=1e-4)
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("int16", 0.005), ("int8", 0.1)])

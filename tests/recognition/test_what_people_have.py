@@ -121,7 +121,7 @@ def test_build_lists_swapped_transcripts_and_leaves_them_out(run, utterances, rn
     wrong = write_swapped(utterances, Path("corpus"), rng)
     for key in wrong:
         path = Path("corpus", f"{key.replace('-', '/')}.txt")
-        path.write_text(" ".join([path.read_text(), *("".join(rng.permutation(list(letters))) for _ in range(9))]))
+        path.write_text(" ".join([path.read_text(), *("".join(rng.permutation(list(letters))) for _ in range(14))]))
     assert "12 faulty transcripts were left out" in run("build", "corpus", "exp", *FLAGS).out
     assert read_keyed_lines("exp/faulty.tsv").keys() == wrong
     assert wrong.isdisjoint(table("exp/data/usable/text")) and len(table("exp/data/usable/text")) == 48
@@ -129,8 +129,8 @@ def test_build_lists_swapped_transcripts_and_leaves_them_out(run, utterances, rn
 
 
 def test_a_model_that_mishears_most_calls_nothing_faulty():
-    said = {str(number): ["the", "quick", "brown", "fox", "jumps", "over", "it"] for number in range(10)}
-    other = ["lazy", "dogs", "sleep", "all", "day", "and", "night"]
+    said = {str(number): ["the", "quick", "brown", "fox", "jumps", "over", "lazy", "dogs"] for number in range(10)}
+    other = ["all", "men", "must", "sleep", "by", "day", "and", "at", "night"]
     assert faulty_keys(said, said | {"3": other}) == ["3"]
     assert faulty_keys(said, said | {"3": ["\u0444\u043e\u043a\u0441"] * 7}) == []
     assert faulty_keys(said, {key: words[:4] for key, words in said.items()} | {"3": other}) == []

@@ -35,7 +35,7 @@ def test_a_million_marks_in_a_word_are_read():
     word = "yes" + "." * 1_000_000 + "no"
     _, spoken = read_typed(f"{word} ({word}) no", {"yes": "YES", "no": "NO"}.get)
     assert [each.word for each in spoken] == ["YES", "NO", "YES", "NO", "NO"]
-    assert written("srt", word, "no").count("-->") == 1
+    assert written("srt", word, "no").count(".") == 1_000_000
     assert Speller("ab").spell("ab" * 200_000) == tuple("ab" * 200_000)
 
 

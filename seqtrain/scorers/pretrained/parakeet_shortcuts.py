@@ -1,4 +1,4 @@
-"""Parakeet's encoder with less work, for recognising one utterance at a time on a CPU. The results are the same."""
+"""Parakeet's encoder with less work, for recognising on a CPU. The results are the same."""
 
 from collections.abc import Callable
 from functools import partial
@@ -50,6 +50,6 @@ class _KeptPositions:
         count = positions.shape[1]
         longest = self._longest
         if count > longest.shape[1]:
-            longest = self._longest = self._project(positions)
+            longest = self._longest = self._project(positions[:1])
         first = (longest.shape[1] - count) // 2
-        return longest[:, first : first + count]
+        return longest[:, first : first + count].expand(len(positions), -1, -1)
