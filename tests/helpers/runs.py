@@ -11,6 +11,7 @@ from tests.helpers.synthetic import (
 )
 
 GRAPH = "--graph", "HCLG.txt", "--words", "words.txt"
+EXACT = "--precision", "float32"  # a lower one rounds by the tile, and so by how the work is split
 
 
 def training(name, folder="exp"):

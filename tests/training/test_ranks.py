@@ -11,7 +11,7 @@ import pytest
 
 from seqtrain.training.metrics import read_metrics
 from tests.helpers.processes import finish, start, stopped, succeed
-from tests.helpers.runs import assert_same_run, faulty, table, training, weights
+from tests.helpers.runs import EXACT, assert_same_run, faulty, table, training, weights
 from tests.helpers.synthetic import SMALL, SUPERVISION, write_lines
 
 pytestmark = pytest.mark.usefixtures("corpus")
@@ -22,8 +22,8 @@ def test_ranks_train_the_model_of_one_process(run, mpiexec, name, ranks):
     """Two utterances are skipped, and the last window has one, so a rank has nothing to do."""
     Path("small.toml").write_text(SMALL.replace("time_share = 0.0\nbands = 0", ""))
     write_lines("data/utt2spk", dict(list(table("data/utt2spk").items())[2:]))
-    run(*training(name, "alone"), "--epochs", 2, "--threads", 1)
-    log = succeed(*training(name), "--epochs", 2, **mpiexec(ranks))
+    run(*training(name, "alone"), *EXACT, "--epochs", 2, "--threads", 1)
+    log = succeed(*training(name), *EXACT, "--epochs", 2, **mpiexec(ranks))
     assert log.count("epoch 2/2") == log.count("skipping s0-u00") == log.count("22 utterances done, 2 skipped") == 1
     np.testing.assert_allclose(weights("exp"), weights("alone"), atol=2e-4)
     for ours, theirs in zip(read_metrics(Path("exp")), read_metrics(Path("alone")), strict=True):
@@ -57,8 +57,8 @@ def test_each_rank_reads_only_its_share(mpiexec):
 
 @pytest.mark.parametrize("fault", ["SIGKILL", "raise"])
 def test_a_rank_that_dies_ends_the_job_and_any_number_resume_it(run, mpiexec, fault):
-    run(*faulty("alone"))
-    status, log = stopped(f"{fault} 17 17", *faulty(), **mpiexec(2))
+    run(*faulty("alone"), *EXACT)
+    status, log = stopped(f"{fault} 17 17", *faulty(), *EXACT, **mpiexec(2))
     assert status != 0 and (fault != "raise" or "the disk is on fire" in log)
     assert not Path("exp/final.model").exists()
     assert "of epoch 3" in succeed(*faulty(), **mpiexec(3 if fault == "raise" else 1))
@@ -75,8 +75,8 @@ def test_a_signal_to_one_rank_stops_all_with_a_checkpoint(mpiexec, options):
 
 
 def test_block_momentum_learns_and_on_one_rank_changes_nothing(run, mpiexec):
-    run(*training("ce", "alone"), "--epochs", 10)
-    run(*training("ce", "one"), "--epochs", 10, "--bmuf", 4)
+    run(*training("ce", "alone"), *EXACT, "--epochs", 10)
+    run(*training("ce", "one"), *EXACT, "--epochs", 10, "--bmuf", 4)
     np.testing.assert_allclose(weights("one"), weights("alone"), atol=1e-3)
     succeed(*training("ce"), "--epochs", 10, "--bmuf", 2, **mpiexec(2))
     assert json.loads(run("evaluate", "exp", "data", *SUPERVISION["ce"], "--json").out)["mistake_rate"] < 0.03

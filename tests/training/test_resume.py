@@ -19,7 +19,7 @@ from seqtrain.training import corpus as corpus_module
 from seqtrain.training.metrics import read_metrics
 from tests.helpers.paths import ROOT
 from tests.helpers.processes import finish, start, stopped
-from tests.helpers.runs import FAULTY, assert_same_run, checkpoints, faulty, table, training, weights
+from tests.helpers.runs import EXACT, FAULTY, assert_same_run, checkpoints, faulty, table, training, weights
 from tests.helpers.synthetic import SMALL, write_lines, write_matrices
 
 pytestmark = pytest.mark.usefixtures("corpus")
@@ -154,8 +154,8 @@ def test_an_error_of_the_disk_stops_a_resume_and_renames_nothing(run, fails, mon
 
 @pytest.mark.parametrize(("update", "is_harmless"), [("window", True), ("chunk", False)])
 def test_a_run_resumes_with_other_streams_and_chunks(run, update, is_harmless):
-    run(*faulty("alone"), "--update", update)
-    stopped("SIGTERM 9 9", *faulty(), "--update", update)
+    run(*faulty("alone"), *EXACT, "--update", update)
+    stopped("SIGTERM 9 9", *faulty(), *EXACT, "--update", update)
     log = run(*faulty(), "--update", update, "--streams", 2, "--chunk-frames", 7).err
     assert "resuming from" in log
     assert ("warning: training.streams was 32, and is now 2" in log) != is_harmless
@@ -321,6 +321,6 @@ def test_a_stopped_run_of_every_format_version_resumes_and_reports(run, stored):
     shutil.copytree(stored, "exp")
     Path("small.toml").write_text((stored / "settings.toml").read_text())
     assert "of epoch 2" in run(*faulty(epochs=3)).err
-    run(*faulty("alone", epochs=3))
+    run(*faulty("alone", epochs=3), *EXACT)  # which is what those runs keep
     np.testing.assert_allclose(*(load_model(Path(each)).scorer.weights for each in ("exp", "alone")), atol=1e-4)
     assert "s0-u" in run("report", stored, "-o", "-").out

@@ -13,12 +13,12 @@ from seqtrain.model.model_file import load_model
 from seqtrain.training.metrics import read_metrics
 from seqtrain.training.pictures import load_pictures
 from tests.helpers.processes import start, succeed
-from tests.helpers.runs import assert_same_run, checkpoints, table, weights
+from tests.helpers.runs import EXACT, assert_same_run, checkpoints, table, weights
 from tests.helpers.synthetic import SMALL, write_lines
 
 pytestmark = pytest.mark.usefixtures("corpus")
 
-TRAIN = "--config", "small.toml", "--threads", 1
+TRAIN = "--config", "small.toml", "--threads", 1, *EXACT
 
 
 def first_model(run, kind, *options):

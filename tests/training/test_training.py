@@ -9,7 +9,7 @@ import pytest
 
 from seqtrain.model.model_file import load_model
 from seqtrain.training.corpus import held_out_keys
-from tests.helpers.runs import GRAPH, errors, table, training
+from tests.helpers.runs import EXACT, GRAPH, errors, table, training
 from tests.helpers.synthetic import (
     SMALL,
     SUPERVISION,
@@ -89,7 +89,7 @@ def test_the_model_depends_on_the_seed_and_not_on_streams_chunks_or_threads(run,
     Path("small.toml").write_text(SMALL.replace("time_share = 0.0\nbands = 0", ""))  # with masks, as well as dropout
 
     def weights(folder, *flags):
-        run(*training("ctc", folder), "--scorer", scorer, "--epochs", 1, "--threads", 1, *flags)
+        run(*training("ctc", folder), *EXACT, "--scorer", scorer, "--epochs", 1, "--threads", 1, *flags)
         return load_model(Path(folder)).scorer.weights
 
     usual = weights("usual")

@@ -20,7 +20,7 @@ from seqtrain.supervision.sources import Sources
 from seqtrain.transducer.settings import JointSettings
 from tests.helpers.clients import words_by_onnxruntime
 from tests.helpers.processes import stopped, succeed
-from tests.helpers.runs import assert_same_run, table, weights
+from tests.helpers.runs import EXACT, assert_same_run, table, weights
 from tests.helpers.synthetic import matrices
 from tests.helpers.tones import QUICK, RATE, sentence, spoken, write_data
 
@@ -172,9 +172,9 @@ def test_wrong_set_ups_are_refused(run, fails, trained, here):
 
 
 def test_a_stopped_run_resumes_exactly(run, trained, here):
-    Path("stopping.py").write_text(STOPPING)
+    Path("stopping_tdt.py").write_text(STOPPING)
     Path("small.toml").write_text(QUICK)
-    flags = "--criterion", "stopping:Stopping", "--threads", 1, "--epochs", 2, "--config", "small.toml"
+    flags = "--criterion", "stopping_tdt:Stopping", "--threads", 1, "--epochs", 2, "--config", "small.toml"
     run("train", trained / "data", "whole", *flags)
     assert stopped("7", "train", trained / "data", "exp", *flags)[0] == 143
     assert "resuming" in run("train", trained / "data", "exp", *flags).err
@@ -183,7 +183,7 @@ def test_a_stopped_run_resumes_exactly(run, trained, here):
 
 def test_threads_and_ranks_give_the_same_model(run, trained, here, mpiexec):
     Path("sgd.toml").write_text(QUICK.replace("learning_rate = 0.005", "name = 'sgd'"))
-    flags = "--criterion", "rnnt,ctc=0.3", "--config", "sgd.toml", "--epochs", 1
+    flags = "--criterion", "rnnt,ctc=0.3", "--config", "sgd.toml", "--epochs", 1, *EXACT
     run("train", trained / "data", "one", *flags, "--threads", 1)
     run("train", trained / "data", "threads", *flags, "--threads", 2)
     succeed("train", trained / "data", "ranks", *flags, "--threads", 1, **mpiexec(2))
