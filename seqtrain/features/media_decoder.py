@@ -30,6 +30,7 @@ class MediaDecoder:
         self._av = from_extra("prep", "av")
         self._data = data
         self._damaged = 0
+        self._lag = 0.0  # of the first sound, where that is too short to be a gap
         self.position = 0
         with self._plain_errors():
             self._open()
@@ -40,6 +41,8 @@ class MediaDecoder:
             self.rate: int = first.sample_rate
             self.channels: int = first.layout.nb_channels
             self._layout = first.layout
+            if first.time is not None and abs(first.time - self._origin) <= _SHORTEST_GAP:
+                self._lag = first.time - self._origin
             self._open()
         seconds = self._stated_seconds()
         self.length: int | None = round(seconds * self.rate) if seconds else None
@@ -84,7 +87,7 @@ class MediaDecoder:
         if self._stream is None or self._stream.codec_context is None:
             self.close()
             raise InputError("it holds no sound")
-        self._origin = (self._container.start_time or 0) / self._av.time_base  # seconds
+        self._origin = (self._container.start_time or 0) / self._av.time_base + self._lag  # seconds
         self._reached = 0.0
         self._start_at(0, self._frames())
 

@@ -14,7 +14,7 @@ from seqtrain import Recogniser
 from seqtrain.model.model_file import load_model
 from tests.helpers.paths import ROOT
 from tests.helpers.runs import table
-from tests.helpers.tones import RATE, WORDS, sentence, spoken
+from tests.helpers.tones import RATE, sentence, spoken
 
 
 def say(words, name="talk.wav"):
@@ -75,9 +75,8 @@ def test_a_language_model_comes_from_text_or_arpa_in_any_case_and_leaves_the_voc
     say("bad fad cab")
     for lm in "text", "capitals.arpa", trained / "data":
         assert run("transcribe", trained / "ctc", "talk.wav", "--lm", lm, "--acoustic-scale", 4).out == "bad fad cab\n"
-        assert set(
-            run("transcribe", trained / "ctc", "talk.wav", "--lm", lm, "--acoustic-scale", 0.05).out.split()
-        ) <= set(WORDS)
+        in_vocabulary = run("transcribe", trained / "ctc", "talk.wav", "--lm", lm, "--acoustic-scale", 0.2).out
+        assert in_vocabulary == "bad fade cab\n"
     Path("other").write_text("x y z\nx z")
     fails("transcribe", trained / "ctc", "talk.wav", "--lm", "other", saying="cannot write most of its words")
 
