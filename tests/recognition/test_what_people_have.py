@@ -117,16 +117,14 @@ def test_build_from_subtitles_that_are_off_or_wrong(run, utterances, rng):
 def test_build_lists_swapped_transcripts_and_leaves_them_out(run, utterances, rng, monkeypatch):
     monkeypatch.setattr("seqtrain.tasks.build.portions._FEWEST_TO_CHECK", 60)
     monkeypatch.setattr("seqtrain.tasks.build.first_model._SHARE_TO_CHECK", 0.5)
-    letters = "abcdef"  # twelve short words are too alike for a swap to show, so the wrong texts are longer
+    letters = "abcdef"  # a model learns six minutes of twelve words by heart, swaps too, so these are longer
     wrong = write_swapped(utterances, Path("corpus"), rng)
     for key in wrong:
         path = Path("corpus", f"{key.replace('-', '/')}.txt")
-        path.write_text(" ".join([path.read_text(), *("".join(rng.permutation(list(letters))) for _ in range(9))]))
-    verdict = run("build", "corpus", "exp", *FLAGS).out
-    listed, usable = read_keyed_lines("exp/faulty.tsv").keys(), table("exp/data/usable/text")
-    assert listed <= wrong and len(listed) >= 10  # of 12. From six minutes, the first model learns some by heart.
-    assert f"{len(listed)} faulty transcripts were left out" in verdict
-    assert listed.isdisjoint(usable) and len(usable) == 60 - len(listed)
+        path.write_text(" ".join([path.read_text(), *("".join(rng.permutation(list(letters))) for _ in range(30))]))
+    assert "12 faulty transcripts were left out" in run("build", "corpus", "exp", *FLAGS).out
+    assert read_keyed_lines("exp/faulty.tsv").keys() == wrong
+    assert wrong.isdisjoint(table("exp/data/usable/text")) and len(table("exp/data/usable/text")) == 48
     assert_recognises(run, rng)
 
 
