@@ -10,7 +10,9 @@ export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 demo: $(VENV)/.core
 	$(VENV)/bin/seqtrain demo
 
+# The tests start hundreds of processes, and each would compile the source again where Python may not write bytecode.
 test: $(VENV)/.dev
+	$(VENV)/bin/python -m compileall -q seqtrain
 	$(VENV)/bin/pytest --numprocesses 2 --dist worksteal
 
 lint: $(VENV)/.dev

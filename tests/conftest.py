@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import io
 import os
 import shutil
@@ -16,6 +17,10 @@ from tests.helpers.synthetic import write_corpus
 
 # Tests run side by side, and there PyTorch's waiting threads would take the cores from its working ones.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # a garbage collection would take a second to walk through PyTorch and transformers
 
 
 @dataclass

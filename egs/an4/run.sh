@@ -22,7 +22,7 @@ data=$work/data
 
 train() {
   "$steps/train.sh" "$data/train_sp" "$work/$1" --valid "$data/dev" --config "$here/conf/$2.toml" \
-    --seed "$seed" --threads 1 "${@:3}"
+    --precision float32 --seed "$seed" --threads 1 "${@:3}"
 }
 decode() { "$steps/tune_and_decode.sh" "$work/$1" "$data/dev" "$data/test" 1 "$3" --graph "$work/$2" --beam 30 --threads 1; }
 

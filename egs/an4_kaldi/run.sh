@@ -20,7 +20,7 @@ on_lattices=("${aligned[@]}" --lattices "ark:$corpus/exp/dnn_denlats/lat.1.gz" -
 
 train() {
   "$steps/train.sh" "$data/train" "$work/$1" --valid "$data/dev" --config "$here/conf/$2.toml" \
-    --seed "$seed" --threads 1 "${@:3}"
+    --precision float32 --seed "$seed" --threads 1 "${@:3}"
 }
 decode() {
   "$steps/tune_and_decode.sh" "$work/$1" "$data/dev" "$data/test" "$3" "$4" \

@@ -1,5 +1,6 @@
 """What every build does. Each stage is one or two commands, which it logs."""
 
+import gc
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -90,6 +91,8 @@ class Plan(ABC):
         if "training" not in record.finished:
             self._say_what_to_expect()
         for stage in *self.before_selecting(), self.cutting, self.labelling, self.checking, *self.stages():
+            if self._options.init or self._options.teacher:
+                gc.collect()  # the large model of one stage must go before the next loads its own
             stages.run(stage)
 
     def corpus(self) -> None:

@@ -1,6 +1,5 @@
 """A build's folder, and `build.json`, by which a stopped build goes on."""
 
-import gc
 import logging
 import shlex
 from collections.abc import Callable, Collection, Mapping
@@ -109,7 +108,6 @@ class Stages:
                 stage()
             self.record.finished.append(stage.__name__)
             self.save()
-            gc.collect()  # a large model that this stage loaded must go before the next loads its own
 
 
 def as_command(name: str, *arguments: object) -> AbstractContextManager[None]:
