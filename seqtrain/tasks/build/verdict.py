@@ -13,7 +13,7 @@ from seqtrain.tasks.build.inputs import BuildOptions
 from seqtrain.tasks.build.sizes import Sizes, spoken_length
 from seqtrain.tasks.build.stages import Places
 from seqtrain.tasks.score import References, read_text_table
-from seqtrain.util.files import read_keyed_lines
+from seqtrain.util.files import fields, read_keyed_lines
 
 # In percent of the words.
 _GOOD = 5
@@ -156,8 +156,8 @@ def _notes_on_the_data(places: Places) -> Iterator[str]:
 
 
 def _length_of(folder: Path) -> str:
-    data = DataDir(folder)
-    return spoken_length(Sizes.of(data, data.speakers).hours)
+    segments = map(fields, read_keyed_lines(folder / "segments").values())
+    return spoken_length(sum(float(end) - float(start) for _, start, end, *_ in segments) / 3600)
 
 
 def held_out_rate(places: Places, decoded: Path) -> ErrorRate:
