@@ -146,8 +146,9 @@ def _notes_on_the_data(places: Places) -> Iterator[str]:
     if places.cut.exists():
         yield f"The long recordings gave {_length_of(places.cut)} of speech that agrees with their transcripts."
     if places.faulty.exists():
-        faulty = read_keyed_lines(places.faulty)
-        yield f"{len(faulty)} faulty transcripts were left out, and are listed in {places.faulty.name}."
+        count = len(read_keyed_lines(places.faulty))
+        faulty = "transcript was" if count == 1 else "transcripts were"
+        yield f"{count} faulty {faulty} left out; see {places.faulty.name}."
     if places.labelled.exists():
         teacher = next(iter(read_keyed_lines(places.labelled / LABELLED).values()))
         yield f"The transcripts of {_length_of(places.labelled)} of speech are model-labelled, by {teacher}."
