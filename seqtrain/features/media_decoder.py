@@ -82,7 +82,9 @@ class MediaDecoder:
 
     def _open(self) -> None:
         self._data.seek(0)
-        self._container = self._av.open(self._data, "r", container_options=_OPTIONS, metadata_errors="ignore")
+        is_strict = int(self._av.__version__.partition(".")[0]) < 19  # about tags that are not UTF-8
+        leniency = {"metadata_errors": "ignore"} if is_strict else {}
+        self._container = self._av.open(self._data, "r", container_options=_OPTIONS, **leniency)
         self._stream = self._container.streams.best("audio")
         if self._stream is None or self._stream.codec_context is None:
             self.close()
@@ -148,7 +150,8 @@ class MediaDecoder:
         """Other lengths are guessed from the file's size. So is that of an MP3, unless its header needs more bytes."""
         name = self._container.format.name
         if name == "mp3":
-            return bool(self._stated_seconds() * (self._stream.bit_rate or 0) / 8 > 1.01 * self._data.size)
+            bit_rate = self._stream.codec_context.bit_rate or 0
+            return bool(self._stated_seconds() * bit_rate / 8 > 1.01 * self._data.size)
         return bool(name.startswith(("mov", "matroska")))
 
     @contextmanager

@@ -41,13 +41,22 @@ def test_the_samples_are_ffmpegs_wherever_reading_starts(name, flags):
     shell(f"ffmpeg {flags} {name}")
     shell(f"ffmpeg -i {name} -c:a pcm_f32le decoded.wav")
     expected, rate = soundfile.read("decoded.wav", always_2d=True)
-    np.testing.assert_allclose(samples_of(name), expected, atol=1e-4)
+    found = samples_of(name)
+    assert abs(len(found) - len(expected)) < 1024  # only some versions of FFmpeg drop the padding of AAC's last frame
+    np.testing.assert_allclose(found[: len(expected)], expected[: len(found)], atol=1e-4)
     with open_audio(Path(name)) as audio:
         for start in 4 * rate, 2 * rate, 0:
             audio.jump_towards(start)
             part = np.concatenate(list(audio.blocks(start, start + rate))) / 32768
             lags = [np.abs(np.roll(part, lag, 0) - expected[start : start + rate]).mean() for lag in range(-50, 51)]
             assert min(lags) < 0.01  # Matroska's times are in milliseconds
+
+
+def test_a_tag_need_not_be_in_utf8():
+    soundfile.write("a.wav", SWEEP, RATE)
+    shell("ffmpeg -i a.wav -metadata title=cafe -c:a flac a.mka")
+    Path("a.mka").write_bytes(Path("a.mka").read_bytes().replace(b"cafe", b"caf\xe9", 1))
+    np.testing.assert_allclose(samples_of("a.mka")[:, 0], SWEEP, atol=1e-4)
 
 
 def test_sound_that_starts_late_keeps_the_times_of_its_picture():
