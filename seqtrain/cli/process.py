@@ -18,7 +18,7 @@ _SECONDS_TO_PASS_ON_OUTPUT = 0.3  # a launcher drops what it has not read when t
 
 
 def main(arguments: list[str] | None = None) -> None:
-    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # idle BLAS threads must not spin on the cores that we need
+    _let_idle_threads_sleep()
     messages = Messages()
     log.handlers = [messages]
     log.setLevel(logging.INFO)
@@ -28,6 +28,13 @@ def main(arguments: list[str] | None = None) -> None:
     except BaseException as error:
         _abort_other_ranks(error)
         raise
+
+
+def _let_idle_threads_sleep() -> None:
+    """Those of BLAS and PyTorch would spin on the cores that we need, which on a busy machine doubles the time."""
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "1000")
 
 
 def _run(arguments: list[str] | None, messages: Messages) -> None:
