@@ -33,6 +33,13 @@ def keep_freed_memory() -> None:
             mallopt(option, value)
 
 
+def give_memory_back() -> None:
+    """Free what is no longer used, such as a large model, and return it to the system."""
+    gc.collect()
+    if platform.system() == "Linux" and (malloc_trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        malloc_trim(0)
+
+
 def collect_rarely() -> None:
     """Make garbage collections rare.
 

@@ -31,6 +31,7 @@ from seqtrain.training.corpus import Corpus
 from seqtrain.util.arrays import Floats
 from seqtrain.util.checksums import checksum, checksum_text
 from seqtrain.util.errors import Skip
+from seqtrain.util.pages import MappedFiles
 
 log = logging.getLogger(__name__)
 
@@ -144,4 +145,8 @@ def _log_priors(alignments: Iterable[object], sources: Sources, ranks: Ranks) ->
 
 def checksum_of_model(model: Model[ScorerWeights]) -> str:
     weights = list(model.scorer.arrays.values())
-    return checksum_text(checksum((weights, model.outputs.log_priors, model.front_end.shift, model.front_end.scale)))
+    total = checksum((weights, model.outputs.log_priors, model.front_end.shift, model.front_end.scale))
+    pages = MappedFiles()
+    for each in weights:
+        pages.release(each)
+    return checksum_text(total)

@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import IO, Any, BinaryIO, TypeVar, cast
 
@@ -165,6 +165,7 @@ class ArrayFile:
         return Kind(f"{self.noun} file", lambda head: head.startswith(first_name, _FIRST_NAME_AT), is_trained=True)
 
     def write(self, path: Path, kind: Kind, header: msgspec.Struct, arrays: Mapping[str, np.ndarray | None]) -> None:
+        pages = cache(MappedFiles)  # a pretrained model's frozen weights still lie in the file that they came from
         with whole_file(path, kind) as file, zipfile.ZipFile(file, "w") as archive:
             # A bare ZipInfo has a fixed date, so equal contents make equal files.
             archive.writestr(zipfile.ZipInfo(f"{self.noun}.json"), msgspec.json.format(msgspec.json.encode(header)))
@@ -177,6 +178,8 @@ class ArrayFile:
                 member = _aligned_member(f"{name}.npy", file.tell()) if is_aligned else f"{name}.npy"
                 with archive.open(member, "w", force_zip64=is_aligned) as stream:
                     np.save(stream, np.asarray(array, order="C"), allow_pickle=False)
+                if array.nbytes >= _MAPPED_MEMBER:
+                    pages().release(array)
 
     @contextmanager
     def read(self, path: Path) -> Iterator[Contents]:

@@ -1,6 +1,5 @@
 """What every build does. Each stage is one or two commands, which it logs."""
 
-import gc
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -11,6 +10,7 @@ from pathlib import Path
 from seqtrain.corpora.lists import Lists
 from seqtrain.engines.loading import ModelToRun
 from seqtrain.kaldi.data_dir import DataDir
+from seqtrain.runtime.allocator import give_memory_back
 from seqtrain.runtime.ranks import Ranks
 from seqtrain.search.options import SearchOptions
 from seqtrain.tasks.build.inputs import FEWEST_UTTERANCES, BuildInputs
@@ -92,7 +92,7 @@ class Plan(ABC):
             self._say_what_to_expect()
         for stage in *self.before_selecting(), self.cutting, self.labelling, self.checking, *self.stages():
             if self._options.init or self._options.teacher:
-                gc.collect()  # the large model of one stage must go before the next loads its own
+                give_memory_back()  # the large model of one stage must go before the next loads its own
             stages.run(stage)
 
     def corpus(self) -> None:
