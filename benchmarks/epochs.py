@@ -141,14 +141,14 @@ def lfmmi_beside_kaldi(work):
 
 
 def two_threads(work):
-    """With the default settings, in wall-clock time as `train` logs it."""
+    """With the default settings in float32, in wall-clock time as `train` logs it."""
     on_lattices = f"--init {imported_model(work)} {ON_LATTICES}"
     criteria = {"CE": CROSS_ENTROPY, "CTC": "--criterion ctc", "LF-MMI": LATTICE_FREE, "sMBR": on_lattices}
     for name, flags in criteria.items():
         logs = {}
 
         def seconds(threads, flags=flags, logs=logs):
-            logs[threads] = train(work, "data/train", "", f"{flags} --epochs 2 --threads {threads}")
+            logs[threads] = train(work, "data/train", "", f"{flags} --epochs 2 --threads {threads} --precision float32")
             return last_epoch_seconds(work)
 
         times = in_turn(lambda seconds=seconds: seconds(2), lambda seconds=seconds: seconds(1), 3)
