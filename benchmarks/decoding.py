@@ -36,6 +36,7 @@ def search_beside_kaldi(work):
     search = "--acoustic-scale=0.1 --beam=13 --max-active=7000"
     scores = f"{normalised('data/train')} | add-deltas ark:- ark:- | {SCORER} ark:- ark:-"
     decode = f"seqtrain decode {model} data/train {work}/out --graph {work}/HCLG.fst --transition-model {MODEL}"
+    decode += " --precision float32"  # as Kaldi's, so that the words can be compared
     for what, our_flags, program, their_outputs in (
         ("best paths", "", "decode-faster-mapped", ""),
         ("lattices", "--lattices", "latgen-faster-mapped --lattice-beam=8", f"'ark:| gzip > {work}/lat.gz'"),

@@ -87,6 +87,7 @@ def search_beside_kaldi(work):
         ("lattices", "--lattices", "latgen-faster-mapped --lattice-beam=8", f"'ark:| gzip > {work}/lat.gz'"),
     ):
         ours = f"seqtrain decode {folder}/lfmmi {dev} {work}/out --graph {graph} {search} {our_flags} --threads 1"
+        ours += " --precision float32"  # that of the scores which Kaldi reads
         theirs = f"{program} {search} {graph}/trans.mdl {graph}/HCLG.fst ark:{work}/scores {their_outputs}"
         shell(ours)
         logs = []
