@@ -53,7 +53,7 @@ def parakeet_beside_transformers(work):
 
 def by_transformers(name, kind, waveforms):
     transformers = library("transformers")
-    network = getattr(transformers, kind).from_pretrained(name).eval()
+    network = getattr(transformers, kind).from_pretrained(name, dtype="float32").eval()
     processor = transformers.AutoProcessor.from_pretrained(name)
     for samples in waveforms:
         found = network.generate(**processor(samples, sampling_rate=16000))
@@ -63,5 +63,5 @@ def by_transformers(name, kind, waveforms):
 def by_seqtrain(work, name, corpus, files):
     (data := work / "thirds").mkdir(exist_ok=True)
     (data / "wav.scp").write_text("".join(f"{key} {corpus / path}\n" for key, path in files))
-    shell(f"seqtrain decode {name} {data} {work}/heard --threads 1")
+    shell(f"seqtrain decode {name} {data} {work}/heard --precision float32 --threads 1")
     return (DataDir(work / "heard").text[key] for key, _ in files)
