@@ -10,7 +10,7 @@ from seqtrain.util.files import read_keyed_lines
 from seqtrain.util.text import plain_words
 
 PARAKEETS = {"nvidia/parakeet-tdt-0.6b-v3": "ParakeetForTDT", "nvidia/parakeet-ctc-0.6b": "ParakeetForCTC"}
-EPOCHS_IN_THE_SAME_TIME = {"ctc": 7, "tdt,ctc=0.3": 5}
+EPOCHS = {"ctc": 7, "tdt,ctc=0.3": 5}
 
 
 def with_features(work, part):
@@ -24,7 +24,7 @@ def with_features(work, part):
 
 def built_in_beside_ctc(work):
     train, test = (with_features(work, part) for part in ("train-clean-5", "test"))
-    for criterion, epochs in EPOCHS_IN_THE_SAME_TIME.items():
+    for criterion, epochs in EPOCHS.items():
         exp = work / f"greedy-{criterion[:3]}"
         command = f"seqtrain train {train} {exp} --criterion {criterion} --num-pieces 100 --epochs {epochs} --threads 1"
         seconds = timed(lambda command=command: shell(command))()
