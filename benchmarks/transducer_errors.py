@@ -41,10 +41,11 @@ def parakeet_beside_transformers(work):
         raise Absent("speechocean762 is absent")
     files = sorted(read_keyed_lines(corpus / "test/wav.scp").items())[::3]
     waveforms = [soundfile.read(corpus / path, dtype="float32")[0] for _, path in files]
-    said = [plain_words(DataDir(corpus / "test").text[key]) for key, _ in files]
+    text = DataDir(corpus / "test").text
+    said = [plain_words(text[key]) for key, _ in files]
     for name, kind in PARAKEETS.items():
         theirs = list(by_transformers(name, kind, waveforms))
-        ours = list(by_seqtrain(work, name, corpus, files))
+        ours = by_seqtrain(work, name, corpus, files)
         same = sum(own == other for own, other in zip(ours, theirs, strict=True))
         errors = (sum(map(word_errors, said, map(plain_words, each))) for each in (ours, theirs))
         found = "{} errors against {}".format(*errors) + f" in {sum(map(len, said))} words"
@@ -64,4 +65,5 @@ def by_seqtrain(work, name, corpus, files):
     (data := work / "thirds").mkdir(exist_ok=True)
     (data / "wav.scp").write_text("".join(f"{key} {corpus / path}\n" for key, path in files))
     shell(f"seqtrain decode {name} {data} {work}/heard --precision float32 --threads 1")
-    return (DataDir(work / "heard").text[key] for key, _ in files)
+    heard = DataDir(work / "heard").text
+    return [heard[key] for key, _ in files]
