@@ -36,7 +36,9 @@ GPU_PYTHON ?= $(shell $(PYTHON) -c 'import sys; print("%d.%d" % sys.version_info
 gpu-wheels:
 	rm -rf $(WHEELS)
 	$(PYTHON) -m pip download --quiet --dest $(WHEELS) --python-version $(GPU_PYTHON) --only-binary :all: \
-		msgspec pytest rich threadpoolctl typer
+		cffi msgspec pytest rich threadpoolctl typer
+	$(PYTHON) -m pip download --quiet --dest $(WHEELS) --python-version $(GPU_PYTHON) --only-binary :all: --no-deps \
+		soundfile soxr
 	$(PYTHON) -m pip wheel --quiet --wheel-dir $(WHEELS) --no-deps . kaldiio==2.18.1
 
 $(WHEELS):
@@ -45,7 +47,7 @@ $(WHEELS):
 check-gpu: | $(WHEELS)
 	$(PYTHON) -m pip install --quiet --no-index --no-deps --upgrade --target $(WORK)/gpu $(WHEELS)/*.whl
 	PYTHONPATH=$(abspath $(WORK))/gpu $(PYTHON) -m benchmarks.gpu
-	PYTHONPATH=$(abspath $(WORK))/gpu $(PYTHON) -m pytest tests/cuda/test_devices.py
+	PYTHONPATH=$(abspath $(WORK))/gpu $(PYTHON) -m pytest tests/cuda/test_devices.py tests/cuda/test_on_a_gpu.py
 
 # CORPUS is plain text; docs/text.md says which.
 bench-text: $(VENV)/.peers

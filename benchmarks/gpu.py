@@ -1,5 +1,7 @@
 """Checks each CUDA kernel, and times it beside PyTorch. It needs only PyTorch, numba-cuda and the checkout.
 
+The peers of the transducers are torchaudio and transformers, where they are installed.
+
 Under NUMBA_ENABLE_CUDASIM=1 it runs on tiny shapes, which tests this script and times nothing of worth.
 """
 
@@ -13,20 +15,23 @@ import torch
 
 import seqtrain
 from benchmarks.ctc import SHAPES, padded, ragged_batch
-from benchmarks.harness import HEADER, Row, agreement, in_turn, timed
+from benchmarks.harness import HEADER, Absent, Row, agreement, in_turn, library, timed
 from seqtrain.cuda.elements import Elements
 from seqtrain.cuda.graph_sum import graph_occupancies
 from seqtrain.cuda.leaky_sum import GpuLeakyGraph
 from seqtrain.cuda.softmax import cross_entropy
 from seqtrain.fsa.graph import Graph
 from seqtrain.runtime.device import IS_SIMULATED, claim_gpu
-from seqtrain.torch import CTCLoss, rnnt_loss
+from seqtrain.torch import CTCLoss, rnnt_loss, tdt_loss
 from seqtrain.util.errors import InputError
 
-ROUNDS = 1 if IS_SIMULATED else 10
+ROUNDS = 1 if IS_SIMULATED else 31
+FEW_ROUNDS = min(ROUNDS, 5)  # for a slow peer
 # Utterances, frames, pdfs; the denominator's states and arcs; a numerator's states.
 CHAIN = (2, 4, 5, 4, 20, 3) if IS_SIMULATED else (64, 150, 3000, 7000, 100_000, 100)
-TRANSDUCER = (2, 4, 2, 5) if IS_SIMULATED else (8, 200, 50, 500)  # utterances, frames, labels and outputs
+# Utterances, frames, labels and outputs.
+TRANSDUCERS = [(2, 4, 2, 5)] if IS_SIMULATED else [(8, 200, 50, 500), (16, 400, 100, 30), (4, 150, 40, 8193)]
+DURATIONS = 0, 1, 2, 3, 4
 PEERS_BATCH = 16  # autograd keeps every arc of every frame
 functional = torch.nn.functional
 
@@ -72,10 +77,10 @@ def chain_graph(rng, states, source, target, pdfs):
     return Graph.of(0, source, target, label, label, -np.log(np.bincount(source)[source]), np.zeros(states))
 
 
-def compared_row(work, ours, peer, tolerance):
+def compared_row(work, ours, peer, tolerance, name="PyTorch", rounds=ROUNDS):
     """Both give a tensor."""
     agreed = agreement("results", [ours().cpu().numpy()], [peer().cpu().numpy()], tolerance)
-    return Row(work, "PyTorch", agreed, *in_turn(timed(ours, synchronised), timed(peer, synchronised), ROUNDS))
+    return Row(work, name, agreed, *in_turn(timed(ours, synchronised), timed(peer, synchronised), rounds))
 
 
 def occupancies_by_autograd(x, graphs, initial, leak):
@@ -110,33 +115,37 @@ def lfmmi_rows(gpu):
     on_gpu = GpuLeakyGraph(x, denominator, initial, 0.1)
     peer = partial(occupancies_by_autograd, x, [denominator] * count, initial, 0.1)
     work = f"LF-MMI's denominator of {arcs:,} arcs, {count} x {length}"
-    yield compared_row(work, lambda: on_gpu.occupancies(rows, frames)[1], peer, 1e-3)
+    yield compared_row(work, lambda: on_gpu.occupancies(rows, frames)[1], peer, 1e-3, rounds=FEW_ROUNDS)
     numerators = [chain_graph(rng, phones, np.arange(phones - 1), np.arange(1, phones), pdfs) for _ in frames]
     peer = partial(occupancies_by_autograd, x, numerators, np.arange(phones) == 0, 0.0)
     work = f"LF-MMI's numerators of {phones} states, {count} x {length}"
-    yield compared_row(work, lambda: graph_occupancies(rows, frames, numerators)[1], peer, 1e-3)
+    yield compared_row(work, lambda: graph_occupancies(rows, frames, numerators)[1], peer, 1e-3, rounds=FEW_ROUNDS)
 
 
-def rnnt_row(gpu):
-    count, frames, labels, outputs = TRANSDUCER
+def transducer_batch(shape, gpu):
+    count, frames, labels, outputs = shape
     x = torch.randn(count, frames, labels + 1, outputs, device=gpu, requires_grad=True)
-    targets = torch.randint(1, outputs, (count, labels), device=gpu)
-    lengths = torch.full((count,), frames), torch.full((count,), labels)
+    targets = torch.randint(1, outputs, (count, labels), device=gpu).int()
+    return x, targets, *(torch.full((count,), length, device=gpu).int() for length in (frames, labels))
 
-    def peer():
-        scores = x.log_softmax(3)
-        emitting = scores[:, :, :-1].take_along_dim(targets[:, None, :, None], 3)[..., 0]
-        emitted = functional.pad(emitting.double().cumsum(2), (1, 0)).unbind(1)
-        blanks = scores[..., 0].unbind(1)
-        alpha = emitted[0]
-        for before, blank in zip(emitted[1:], blanks, strict=False):
-            alpha = before + (alpha + blank - before).logcumsumexp(1)
-        return torch.autograd.grad(-(alpha + blanks[-1])[:, -1].sum(), x)[0]
 
-    def ours():
-        return torch.autograd.grad(rnnt_loss(x, targets, *lengths, blank=0, reduction="sum"), x)[0]
+def gradient_of(loss, x, *arguments):
+    return torch.autograd.grad(loss(x, *arguments, reduction="sum"), x)[0]
 
-    return compared_row(f"RNN-T, {' x '.join(map(str, TRANSDUCER))}", ours, peer, 1e-3)
+
+def rnnt_row(shape, gpu):
+    batch = transducer_batch(shape, gpu)
+    losses = rnnt_loss, library("torchaudio").functional.rnnt_loss
+    ours, peer = (partial(gradient_of, loss, *batch, 0) for loss in losses)
+    return compared_row(f"RNN-T, {' x '.join(map(str, shape))}", ours, peer, 1e-2, "torchaudio")  # it sums in float32
+
+
+def tdt_row(shape, gpu):
+    x, *batch = transducer_batch(shape, gpu)
+    timings = torch.randn(*x.shape[:3], len(DURATIONS), device=gpu, requires_grad=True)
+    losses = tdt_loss, library("transformers.loss.loss_tdt").tdt_loss
+    ours, peer = (partial(gradient_of, loss, x, timings, *batch, 0, DURATIONS) for loss in losses)
+    return compared_row(f"TDT, {' x '.join(map(str, shape))}", ours, peer, 1e-2, "transformers", FEW_ROUNDS)
 
 
 def small_rows(gpu):
@@ -160,7 +169,7 @@ def small_rows(gpu):
         return total
 
     def peer():
-        return torch.zeros_like(x).index_put_(places, x[places].cpu().to(gpu), accumulate=True)
+        return torch.zeros_like(x).index_put_(places, x[places], accumulate=True)
 
     yield compared_row(f"`lookup` and `add_elements`, {len(pairs):,} pairs", ours, peer, 1e-5)
 
@@ -174,7 +183,13 @@ def main():
     print(HEADER)
     for shape in [(2, 6, 4, 2)] if IS_SIMULATED else SHAPES:
         print(ctc_row(shape, gpu), flush=True)
-    print(*lfmmi_rows(gpu), rnnt_row(gpu), *small_rows(gpu), sep="\n")
+    print(*lfmmi_rows(gpu), *small_rows(gpu), sep="\n")
+    for row_of in rnnt_row, tdt_row:
+        try:
+            print(*(row_of(shape, gpu) for shape in TRANSDUCERS), sep="\n")
+        except Absent as why:
+            print(f"Skipped: {why}.", file=sys.stderr)
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -12,7 +12,7 @@ from seqtrain.criteria.protocol import FLAT_START, Criterion, Derivative, ErrorC
 from seqtrain.runtime.device import Array, Tensor
 from seqtrain.supervision.outputs import OtherOutputs, Outputs
 from seqtrain.supervision.sources import Sources
-from seqtrain.transducer.alignments import check_durations, has_alignment, sum_alignments
+from seqtrain.transducer.alignments import check_durations, has_alignment, sum_each
 from seqtrain.transducer.decoding import GreedyDecoder
 from seqtrain.transducer.joint import Joint, JointGradient
 from seqtrain.transducer.settings import BLANK, Context, Durations, JointSettings
@@ -38,14 +38,11 @@ class Summed(NamedTuple):
     @classmethod
     def of_each(cls, joint: Joint, encoded: Sequence[Array], labels: Sequence[Ints]) -> list["Summed"]:
         durations = joint.settings.durations
-        results = []
-        for frames, predicted, own in zip(encoded, joint.predict(labels), labels, strict=True):
-            tiles = TiledJoint(joint.head, frames, predicted, own, BLANK, len(durations))
-            cells = tiles.forward()
-            lengths = np.array([len(frames)]), np.array([len(own)])
-            totals, posteriors = sum_alignments(cells.scores[None], *lengths, durations)
-            results.append(cls(float(totals[0]), tiles, cells, posteriors[0]))
-        return results
+        utterances = zip(encoded, joint.predict(labels), labels, strict=True)
+        tiles = [TiledJoint(joint.head, *each, BLANK, len(durations)) for each in utterances]
+        cells = [each.forward() for each in tiles]
+        sums = sum_each([each.scores for each in cells], durations)
+        return [cls(total, *own, posteriors) for *own, (total, posteriors) in zip(tiles, cells, sums, strict=True)]
 
 
 def gradient_of(sums: Sequence[Summed], weights: Sequence[float]) -> tuple[Array, JointGradient]:

@@ -45,14 +45,15 @@ def graph_occupancies(x: Tensor, frames: Ints, graphs: Sequence[Graph]) -> tuple
     sums = x.new_empty((2, cells[-1], 2), dtype=torch.float64)
     totals = x.new_empty(len(frames), dtype=torch.float64)
     occupancy = torch.zeros_like(x)
-    _recursion.launch((len(frames), 2), x, table, first_arc, arcs, scores, beside(x, final, np.float64), sums)
+    finals = beside(x, final, np.float64)
+    _recursion.launch((len(frames), 2), x, table, first_arc, arcs, scores, finals, sums, width=states.max())
     _occupancy.launch(
         (max(int(frames.max()), 1), len(frames)), x, table, first_arc, arcs, scores, sums, occupancy, totals
     )
     return totals, occupancy
 
 
-@kernel("float32[2] int64[2] int32[2] int32[3] float64[2] float64[1] float64[3]", threads=256)
+@kernel("float32[2] int64[2] int32[2] int32[3] float64[2] float64[1] float64[3]", threads=1024)
 def _recursion(
     x: Floats, table: Ints, first_arc: Ints, arcs: Ints, scores: Floats, final: Floats, sums: Floats
 ) -> None:

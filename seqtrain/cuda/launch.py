@@ -1,8 +1,8 @@
 """Declaring kernels, and launching them on tensors."""
 
-import warnings
+import ctypes
 from collections.abc import Callable
-from contextlib import nullcontext
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
@@ -11,52 +11,96 @@ from torch import Tensor
 from seqtrain.runtime.device import IS_SIMULATED
 from seqtrain.util.extras import from_extra
 
+if TYPE_CHECKING:
+    from seqtrain.cuda.driver import LoadedKernel
+
 # numba-cuda 0.30 compiles nothing without this alias, which numpy 2.5 dropped. GPU images come with that pair.
 vars(np).setdefault("row_stack", np.vstack)
 from_extra("cuda", "numba_cuda")
 cuda = from_extra("cuda", "numba.cuda")
 
-warnings.filterwarnings("ignore", ".*Grid size .* under-utilization")  # there is a block for each utterance
-
 device_function = cuda.jit(device=True)
 
+WARP = 1 if IS_SIMULATED else 32  # threads. The simulator has no warps
 _SIMULATED_THREADS = 3
 
 
+class Argument(NamedTuple):
+    """A C-order array, or with no dimensions a scalar."""
+
+    dtype: str
+    ndim: int
+
+    @classmethod
+    def parse(cls, word: str) -> "Argument":
+        dtype, _, ndim = word.rstrip("]").partition("[")
+        return cls(dtype, int(ndim or 0))
+
+    def check(self, value: Tensor, device: torch.device) -> None:
+        is_of_the_type = value.dtype == getattr(torch, self.dtype) and value.ndim == self.ndim
+        if not (is_of_the_type and value.device == device and value.is_contiguous()):
+            found = f"{value.dtype}[{value.ndim}] on {value.device}"
+            raise TypeError(f"expected a C-order {self.dtype}[{self.ndim}] on {device}, got {found}")
+
+    @property
+    def numba_type(self) -> str:
+        return f"{self.dtype}[{':, ' * (self.ndim - 1)}::1]" if self.ndim else self.dtype
+
+    @property
+    def c_types(self) -> list[type]:
+        return [ctypes.c_int64] * (5 + 2 * self.ndim) if self.ndim else [np.ctypeslib.as_ctypes_type(self.dtype)]
+
+    def c_values(self, value: Tensor) -> tuple[float, ...]:
+        """By numba's calling convention. The two zeros stand for an array's owners on a host."""
+        if not self.ndim:
+            return (value,)
+        size = value.itemsize
+        strides = (size * each for each in value.stride())
+        return 0, 0, value.numel(), size, value.data_ptr(), *value.shape, *strides
+
+    def simulated(self, value: Tensor) -> object:
+        return value.detach().numpy() if self.ndim else np.dtype(self.dtype).type(value)
+
+
 class Kernel:
-    """`signature` lists the arguments, as in "float32[2] int64": a C-order array of two dimensions, and a scalar."""
+    """`signature` lists the arguments, as in "float32[2] int64". `threads` is the most that a block has."""
 
     def __init__(self, function: Callable[..., None], signature: str, threads: int) -> None:
         self.function = function
-        self.threads = _SIMULATED_THREADS if IS_SIMULATED else threads
-        self.arguments = [
-            (name, int(ndim or 0)) for name, _, ndim in (w.rstrip("]").partition("[") for w in signature.split())
-        ]
-        # The bound keeps the compiler from taking more registers than a block of that size can have.
-        self._compiled = cuda.jit(function) if IS_SIMULATED else cuda.jit(function, launch_bounds=threads)
+        self.threads = threads
+        self.arguments = list(map(Argument.parse, signature.split()))
+        self.signature = f"void({', '.join(each.numba_type for each in self.arguments)})"
+        self._c_types = tuple(kind for each in self.arguments for kind in each.c_types)
+        self._by_gpu: dict[int, LoadedKernel] = {}
 
-    def launch(self, blocks: tuple[int, ...], first: Tensor, *others: Tensor | float) -> None:
-        """Start the kernel on PyTorch's stream.
+    def launch(self, blocks: tuple[int, ...], first: Tensor, *others: Tensor | float, width: int | None = None) -> None:
+        """Start the kernel on PyTorch's stream. `width` says how many threads a block has work for.
 
         Indices are not checked: callers validate first.
         """
-        arguments = first, *others
+        if 0 in blocks:
+            return
         device = first.device
-        if 0 not in blocks:
-            with nullcontext() if IS_SIMULATED else cuda.gpus[device.index]:
-                stream = 0 if IS_SIMULATED else cuda.external_stream(torch.cuda.current_stream(device).cuda_stream)
-                given = [_shared(value, *kind, device) for value, kind in zip(arguments, self.arguments, strict=True)]
-                self._compiled[blocks, self.threads, stream](*given)
+        given = list(zip(self.arguments, (first, *others), strict=True))
+        for argument, value in given:
+            if argument.ndim:
+                argument.check(value, device)
+        if IS_SIMULATED:
+            cuda.jit(self.function)[blocks, _SIMULATED_THREADS](*(each.simulated(value) for each, value in given))
+            return
+        threads = min(self.threads, WARP * -(-int(width or self.threads) // WARP))
+        values = tuple(part for each, value in given for part in each.c_values(value))
+        stream = torch.cuda.current_stream(device).cuda_stream
+        self._loaded_on(device).launch(blocks, threads, stream, values, self._c_types)
 
+    def _loaded_on(self, gpu: torch.device) -> "LoadedKernel":
+        if gpu.index not in self._by_gpu:
+            from seqtrain.cuda.driver import LoadedKernel, cached_machine_code
 
-def _shared(value: Tensor, dtype: str, ndim: int, device: torch.device) -> object:
-    if ndim == 0:
-        return np.dtype(dtype).type(value)
-    if (value.dtype, value.ndim, value.device, value.is_contiguous()) != (getattr(torch, dtype), ndim, device, True):
-        raise TypeError(
-            f"expected a C-order {dtype}[{ndim}] on {device}, got {value.dtype}[{value.ndim}] on {value.device}"
-        )
-    return value.detach().numpy() if IS_SIMULATED else cuda.as_cuda_array(value.detach(), sync=False)
+            capability = torch.cuda.get_device_capability(gpu)
+            code = cached_machine_code(self.function, self.signature, self.threads, capability)
+            self._by_gpu[gpu.index] = LoadedKernel(code, gpu.index)
+        return self._by_gpu[gpu.index]
 
 
 def kernel(signature: str, threads: int) -> Callable[[Callable[..., None]], Kernel]:

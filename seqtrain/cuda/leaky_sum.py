@@ -19,6 +19,7 @@ from seqtrain.util.arrays import Floats, Ints, offsets_of
 from seqtrain.util.errors import InputError
 
 _RUNS = 1024
+_AHEAD = 4  # arcs that a thread fetches at once, so that it waits for memory less often
 
 
 def _runs(like: Tensor, row: Ints, item: Ints, weight: Floats) -> tuple[Tensor, Tensor, Tensor]:
@@ -27,7 +28,7 @@ def _runs(like: Tensor, row: Ints, item: Ints, weight: Floats) -> tuple[Tensor, 
     Each is [length of a run, runs]. Only a run's last arc into a row names that row; the others have -1.
     """
     order = np.lexsort((item, row))
-    length = -(-len(row) // _RUNS)
+    length = _AHEAD * -(-len(row) // (_RUNS * _AHEAD))
     spare = 0, -len(row) % length
     padded = np.pad(row[order], spare, "edge"), np.pad(item[order], spare, "edge"), np.pad(weight[order], spare)
     rows, items, weights = (each.reshape(-1, length).T for each in padded)
@@ -74,14 +75,20 @@ class GpuLeakyGraph:
 
 @device_function
 def _add_weighted(rows: Ints, items: Ints, weights: Floats, values: Floats, out: Floats) -> None:
+    terms = cuda.local.array(_AHEAD, np.float32)
+    ends = cuda.local.array(_AHEAD, np.int32)
     cuda.syncthreads()
     for run in range(cuda.threadIdx.x, rows.shape[1], cuda.blockDim.x):
         total = np.float32(0)
-        for i in range(rows.shape[0]):
-            total += weights[i, run] * values[items[i, run]]
-            if rows[i, run] >= 0:
-                cuda.atomic.add(out, rows[i, run], total)
-                total = np.float32(0)
+        for first in range(0, rows.shape[0], _AHEAD):
+            for i in range(_AHEAD):
+                terms[i] = weights[first + i, run] * values[items[first + i, run]]
+                ends[i] = rows[first + i, run]
+            for i in range(_AHEAD):
+                total += terms[i]
+                if ends[i] >= 0:
+                    cuda.atomic.add(out, ends[i], total)
+                    total = np.float32(0)
     cuda.syncthreads()
 
 

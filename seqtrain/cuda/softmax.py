@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from seqtrain.cuda.block import block_sum
+from seqtrain.cuda.block import block_sum, softmax_terms
 from seqtrain.cuda.launch import cuda, kernel
 from seqtrain.runtime.device import beside
 from seqtrain.util.arrays import Floats, Ints
@@ -25,24 +25,23 @@ def cross_entropy(x: Tensor, targets: Ints, top: int = 1) -> FrameResults:
         raise InputError(f"expected a target in 0..{x.shape[1] - 1} for each of {len(x)} frames")
     figures = x.new_empty((2, len(x)), dtype=torch.float64)
     grad = torch.empty_like(x)
-    _cross_entropy.launch((len(x),), x, x.amax(1), beside(x, targets, np.int32), figures, grad)
+    _cross_entropy.launch((len(x),), x, beside(x, targets, np.int32), figures, grad, width=x.shape[1] // 4)
     return FrameResults(figures[0], figures[1] > top, grad)
 
 
-@kernel("float32[2] float32[1] int32[1] float64[2] float32[2]", threads=128)
-def _cross_entropy(x: Floats, peak: Floats, targets: Ints, figures: Floats, grad: Floats) -> None:
+@kernel("float32[2] int32[1] float64[2] float32[2]", threads=256)
+def _cross_entropy(x: Floats, targets: Ints, figures: Floats, grad: Floats) -> None:
     row = cuda.blockIdx.x
-    chosen = x[row, targets[row]]
-    total = 0.0
-    rank = 0.0
-    for column in range(cuda.threadIdx.x, x.shape[1], cuda.blockDim.x):
-        total += math.exp(x[row, column] - peak[row])
-        rank += x[row, column] >= chosen
-    total = block_sum(total)
-    rank = block_sum(rank)
+    target = targets[row]
+    chosen = x[row, target]
+    peak, total = softmax_terms(x[row])
     inverse = np.float32(1 / total)
+    rank = 0
     for column in range(cuda.threadIdx.x, x.shape[1], cuda.blockDim.x):
-        grad[row, column] = math.exp(x[row, column] - peak[row]) * inverse - np.float32(column == targets[row])
+        logit = x[row, column]
+        rank += logit >= chosen
+        grad[row, column] = math.exp(logit - peak) * inverse - np.float32(column == target)
+    whole_rank = block_sum(rank)
     if cuda.threadIdx.x == 0:
-        figures[0, row] = math.log(total) + np.float64(peak[row]) - np.float64(chosen)
-        figures[1, row] = rank
+        figures[0, row] = math.log(total) + np.float64(peak) - np.float64(chosen)
+        figures[1, row] = whole_rank

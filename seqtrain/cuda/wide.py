@@ -14,6 +14,7 @@ Wide: TypeAlias = tuple[float, float]
 
 ZERO_EXPONENT = -1e300
 _LN2 = math.log(2)
+_BIAS = 1023.0  # of a float64's exponent
 
 
 @device_function
@@ -26,7 +27,9 @@ def wide_exp(x: float) -> Wide:
 
 @device_function
 def narrow(mantissa: float, exponent: float) -> float:
-    return math.ldexp(mantissa, int(min(max(exponent, -300.0), 300.0))) if exponent > -300 else 0.0
+    """The power is put together from its bits, where ldexp would branch. The lowest one is zero."""
+    biased = np.int64(min(max(exponent, -_BIAS), _BIAS / 2) + _BIAS)
+    return mantissa * np.int64(biased << 52).view(np.float64)
 
 
 @device_function

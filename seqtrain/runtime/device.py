@@ -26,6 +26,7 @@ Array: TypeAlias = np.ndarray | Tensor
 # numba's simulator runs the CUDA kernels in Python threads, on tensors in host memory. It is for tests.
 IS_SIMULATED = os.environ.get("NUMBA_ENABLE_CUDASIM") == "1"
 _FIRST_WITH_BF16 = 8, 0  # Ampere
+_SENT_AT_ONCE = 1 << 16  # bytes
 
 
 def claim_gpu() -> Device:
@@ -49,9 +50,13 @@ def has_bf16(gpu: Device) -> bool:
     return not IS_SIMULATED and torch.cuda.get_device_capability(gpu) >= _FIRST_WITH_BF16
 
 
-def zeros_beside(array: Array, *shape: int) -> Array:
-    """Make zeros of the same kind and type as `array`, and on the same device."""
-    return np.zeros(shape, array.dtype) if isinstance(array, np.ndarray) else array.new_zeros(shape)
+def zeros_beside(array: Array, *shape: int, dtype: DTypeLike | None = None) -> Array:
+    """Make zeros of the same kind as `array` and on the same device, by default of its type too."""
+    if isinstance(array, np.ndarray):
+        return np.zeros(shape, dtype or array.dtype)
+    import torch
+
+    return array.new_zeros(shape, dtype=dtype and getattr(torch, np.dtype(dtype).name))
 
 
 def on_host(array: Array) -> np.ndarray:
@@ -70,11 +75,13 @@ def beside(array: Array, values: ArrayLike | Tensor, dtype: DTypeLike) -> Array:
 
 
 def sent_to(device: Device, array: np.ndarray) -> Tensor:
-    """Start a copy, and do not wait for it. A GPU can only fetch in the background from pinned memory."""
+    """Start a copy, and do not wait for it. A GPU can fetch a large array in the background only from pinned memory."""
     import torch
 
     tensor = torch.from_numpy(array)
-    return tensor if device.type == "cpu" else tensor.pin_memory().to(device, non_blocking=True)
+    if device.type == "cuda" and array.nbytes > _SENT_AT_ONCE:
+        tensor = tensor.pin_memory()
+    return tensor.to(device, non_blocking=True)
 
 
 def largest_magnitude(matrices: Sequence[Array]) -> float:

@@ -36,7 +36,7 @@ def demo(folder: Path, threads: int, watch: Watcher) -> ErrorRate:
     log.info(_NOTICE)
     write_text(folder / _MARK, _NOTICE + "\n")
     for part in ("train", "test"):
-        _unpack(_CORPUS / part, data / part)
+        unpack(_CORPUS / part, data / part)
 
     options = BuildOptions(
         lexicon=_CORPUS / "lexicon.txt", config=_CORPUS / "small.toml", threads=threads, restart=True
@@ -50,7 +50,7 @@ def demo(folder: Path, threads: int, watch: Watcher) -> ErrorRate:
     return References(data / "test").rate(exp / "decode_test")
 
 
-def _unpack(source: Path, target: Path) -> None:
+def unpack(source: Path, target: Path) -> None:
     for name in ("text", "utt2spk"):
         write_text(target / name, read_text(source / name))
     with write_table(WriteSpecifier(target / "feats.ark", target / "feats.scp"), MATRIX) as write:

@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from seqtrain.engines.outcome import Outcome
+from seqtrain.model.model import Model
+from seqtrain.scorers.protocol import ScorerWeights
 from seqtrain.training.checkpoint import Progress
 from seqtrain.training.config import Config
 from seqtrain.training.corpus import Corpus
@@ -24,13 +26,20 @@ def extend_curve(curve: list[Point], outcome: Outcome, done: float, config: Conf
     curve.append(point)
 
 
-def frames_per_second(progress: Progress, config: Config) -> float:
-    """Measure the present epoch's speed, in stored frames."""
-    return progress.so_far.frames * config.features.subsampling / progress.seconds
+def frames_per_second(progress: Progress, model: Model[ScorerWeights]) -> float:
+    """Measure the present epoch's speed, in stored frames. Waveforms have none, so there it counts the scores."""
+    features = model.front_end.settings
+    stride = 1 if features.takes_waveform else features.subsampling * model.scorer.subsampling.stride
+    return progress.so_far.frames * stride / progress.seconds
 
 
 def epoch_metrics(
-    progress: Progress, config: Config, corpus: Corpus, valid_corpus: Corpus | None, valid: Outcome
+    progress: Progress,
+    config: Config,
+    model: Model[ScorerWeights],
+    corpus: Corpus,
+    valid_corpus: Corpus | None,
+    valid: Outcome,
 ) -> EpochMetrics:
     train = progress.so_far
     word_errors = valid.totals.word_errors or valid.word_errors
@@ -44,7 +53,7 @@ def epoch_metrics(
         valid_word_error_rate=word_errors.percent if word_errors else None,
         valid_skipped=len(valid.skips),
         learning_rate=progress.curve[-1].learning_rate,
-        frames_per_second=frames_per_second(progress, config),
+        frames_per_second=frames_per_second(progress, model),
         padding=train.share_of_positions(train.gaps),
         context=train.share_of_positions(train.context),
         seconds=train.seconds,

@@ -174,7 +174,7 @@ class Trainer:
     def _status(self) -> str:
         progress = self._progress
         loss = progress.so_far.totals.means().get("loss", 0.0)
-        speed = summaries.frames_per_second(progress, self._run.config)
+        speed = summaries.frames_per_second(progress, self._run.model)
         return f"epoch {progress.epoch}/{self._training.epochs}, loss {loss:.4f}, {speed:,.0f} frames/s"
 
     def _validate(self) -> Outcome:
@@ -207,7 +207,7 @@ class Trainer:
         with progress.so_far.timing("validation"):
             valid = self._validate()
         metrics = summaries.epoch_metrics(
-            progress, run.config, run.corpus, run.valid, valid if run.valid else Outcome()
+            progress, run.config, run.model, run.corpus, run.valid, valid if run.valid else Outcome()
         )
         summary = summaries.epoch_summary(metrics, progress.so_far, valid if run.valid else None)
         log.info("epoch %d/%d: %s", metrics.epoch, self._training.epochs, summary)

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from seqtrain.kernels.jit import kernel
-from seqtrain.runtime.device import Array
+from seqtrain.runtime.device import Array, zeros_beside
 from seqtrain.util.arrays import Floats, Ints
 from seqtrain.util.errors import InputError
 
@@ -57,6 +57,19 @@ def sum_alignments(cells: Array, frames: Ints, counts: Ints, durations: Sequence
         elif totals[n] > -math.inf and frames[n]:
             _flow_forward(shares, arcs, posteriors[n])
     return totals, posteriors
+
+
+def sum_each(utterances: Sequence[Array], durations: Sequence[int]) -> list[tuple[float, Array]]:
+    """Do the same for `[T, U + 1, 2 + D]` cells of any sizes. A GPU takes them all at once, and a CPU pads none."""
+    frames, heights, columns = np.array([cells.shape for cells in utterances]).T
+    if isinstance(utterances[0], np.ndarray) and len(utterances) > 1:
+        return [result for cells in utterances for result in sum_each([cells], durations)]
+    places = [np.s_[n, :length, :height] for n, (length, height) in enumerate(zip(frames, heights, strict=True))]
+    padded = zeros_beside(utterances[0], len(utterances), frames.max(), heights.max(), columns[0])
+    for place, cells in zip(places, utterances, strict=True):
+        padded[place] = cells
+    totals, posteriors = sum_alignments(padded, frames, heights - 1, durations)
+    return [(total, posteriors[place]) for total, place in zip(totals.tolist(), places, strict=True)]
 
 
 @kernel

@@ -59,8 +59,8 @@ class TiledJoint:
     def forward(self) -> Cells:
         frames = len(self.encoded)
         height, width = self.predicted.shape
-        values = beside(self.encoded, np.zeros((frames, height, 3 + self.durations)), np.float64)
-        step = max(1, self._rows_at_once // height)
+        values = zeros_beside(self.encoded, frames, height, 3 + self.durations, dtype=np.float64)
+        step = max(1, min(frames, self._rows_at_once // height))
         labels = beside(self.encoded, np.tile(self._next_labels, step), np.int32)
         for part in _parts(frames, step):
             hidden = self._activated(self.encoded[part, None] + self.predicted).reshape(-1, width)

@@ -16,20 +16,13 @@ def all_kernels():
     return [each for name in names for each in vars(importlib.import_module(name)).values() if isinstance(each, Kernel)]
 
 
-def as_if_on_a_gpu(torch, dtype, ndim):
-    host = torch.zeros((2,) * ndim, dtype=getattr(torch, dtype))
-    interface = host.numpy().__array_interface__
-    memory = SimpleNamespace(__cuda_array_interface__=interface, kept=host)
-    device = torch.device("cuda", 0)
-    return SimpleNamespace(
-        dtype=host.dtype, ndim=ndim, device=device, is_contiguous=lambda: True, detach=lambda: memory
-    )
-
-
 if __name__ == "__main__":
     import torch
 
     torch.cuda.current_stream = lambda device: SimpleNamespace(cuda_stream=STREAM)
+    torch.cuda.get_device_capability = lambda device: (9, 0)
+    torch.Tensor.device = torch.device("cuda", 0)
     for number, kernel in enumerate(all_kernels(), 1):
-        print("asked", number, 3, kernel.threads, STREAM)
-        kernel.launch((number, 3), *(as_if_on_a_gpu(torch, *each) if each[1] else 1 for each in kernel.arguments))
+        tensors = [torch.zeros((number,) * ndim, dtype=getattr(torch, dtype)) for dtype, ndim in kernel.arguments]
+        print("asked", number, 3, kernel.threads, STREAM, tensors[0].data_ptr(), number)
+        kernel.launch((number, 3), *(each if each.ndim else 1 for each in tensors))

@@ -5,18 +5,8 @@
 #define HANDLE ((void *)0x1000)
 enum { MAX_THREADS = 1, MAJOR = 75, MINOR = 76 }; /* of a device's attributes */
 
-typedef struct {
-    unsigned grid[3], block[3], shared_bytes;
-    void *stream;
-} Launch;
-
 static int succeed(void) { return 0; }
 static int give_handle(void **out) { *out = HANDLE; return 0; }
-static int give_new_handle(void **out) {
-    static char *last = HANDLE;
-    *out = ++last;
-    return 0;
-}
 static int give_zero(int *out) { *out = 0; return 0; }
 static int give_one(int *out) { *out = 1; return 0; }
 static int give_name(char *out) { strcpy(out, "stub"); return 0; }
@@ -25,9 +15,10 @@ static int give_attribute(int *out, int which) {
     *out = which == MAJOR ? 9 : which == MAX_THREADS ? 1024 : 0;
     return 0;
 }
-static int give_context_of(void *stream, void **out) { return give_handle(out); }
-static int launch(const Launch *given) {
-    printf("launched %u %u %u %zu\n", given->grid[0], given->grid[1], given->block[0], (size_t)given->stream);
+static int launch(void *kernel, unsigned x, unsigned y, unsigned z, unsigned threads, unsigned threads_y,
+                  unsigned threads_z, unsigned shared_bytes, size_t stream, size_t **arguments) {
+    enum { DATA = 4, LENGTH = 5 }; /* of the first array */
+    printf("launched %u %u %u %zu %zu %zu\n", x, y, threads, stream, *arguments[DATA], *arguments[LENGTH]);
     return fflush(stdout);
 }
 
@@ -45,14 +36,9 @@ static const struct { const char *name; void *function; } FUNCTIONS[] = {
     {"cuCtxGetCurrent", give_handle},
     {"cuCtxPopCurrent", give_handle},
     {"cuCtxGetDevice", give_zero},
-    {"cuStreamGetCtx", give_context_of},
-    {"cuLibraryLoadData", give_new_handle},
-    {"cuLibraryGetKernel", give_handle},
-    {"cuLibraryGetModule", give_handle},
-    {"cuKernelGetFunction", give_handle},
-    {"cuKernelGetAttribute", give_zero},
-    {"cuFuncGetAttribute", give_zero},
-    {"cuLaunchKernelEx", launch},
+    {"cuLibraryLoadData", give_handle},
+    {"cuLibraryEnumerateKernels", give_handle},
+    {"cuLaunchKernel", launch},
 };
 
 int cuGetProcAddress_v2(const char *name, void **out, int version, unsigned long flags, int *status) {

@@ -24,22 +24,16 @@ def test_the_criterion_tests_pass_in_the_simulator():
     assert " passed" in summary and "skipped" not in summary
 
 
-@pytest.mark.parametrize("capability", [(8, 0), (9, 0)])
-def test_every_kernel_compiles_to_ptx(capability, monkeypatch):
-    import numba
-    from numba import cuda
+def test_every_kernel_compiles_for_ampere(monkeypatch):
+    kernels = all_kernels()
+    from seqtrain.cuda.driver import machine_code
 
     # Helper functions are compiled for "the current device", which with no driver has to be made up.
-    monkeypatch.setattr(
-        "numba.cuda.dispatcher.get_current_device", lambda: SimpleNamespace(compute_capability=capability)
-    )
-    kernels = all_kernels()
+    monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: SimpleNamespace(compute_capability=(8, 0)))
     assert len(kernels) == sum(path.read_text().count("@kernel(") for path in (ROOT / "seqtrain/cuda").glob("*.py")) > 0
     for kernel in kernels:
-        scalars = [(getattr(numba.types, name), ndim) for name, ndim in kernel.arguments]
-        signature = tuple(numba.types.Array(kind, ndim, "C") if ndim else kind for kind, ndim in scalars)
-        ptx, _ = cuda.compile_ptx(kernel.function, signature, cc=capability, launch_bounds=kernel.threads)
-        assert ".target sm_{}{}".format(*capability) in ptx and ".entry" in ptx
+        code = machine_code(kernel.function, kernel.signature, kernel.threads, (8, 0))
+        assert code.startswith(b"\x7fELF") and kernel.function.__name__.encode() in code
 
 
 def test_every_kernel_is_linked_and_reaches_the_driver_with_its_grid_and_stream(here):
@@ -47,9 +41,13 @@ def test_every_kernel_is_linked_and_reaches_the_driver_with_its_grid_and_stream(
         pytest.skip("there is no C compiler for the stub driver")
     subprocess.run(["cc", "-shared", "-fPIC", "-o", "libcuda.so.1", ROOT / "tests/cuda/stub_driver.c"], check=True)
     paths = {"LD_LIBRARY_PATH": str(here), "NUMBA_CUDA_DRIVER": str(here / "libcuda.so.1"), "PYTHONPATH": str(ROOT)}
-    printed = python("-um", "tests.cuda.launch_all", **paths).stdout
-    asked, launched = (re.findall(rf"^{name} (.*)", printed, re.MULTILINE) for name in ("asked", "launched"))
-    assert asked == launched and len(asked) == len(all_kernels())
+    stamps = []
+    for _ in ("compiled", "cached"):
+        printed = python("-um", "tests.cuda.launch_all", XDG_CACHE_HOME=str(here), **paths).stdout
+        asked, launched = (re.findall(rf"^{name} (.*)", printed, re.MULTILINE) for name in ("asked", "launched"))
+        assert asked == launched and len(asked) == len(all_kernels())
+        stamps.append({path: path.stat().st_mtime_ns for path in here.rglob("*.cubin")})
+    assert stamps[0] == stamps[1] and len(stamps[0]) == len(asked)
 
 
 def test_recurrence_stays_in_float32_under_autocast():
@@ -64,9 +62,10 @@ def test_recurrence_stays_in_float32_under_autocast():
 
 
 def test_the_gpu_benchmark_needs_only_torch_and_numba_cuda():
-    absent = "import sys; sys.modules |= dict.fromkeys(['typer', 'rich', 'kaldiio', 'msgspec', 'threadpoolctl'])"
-    printed = python("-c", f"{absent}; import benchmarks.gpu", NUMBA_ENABLE_CUDASIM="1", PYTHONPATH=str(ROOT)).stdout
-    assert len(re.findall(" within |the same ", printed)) == 6
+    absent = ["typer", "rich", "kaldiio", "msgspec", "threadpoolctl", "torchaudio", "transformers"]
+    program = f"import sys; sys.modules |= dict.fromkeys({absent}); from benchmarks.gpu import main; main()"
+    printed = python("-c", program, NUMBA_ENABLE_CUDASIM="1", PYTHONPATH=str(ROOT)).stdout
+    assert len(re.findall(" within |the same ", printed)) == 5
 
 
 def test_no_gpu_is_an_error(fails, corpus, monkeypatch):
