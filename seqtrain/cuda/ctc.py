@@ -1,8 +1,9 @@
-"""CTC's loss and gradient. There are 2L + 1 states: a blank before each label, and one after the last.
+"""CTC's loss and gradient. Place j has two states: a blank, and label j after it. The last place has only the blank.
 
 1. A block for each frame writes its softmax, and each state's emission exp(x - the frame's highest logit).
 2. The backward pass is the forward pass on reversed frames and states, so each utterance has two blocks at once.
-   Both store what arrives in a state, without its emission.
+   A thread keeps one place in its registers, and hands its label's sum to the next. They store what arrives in a
+   state, without its emission.
 3. A block for each frame takes alpha * emission * beta / Z away from the softmax, for each state.
 """
 
@@ -15,16 +16,32 @@ from torch import Tensor
 
 from seqtrain.cuda.block import softmax_terms
 from seqtrain.cuda.launch import cuda, device_function, kernel
-from seqtrain.cuda.wide import ZERO_EXPONENT, narrow, wide_add, wide_at, wide_exp, wide_log, wide_multiply
-from seqtrain.runtime.device import IS_SIMULATED, beside
+from seqtrain.cuda.wide import (
+    ONE,
+    ZERO,
+    Wide,
+    normalised,
+    put_wide,
+    share_of,
+    wide_add,
+    wide_at,
+    wide_exp,
+    wide_log,
+    wide_multiply,
+)
+from seqtrain.runtime.device import beside
 from seqtrain.util.arrays import Floats, Ints, offsets_of
 
-# The columns of the table that has a row for each utterance.
-_ROW, _STEP, _FRAMES, _LABEL, _STATES, _CELL = range(6)
-# The layers of the trellis, which has a wide number for each frame and state.
+# The plan has these numbers for each utterance, and after those all the labels.
+_ROW, _STEP, _FRAMES, _FIRST_LABEL, _LABELS, _CELL = range(6)
+_FIELDS = 6
+# The trellis is [3, 2, 2 * cells]: these layers, these states, and a wide number for each frame and place.
 _ALPHA, _BETA, _EMISSION = range(3)
+_BLANK, _LABEL = range(2)
 
-_SHARED_STATES = 5 if IS_SIMULATED else 1500  # two frames of so many fit in a block's shared memory
+_PLACES_AT_ONCE = 768
+_NUMBERS_AT_ONCE = 2 * _PLACES_AT_ONCE
+_FRAMES_TO_NORMALISE = 32  # a mantissa grows by at most 6 times in one
 
 
 def ctc(
@@ -38,34 +55,33 @@ def ctc(
     """
     count = len(frames)
     lengths = np.array([len(each) for each in labels])
-    states = 2 * lengths + 1
-    most_states = int(states.max())
-    cells = offsets_of(frames * states)
-    columns = first_rows, np.full(count, step), frames, offsets_of(lengths)[:-1], states, cells[:-1]
-    table = beside(x, np.column_stack(columns), np.int64)
-    y = beside(x, np.concatenate([*labels, [0]]), np.int32)
+    places = int(lengths.max()) + 1
+    cells = offsets_of(frames * (lengths + 1))
+    first_labels = _FIELDS * count + offsets_of(lengths)[:-1]
+    table = np.array([first_rows, np.full(count, step), frames, first_labels, lengths, cells[:-1]])
+    plan = beside(x, np.concatenate([table.T.ravel(), *labels]), np.int64)
     losses = x.new_zeros(count, dtype=torch.float64)
+    trellis = losses.new_empty((3, 2, 2 * cells[-1]))
     grad = torch.zeros_like(x)
-    trellis = losses.new_empty((3, cells[-1], 2))
-    latest = losses.new_empty((2 * count, 2, most_states, 2))
-    totals = losses.new_empty((1, count, 2))
 
-    by_frame = int(frames.max()), count
-    _emit.launch(by_frame, x, table, y, blank, trellis, grad, losses, width=max(most_states, x.shape[1]) // 4)
-    _recursion.launch((count, 2), table, y, trellis, latest, totals, losses, width=most_states)
-    _subtract_posteriors.launch(by_frame, table, y, blank, trellis, totals, grad, width=most_states)
+    by_frame = max(int(frames.max()), 1), count
+    _emit.launch(by_frame, x, plan, blank, trellis, grad, losses, width=max(places, x.shape[1] // 8))
+    _recursion.launch((count, 2), plan, trellis, width=places)
+    _subtract_posteriors.launch(by_frame, plan, blank, trellis, grad, losses, width=places)
     return losses, grad
 
 
 @device_function
-def _column(own: Ints, y: Ints, blank: int, state: int) -> int:
-    return y[own[_LABEL] + (state >> 1)] if state & 1 else blank
+def _plan_of(plan: Ints, utterance: int) -> tuple[Ints, Ints]:
+    """Give its numbers, and its labels."""
+    own = plan[_FIELDS * utterance :]
+    return own, plan[own[_FIRST_LABEL] : own[_FIRST_LABEL] + own[_LABELS]]
 
 
-@kernel("float32[2] int64[2] int32[1] int32 float64[3] float32[2] float64[1]", threads=256)
-def _emit(x: Floats, table: Ints, y: Ints, blank: int, trellis: Floats, grad: Floats, losses: Floats) -> None:
+@kernel("float32[2] int64[1] int64 float64[3] float32[2] float64[1]", threads=256)
+def _emit(x: Floats, plan: Ints, blank: int, trellis: Floats, grad: Floats, losses: Floats) -> None:
     t = cuda.blockIdx.x
-    own = table[cuda.blockIdx.y]
+    own, labels = _plan_of(plan, cuda.blockIdx.y)
     if t >= own[_FRAMES]:
         return
     row = own[_ROW] + own[_STEP] * t
@@ -75,77 +91,112 @@ def _emit(x: Floats, table: Ints, y: Ints, blank: int, trellis: Floats, grad: Fl
     inverse = np.float32(1 / total)
     for column in range(cuda.threadIdx.x, x.shape[1], cuda.blockDim.x):
         grad[row, column] = math.exp(x[row, column] - peak) * inverse
-    cell = own[_CELL] + t * own[_STATES]
-    for s in range(cuda.threadIdx.x, own[_STATES], cuda.blockDim.x):
-        emission = wide_exp(np.float64(x[row, _column(own, y, blank, s)]) - np.float64(peak))
-        trellis[_EMISSION, cell + s, 0], trellis[_EMISSION, cell + s, 1] = emission
+    places = len(labels) + 1
+    cell = own[_CELL] + t * places
+    of_blank = wide_exp(np.float64(x[row, blank]) - np.float64(peak))
+    for j in range(cuda.threadIdx.x, places, cuda.blockDim.x):
+        of_label = wide_exp(np.float64(x[row, labels[j]]) - np.float64(peak)) if j < len(labels) else ZERO
+        put_wide(trellis[_EMISSION, _BLANK], cell + j, of_blank)
+        put_wide(trellis[_EMISSION, _LABEL], cell + j, of_label)
+
+
+@kernel("int64[1] float64[3]", threads=_PLACES_AT_ONCE)
+def _recursion(plan: Ints, trellis: Floats) -> None:
+    own, labels = _plan_of(plan, cuda.blockIdx.x)
+    if own[_FRAMES]:
+        for first in range(0, len(labels) + 1, cuda.blockDim.x):
+            _sum_in_place(own, labels, trellis, cuda.blockIdx.y, first + cuda.threadIdx.x)
 
 
 @device_function
-def _can_skip_to(labels: Ints, state: int, side: int) -> bool:
-    """A path may leave out the blank between two labels that differ."""
-    if state < 3 or not state & 1:
-        return False
-    later = len(labels) - (state >> 1) if side == _BETA else state >> 1
-    return labels[later] != labels[later - 1]
-
-
-@kernel("int64[2] int32[1] float64[3] float64[4] float64[3] float64[1]", threads=1024)
-def _recursion(table: Ints, y: Ints, trellis: Floats, all_latest: Floats, totals: Floats, losses: Floats) -> None:
-    utterance = cuda.blockIdx.x
-    side = cuda.blockIdx.y
-    own = table[utterance]
+def _sum_in_place(own: Ints, labels: Ints, trellis: Floats, side: int, j: int) -> None:
+    """Go through all frames in place j, which for beta counts from the end."""
+    handed = cuda.shared.array((2, _NUMBERS_AT_ONCE), np.float64)
+    thread = cuda.threadIdx.x
     frames = own[_FRAMES]
-    states = own[_STATES]
-    labels = y[own[_LABEL] : own[_LABEL] + states // 2]
-    first_cell = own[_CELL] + frames * states - 1 if side == _BETA else own[_CELL]
+    places = len(labels) + 1
     direction = -1 if side == _BETA else 1
-    shared = cuda.shared.array((2, _SHARED_STATES, 2), np.float64)
-    latest = shared if states <= _SHARED_STATES else all_latest[2 * utterance + side]
+    step = direction * places
+    blank_cell = (own[_CELL] + frames * places - 1 if side == _BETA else own[_CELL]) + direction * j
+    label_cell = blank_cell - 1 if side == _BETA else blank_cell
+    has_blank = j < places
+    has_label = j < len(labels)
+    later = len(labels) - j if side == _BETA else j
+    can_skip = j == 0 or (has_label and labels[later] != labels[later - 1])
+    blank_sums, label_sums = trellis[side, _BLANK], trellis[side, _LABEL]
+    blank_emissions, label_emissions = trellis[_EMISSION, _BLANK], trellis[_EMISSION, _LABEL]
 
-    for s in range(cuda.threadIdx.x, states, cuda.blockDim.x):
-        latest[0, s, 0], latest[0, s, 1] = (1.0, 0.0) if s == 0 else (0.0, ZERO_EXPONENT)
-    cuda.syncthreads()
+    blank = ONE if j == 0 else ZERO
+    label = ZERO
+    before = ZERO  # the sum of label j - 1
+    of_blank = wide_at(blank_emissions, blank_cell) if has_blank else ZERO
+    of_label = wide_at(label_emissions, label_cell) if has_label else ZERO
     for t in range(frames):
-        before = t & 1
-        for s in range(cuda.threadIdx.x, states, cuda.blockDim.x):
-            cell = first_cell + direction * (t * states + s)
-            emission = wide_at(trellis, _EMISSION, cell)
-            arriving = wide_at(latest, before, s)
-            if s > 0:
-                arriving = wide_add(arriving, wide_at(latest, before, s - 1))
-            if _can_skip_to(labels, s, side):
-                arriving = wide_add(arriving, wide_at(latest, before, s - 2))
-            trellis[side, cell, 0], trellis[side, cell, 1] = arriving
-            latest[1 - before, s, 0], latest[1 - before, s, 1] = wide_multiply(arriving, emission)
+        # Fetched a frame ahead, so that nothing waits for memory.
+        next_of_blank = wide_at(blank_emissions, blank_cell + step) if has_blank and t + 1 < frames else ZERO
+        next_of_label = wide_at(label_emissions, label_cell + step) if has_label and t + 1 < frames else ZERO
+        into_blank = wide_add(blank, before)
+        into_label = wide_add(label, into_blank if can_skip else blank)
+        blank = wide_multiply(into_blank, of_blank)
+        label = wide_multiply(into_label, of_label)
+        if t % _FRAMES_TO_NORMALISE == 0:
+            blank = normalised(blank)
+            label = normalised(label)
+        put_wide(handed[t & 1], thread, label)
+        if has_blank:
+            put_wide(blank_sums, blank_cell, into_blank)
+        if has_label:
+            put_wide(label_sums, label_cell, into_label)
         cuda.syncthreads()
+        if thread > 0:
+            before = wide_at(handed[t & 1], thread - 1)
+        elif j > 0:  # an earlier round has done the place before
+            before = _with_emission(trellis, side, _LABEL, label_cell - direction)
+        blank_cell += step
+        label_cell += step
+        of_blank = next_of_blank
+        of_label = next_of_label
+    cuda.syncthreads()
 
-    if side == _ALPHA and cuda.threadIdx.x == 0:
-        z = wide_at(latest, frames & 1, states - 1)
-        if states > 1:
-            z = wide_add(z, wide_at(latest, frames & 1, states - 2))
-        totals[0, utterance, 0], totals[0, utterance, 1] = z
-        losses[utterance] -= wide_log(z)
+
+@device_function
+def _with_emission(trellis: Floats, side: int, state: int, cell: int) -> Wide:
+    return wide_multiply(wide_at(trellis[side, state], cell), wide_at(trellis[_EMISSION, state], cell))
 
 
-@kernel("int64[2] int32[1] int32 float64[3] float64[3] float32[2]", threads=128)
-def _subtract_posteriors(table: Ints, y: Ints, blank: int, trellis: Floats, totals: Floats, grad: Floats) -> None:
+@device_function
+def _total(own: Ints, trellis: Floats) -> Wide:
+    if own[_FRAMES] == 0:
+        return ZERO if own[_LABELS] else ONE
+    last = own[_CELL] + own[_FRAMES] * (own[_LABELS] + 1) - 1
+    in_blank = _with_emission(trellis, _ALPHA, _BLANK, last)
+    return wide_add(in_blank, _with_emission(trellis, _ALPHA, _LABEL, last - 1)) if own[_LABELS] else in_blank
+
+
+@device_function
+def _subtract_posterior(trellis: Floats, state: int, cell: int, z: Wide, grad: Floats, column: int) -> None:
+    alpha = _with_emission(trellis, _ALPHA, state, cell)
+    share = share_of(wide_multiply(alpha, wide_at(trellis[_BETA, state], cell)), z)
+    if share > 1e-12:
+        cuda.atomic.add(grad, column, np.float32(-share))
+
+
+@kernel("int64[1] int64 float64[3] float32[2] float64[1]", threads=128)
+def _subtract_posteriors(plan: Ints, blank: int, trellis: Floats, grad: Floats, losses: Floats) -> None:
     t = cuda.blockIdx.x
-    own = table[cuda.blockIdx.y]
+    own, labels = _plan_of(plan, cuda.blockIdx.y)
+    z = _total(own, trellis)
+    if t == 0 and cuda.threadIdx.x == 0:
+        losses[cuda.blockIdx.y] -= wide_log(normalised(z))
     if t >= own[_FRAMES]:
         return
-    row = own[_ROW] + own[_STEP] * t
-    z = wide_at(totals, 0, cuda.blockIdx.y)
+    row = grad[own[_ROW] + own[_STEP] * t]
     if z[0] == 0:  # with no path the gradient is zero, but a NaN must stay in it
-        for column in range(cuda.threadIdx.x, grad.shape[1], cuda.blockDim.x):
-            grad[row, column] *= 0
+        for column in range(cuda.threadIdx.x, len(row), cuda.blockDim.x):
+            row[column] *= 0
         return
-    inverse = 1 / z[0]
-    cell = own[_CELL] + t * own[_STATES]
-    for s in range(cuda.threadIdx.x, own[_STATES], cuda.blockDim.x):
-        alpha = wide_at(trellis, _ALPHA, cell + s)
-        beta = wide_at(trellis, _BETA, cell + s)
-        emission = wide_at(trellis, _EMISSION, cell + s)
-        share = narrow(alpha[0] * emission[0] * beta[0] * inverse, alpha[1] + emission[1] + beta[1] - z[1])
-        if share > 1e-12:
-            cuda.atomic.add(grad, (row, _column(own, y, blank, s)), np.float32(-share))
+    cell = own[_CELL] + t * (len(labels) + 1)
+    for j in range(cuda.threadIdx.x, len(labels) + 1, cuda.blockDim.x):
+        _subtract_posterior(trellis, _BLANK, cell + j, z, row, blank)
+        if j < len(labels):
+            _subtract_posterior(trellis, _LABEL, cell + j, z, row, labels[j])

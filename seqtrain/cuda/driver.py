@@ -22,6 +22,9 @@ log = logging.getLogger(__name__)
 Capability = tuple[int, int]
 
 _COMPILERS = "numba", "numba-cuda", "cuda-bindings"
+_MOST_SHARED_BYTES = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
+_OWN_SHARED_BYTES = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES
+_MORE_SHARED_BYTES = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
 
 
 def machine_code(function: Callable[..., None], signature: str, threads: int, capability: Capability) -> bytes:
@@ -65,17 +68,31 @@ class LoadedKernel:
 
     def __init__(self, code: bytes, gpu: int) -> None:
         _checked(driver.cuInit(0))
-        self._context = _checked(driver.cuDevicePrimaryCtxRetain(_checked(driver.cuDeviceGet(gpu))))
+        device = _checked(driver.cuDeviceGet(gpu))
+        self._context = _checked(driver.cuDevicePrimaryCtxRetain(device))
         self._code = code  # the driver reads it later
         library = _checked(driver.cuLibraryLoadData(code, [], [], 0, [], [], 0))
         (self._kernel,) = _checked(driver.cuLibraryEnumerateKernels(1, library))
+        of_a_block = _checked(driver.cuDeviceGetAttribute(_MOST_SHARED_BYTES, device))
+        self.most_shared_bytes = of_a_block - _checked(
+            driver.cuKernelGetAttribute(_OWN_SHARED_BYTES, self._kernel, device)
+        )
+        _checked(driver.cuKernelSetAttribute(_MORE_SHARED_BYTES, self.most_shared_bytes, self._kernel, device))
 
     def launch(
-        self, blocks: Sequence[int], threads: int, stream: int, values: tuple[float, ...], types: tuple[type, ...]
+        self,
+        blocks: Sequence[int],
+        threads: int,
+        shared_bytes: int,
+        stream: int,
+        values: tuple[float, ...],
+        types: tuple[type, ...],
     ) -> None:
         grid = (*blocks, 1, 1)[:3]
         _checked(driver.cuCtxPushCurrent(self._context))
         try:
-            _checked(driver.cuLaunchKernel(self._kernel, *grid, threads, 1, 1, 0, stream, (values, types), 0))
+            _checked(
+                driver.cuLaunchKernel(self._kernel, *grid, threads, 1, 1, shared_bytes, stream, (values, types), 0)
+            )
         finally:
             driver.cuCtxPopCurrent()

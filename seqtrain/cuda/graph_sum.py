@@ -11,7 +11,18 @@ import torch
 from torch import Tensor
 
 from seqtrain.cuda.launch import cuda, kernel
-from seqtrain.cuda.wide import ZERO_EXPONENT, narrow, wide_add, wide_at, wide_exp, wide_log, wide_multiply
+from seqtrain.cuda.wide import (
+    ONE,
+    ZERO,
+    normalised,
+    put_wide,
+    share_of,
+    wide_add,
+    wide_at,
+    wide_exp,
+    wide_log,
+    wide_multiply,
+)
 from seqtrain.fsa.graph import Graph
 from seqtrain.runtime.device import beside
 from seqtrain.util.arrays import Floats, Ints, offsets_of
@@ -42,7 +53,7 @@ def graph_occupancies(x: Tensor, frames: Ints, graphs: Sequence[Graph]) -> tuple
     scores = beside(x, [score[order] for _, _, order in sides], np.float64)
     columns = offsets_of(frames)[:-1], frames, first_state[:-1], states, [each.start for each in graphs], cells[:-1]
     table = beside(x, np.column_stack(columns), np.int64)
-    sums = x.new_empty((2, cells[-1], 2), dtype=torch.float64)
+    sums = x.new_empty((2, 2 * cells[-1]), dtype=torch.float64)
     totals = x.new_empty(len(frames), dtype=torch.float64)
     occupancy = torch.zeros_like(x)
     finals = beside(x, final, np.float64)
@@ -53,7 +64,7 @@ def graph_occupancies(x: Tensor, frames: Ints, graphs: Sequence[Graph]) -> tuple
     return totals, occupancy
 
 
-@kernel("float32[2] int64[2] int32[2] int32[3] float64[2] float64[1] float64[3]", threads=1024)
+@kernel("float32[2] int64[2] int32[2] int32[3] float64[2] float64[1] float64[2]", threads=1024)
 def _recursion(
     x: Floats, table: Ints, first_arc: Ints, arcs: Ints, scores: Floats, final: Floats, sums: Floats
 ) -> None:
@@ -63,22 +74,21 @@ def _recursion(
     frames = own[_FRAMES]
     states = own[_STATES]
     for s in range(cuda.threadIdx.x, states, cuda.blockDim.x):
-        initial = 0.0 if s == own[_START] else ZERO_EXPONENT
-        first = wide_exp(final[own[_STATE] + s] if side else initial)
-        sums[side, own[_CELL] + s, 0], sums[side, own[_CELL] + s, 1] = first
+        initial = ONE if s == own[_START] else ZERO
+        put_wide(sums[side], own[_CELL] + s, wide_exp(final[own[_STATE] + s]) if side else initial)
     for t in range(frames):
         cuda.syncthreads()
         row = own[_ROW] + (frames - 1 - t if side else t)
         cell = own[_CELL] + t * states
         for s in range(cuda.threadIdx.x, states, cuda.blockDim.x):
-            total = 0.0, ZERO_EXPONENT
+            total = ZERO
             for a in range(first_arc[side, own[_STATE] + s], first_arc[side, own[_STATE] + s + 1]):
                 weight = wide_exp(scores[side, a] + np.float64(x[row, arcs[side, a, 1]]))
-                total = wide_add(total, wide_multiply(weight, wide_at(sums, side, cell + arcs[side, a, 0])))
-            sums[side, cell + states + s, 0], sums[side, cell + states + s, 1] = total
+                total = wide_add(total, wide_multiply(weight, wide_at(sums[side], cell + arcs[side, a, 0])))
+            put_wide(sums[side], cell + states + s, normalised(total))
 
 
-@kernel("float32[2] int64[2] int32[2] int32[3] float64[2] float64[3] float32[2] float64[1]", threads=128)
+@kernel("float32[2] int64[2] int32[2] int32[3] float64[2] float64[2] float32[2] float64[1]", threads=128)
 def _occupancy(
     x: Floats, table: Ints, first_arc: Ints, arcs: Ints, scores: Floats, sums: Floats, occupancy: Floats, totals: Floats
 ) -> None:
@@ -87,16 +97,16 @@ def _occupancy(
     frames = own[_FRAMES]
     states = own[_STATES]
     row = own[_ROW] + t
-    z = wide_at(sums, 1, own[_CELL] + frames * states + own[_START])
+    z = wide_at(sums[1], own[_CELL] + frames * states + own[_START])
     if t == 0 and cuda.threadIdx.x == 0:
         totals[cuda.blockIdx.y] = wide_log(z)
     if t < frames and z[0] > 0:
         for a in range(
             first_arc[1, own[_STATE]] + cuda.threadIdx.x, first_arc[1, own[_STATE] + states], cuda.blockDim.x
         ):
-            alpha = wide_at(sums, 0, own[_CELL] + t * states + arcs[1, a, 2] - own[_STATE])
-            beta = wide_at(sums, 1, own[_CELL] + (frames - 1 - t) * states + arcs[1, a, 0])
+            alpha = wide_at(sums[0], own[_CELL] + t * states + arcs[1, a, 2] - own[_STATE])
+            beta = wide_at(sums[1], own[_CELL] + (frames - 1 - t) * states + arcs[1, a, 0])
             weight = wide_exp(scores[1, a] + np.float64(x[row, arcs[1, a, 1]]))
-            share = narrow(alpha[0] * weight[0] * beta[0] / z[0], alpha[1] + weight[1] + beta[1] - z[1])
+            share = share_of(wide_multiply(wide_multiply(alpha, weight), beta), z)
             if share > 1e-12:
                 cuda.atomic.add(occupancy, (row, arcs[1, a, 1]), np.float32(share))

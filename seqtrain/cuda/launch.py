@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Callable
+from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -23,6 +24,8 @@ device_function = cuda.jit(device=True)
 
 WARP = 1 if IS_SIMULATED else 32  # threads. The simulator has no warps
 _SIMULATED_THREADS = 3
+_MOST_THREADS = 1024
+_SIMULATED_SHARED_BYTES = 96
 
 
 class Argument(NamedTuple):
@@ -55,7 +58,7 @@ class Argument(NamedTuple):
         if not self.ndim:
             return (value,)
         size = value.itemsize
-        strides = (size * each for each in value.stride())
+        strides = [size * each for each in value.stride()]
         return 0, 0, value.numel(), size, value.data_ptr(), *value.shape, *strides
 
     def simulated(self, value: Tensor) -> object:
@@ -73,7 +76,14 @@ class Kernel:
         self._c_types = tuple(kind for each in self.arguments for kind in each.c_types)
         self._by_gpu: dict[int, LoadedKernel] = {}
 
-    def launch(self, blocks: tuple[int, ...], first: Tensor, *others: Tensor | float, width: int | None = None) -> None:
+    def launch(
+        self,
+        blocks: tuple[int, ...],
+        first: Tensor,
+        *others: Tensor | float,
+        width: int = _MOST_THREADS,
+        shared_bytes: int = 0,
+    ) -> None:
         """Start the kernel on PyTorch's stream. `width` says how many threads a block has work for.
 
         Indices are not checked: callers validate first.
@@ -86,12 +96,17 @@ class Kernel:
             if argument.ndim:
                 argument.check(value, device)
         if IS_SIMULATED:
-            cuda.jit(self.function)[blocks, _SIMULATED_THREADS](*(each.simulated(value) for each, value in given))
+            simulated = cuda.jit(self.function)[blocks, _SIMULATED_THREADS, 0, shared_bytes]
+            simulated(*(each.simulated(value) for each, value in given))
             return
-        threads = min(self.threads, WARP * -(-int(width or self.threads) // WARP))
-        values = tuple(part for each, value in given for part in each.c_values(value))
-        stream = torch.cuda.current_stream(device).cuda_stream
-        self._loaded_on(device).launch(blocks, threads, stream, values, self._c_types)
+        threads = min(self.threads, WARP * -(-int(max(width, 1)) // WARP))
+        values = tuple(chain.from_iterable([each.c_values(value) for each, value in given]))
+        stream = torch.cuda.current_stream(device.index).cuda_stream
+        self._loaded_on(device).launch(blocks, threads, shared_bytes, stream, values, self._c_types)
+
+    def shared_bytes_on(self, device: torch.device) -> int:
+        """Say how much shared memory a launch can ask for."""
+        return _SIMULATED_SHARED_BYTES if IS_SIMULATED else self._loaded_on(device).most_shared_bytes
 
     def _loaded_on(self, gpu: torch.device) -> "LoadedKernel":
         if gpu.index not in self._by_gpu:

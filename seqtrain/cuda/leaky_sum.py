@@ -18,6 +18,7 @@ from seqtrain.runtime.device import beside
 from seqtrain.util.arrays import Floats, Ints, offsets_of
 from seqtrain.util.errors import InputError
 
+_FLOAT32 = np.dtype(np.float32)
 _RUNS = 1024
 _AHEAD = 4  # arcs that a thread fetches at once, so that it waits for memory less often
 
@@ -60,16 +61,14 @@ class GpuLeakyGraph:
         count = len(frames)
         totals = x.new_empty(count, dtype=torch.float64)
         occupancy = torch.zeros_like(x)
-        scratch = (
-            x.new_zeros(len(x), groups),
-            x.new_empty(len(x)),
-            x.new_zeros(count, 2, states),
-            x.new_empty(count, groups),
-        )
+        floats = 2 * states + groups  # that a block reads at random, and so keeps in shared memory if they fit
+        is_shared = 4 * floats <= _forward_backward.shared_bytes_on(x.device)
+        scratch = x.new_empty(len(x), groups), x.new_empty(len(x)), x.new_empty(count, 0 if is_shared else floats)
         graph = self._leak, self._initial, self._groups, *self._arcs
         emission = x.clamp(-CLAMP, CLAMP).exp_()
         first_row = beside(x, offsets_of(frames), np.int64)
-        _forward_backward.launch((count,), emission, first_row, *graph, *scratch, occupancy, totals)
+        arguments = emission, first_row, *graph, *scratch, occupancy, totals
+        _forward_backward.launch((count,), *arguments, shared_bytes=4 * floats if is_shared else 0)
         return totals, occupancy
 
 
@@ -82,7 +81,7 @@ def _add_weighted(rows: Ints, items: Ints, weights: Floats, values: Floats, out:
         total = np.float32(0)
         for first in range(0, rows.shape[0], _AHEAD):
             for i in range(_AHEAD):
-                terms[i] = weights[first + i, run] * values[items[first + i, run]]
+                terms[i] = weights[first + i, run] * values[np.uint32(items[first + i, run])]
                 ends[i] = rows[first + i, run]
             for i in range(_AHEAD):
                 total += terms[i]
@@ -94,7 +93,7 @@ def _add_weighted(rows: Ints, items: Ints, weights: Floats, values: Floats, out:
 
 @kernel(
     "float32[2] int64[1] float32 float32[1] int32[2] int32[2] int32[2] float32[2] int32[2] int32[2] float32[2] "
-    "float32[2] float32[1] float32[3] float32[2] float32[2] float64[1]",
+    "float32[2] float32[1] float32[2] float32[2] float64[1]",
     threads=_RUNS,
 )
 def _forward_backward(
@@ -111,8 +110,7 @@ def _forward_backward(
     out_weights: Floats,
     flow: Floats,
     norm: Floats,
-    by_state: Floats,
-    by_group: Floats,
+    unshared: Floats,
     occupancy: Floats,
     totals: Floats,
 ) -> None:
@@ -120,17 +118,22 @@ def _forward_backward(
     own = cuda.threadIdx.x
     threads = cuda.blockDim.x
     states = len(initial)
-    a = by_state[utterance, 0]
-    gathered = by_state[utterance, 1]
-    onward = by_group[utterance]
+    shared_memory = cuda.shared.array(0, _FLOAT32)
+    scratch = unshared[utterance] if unshared.shape[1] else shared_memory
+    a = scratch[:states]
+    gathered = scratch[states : 2 * states]
+    by_group = scratch[2 * states :]
     log_total = math.log1p(np.float64(leak))
     for s in range(own, states, threads):
         a[s] = (np.float32(1) + leak) * initial[s]
+        gathered[s] = 0
     for row in range(first_row[utterance], first_row[utterance + 1]):
-        _add_weighted(in_rows, in_items, in_weights, a, flow[row])
+        for g in range(own, groups.shape[1], threads):
+            by_group[g] = 0
+        _add_weighted(in_rows, in_items, in_weights, a, by_group)
         part = np.float32(0)
         for g in range(own, groups.shape[1], threads):
-            through = flow[row, g] * emission[row, groups[1, g]]
+            through = by_group[g] * emission[row, groups[1, g]]
             flow[row, g] = through
             cuda.atomic.add(gathered, groups[0, g], through)
             part += through
@@ -150,13 +153,13 @@ def _forward_backward(
         part = np.float32(0)
         for g in range(own, groups.shape[1], threads):
             beta = (gathered[groups[0, g]] + shared) / norm[row]
-            onward[g] = beta * emission[row, groups[1, g]]
+            by_group[g] = beta * emission[row, groups[1, g]]
             cuda.atomic.add(occupancy, (row, groups[1, g]), beta * flow[row, g])
             part += beta * flow[row, g]
         is_sound &= abs(block_sum(part) - 1) < 1e-2
         for s in range(own, states, threads):
             gathered[s] = 0
-        _add_weighted(out_rows, out_items, out_weights, onward, gathered)
+        _add_weighted(out_rows, out_items, out_weights, by_group, gathered)
         part = np.float32(0)
         for s in range(own, states, threads):
             part += initial[s] * gathered[s]

@@ -25,7 +25,7 @@ def cross_entropy(x: Tensor, targets: Ints, top: int = 1) -> FrameResults:
         raise InputError(f"expected a target in 0..{x.shape[1] - 1} for each of {len(x)} frames")
     figures = x.new_empty((2, len(x)), dtype=torch.float64)
     grad = torch.empty_like(x)
-    _cross_entropy.launch((len(x),), x, beside(x, targets, np.int32), figures, grad, width=x.shape[1] // 4)
+    _cross_entropy.launch((len(x),), x, beside(x, targets, np.int32), figures, grad, width=x.shape[1] // 8)
     return FrameResults(figures[0], figures[1] > top, grad)
 
 

@@ -20,7 +20,7 @@ _ALPHA, _BETA = range(2)
 
 def read_cells(logits: Tensor, columns: int, labels: Tensor, blank: int) -> Tensor:
     cells = logits.new_zeros((len(logits), 3), dtype=torch.float64)
-    _read.launch((len(logits),), logits.contiguous(), columns, labels, blank, cells, width=columns // 4)
+    _read.launch((len(logits),), logits.contiguous(), columns, labels, blank, cells, width=columns // 16)
     return cells
 
 
@@ -28,7 +28,7 @@ def write_gradient(
     logits: Tensor, columns: int, labels: Tensor, blank: int, normalisers: Tensor, d_cells: Tensor, grad: Tensor
 ) -> None:
     by_cell = normalisers.contiguous(), d_cells.contiguous()
-    _write.launch((len(logits),), logits.contiguous(), columns, labels, blank, *by_cell, grad, width=columns // 4)
+    _write.launch((len(logits),), logits.contiguous(), columns, labels, blank, *by_cell, grad, width=columns // 16)
 
 
 def sum_alignments(cells: Tensor, frames: Ints, counts: Ints, arcs: Ints, least: float) -> tuple[Tensor, Tensor]:

@@ -31,7 +31,9 @@ def leaf(array, device="cuda"):
     return torch.tensor(array, device=device, requires_grad=True)
 
 
-@pytest.mark.parametrize(("columns", "most_labels"), [(2, 15), (33, 16), (129, 512), (1031, 749), (5003, 750)])
+@pytest.mark.parametrize(
+    ("columns", "most_labels"), [(2, 15), (33, 16), (129, 512), (1031, 767), (5003, 768), (9, 2500)]
+)
 def test_ctc_and_cross_entropy_of_any_width_match_the_cpu(columns, most_labels):
     from seqtrain.cuda.softmax import cross_entropy
 
@@ -55,7 +57,9 @@ def test_ctc_and_cross_entropy_of_any_width_match_the_cpu(columns, most_labels):
     assert frames.is_mistake.tolist() == (logits[1].argmax(1) != targets).tolist()
 
 
-@pytest.mark.parametrize(("states", "arcs", "columns"), [(31, 400, 7), (1025, 9000, 300), (5000, 70_001, 2500)])
+@pytest.mark.parametrize(
+    ("states", "arcs", "columns"), [(31, 400, 7), (1025, 9000, 300), (5000, 70_001, 2500)]
+)  # the last is past shared memory
 def test_large_graphs_match_the_cpu(states, arcs, columns):
     from seqtrain.cuda.graph_sum import graph_occupancies
     from seqtrain.cuda.leaky_sum import GpuLeakyGraph
@@ -117,7 +121,8 @@ print(torch.distributed.get_backend(), x.tolist())
 
 
 def test_a_run_that_fills_the_memory_resumes_with_fewer_streams(run, fails, corpus):
-    Path("wide.toml").write_text("scorer = { layers = 1, width = 100_000 }\ntraining.window_utterances = 32")
+    wide = "scorer = { layers = 1, width = 100_000 }"
+    Path("wide.toml").write_text(f"{wide}\ntraining = {{ window_utterances = 32, activation_megabytes = 0 }}")
     command = *training("ce"), "--config", "wide.toml", "--epochs", 1, *ON_THE_GPU
     torch.cuda.empty_cache()
     torch.cuda.set_per_process_memory_fraction(1.5e9 / torch.cuda.get_device_properties().total_memory)
@@ -134,7 +139,7 @@ def test_a_build_makes_a_recogniser_that_a_cpu_runs_too(run, here):
     demo = ROOT / "seqtrain/demo_data"
     for part in "train", "test":
         unpack(demo / part, here / part)
-    run("build", "train", "exp", "--lexicon", demo / "lexicon.txt", "--config", demo / "small.toml", *ON_THE_GPU)
+    run("build", "train", "exp", "--lexicon", demo / "lexicon.txt", "--quick", *ON_THE_GPU)
     for device in "cpu", "cuda":
         run("decode", "exp", "test", device, "--device", device, "--precision", "float32")
     assert table("cpu/text") == table("cuda/text")

@@ -76,9 +76,12 @@ def save_parakeet(folder, kind, width=16, layers=2, letters=""):
     backend.decoder = tokenizers.decoders.Metaspace()
     backend.add_special_tokens([piece for piece in pieces if piece.startswith("<")])
     tokenizer = transformers.ParakeetTokenizer(tokenizer_object=backend, pad_token="<pad>", unk_token="<unk>")
-    transformers.ParakeetProcessor(transformers.ParakeetFeatureExtractor(feature_size=16), tokenizer).save_pretrained(
-        folder
-    )
+    tokenizer.save_pretrained(folder)
+    # Some versions of transformers cannot make this processor without librosa.
+    features = {"feature_extractor_type": "ParakeetFeatureExtractor", "feature_size": 16, "sampling_rate": 16000}
+    features |= {"hop_length": 160, "n_fft": 512, "preemphasis": 0.97, "win_length": 400}
+    processor = {"processor_class": "ParakeetProcessor", "blank_token": "<blank>", "feature_extractor": features}
+    Path(folder, "processor_config.json").write_text(json.dumps(processor))
 
     encoder = {"hidden_size": width, "num_hidden_layers": layers, "num_attention_heads": 2, "intermediate_size": width}
     encoder |= {"num_mel_bins": 16, "subsampling_conv_channels": 8, "initializer_range": 0.3, "layerdrop": 0.0}
