@@ -24,8 +24,8 @@ T = TypeVar("T")
 
 _BLANK_MARGIN = 10.0
 _FEW_WORDS = 1000
-_CTC_ON_FEW_WORDS = {"insertion_penalty": -2.0, "blank_penalty": 1.0}  # chosen on the dev set of AN4
-_CTC_ON_MANY_WORDS = {"blank_penalty": 3.0}  # and on that of Mini LibriSpeech
+_CTC_ON_FEW_WORDS = {"insertion_penalty": -3.0, "blank_penalty": 2.0}  # chosen on held-out speakers of AN4
+_CTC_ON_MANY_WORDS = {"blank_penalty": 3.0}  # and on the dev set of Mini LibriSpeech
 _LONGEST_HISTORY = 9  # words
 
 
