@@ -22,6 +22,7 @@ from seqtrain.kernels.vector import (
     load,
     load_first,
     maximum,
+    prefetch,
     splat,
     store,
     store_first,
@@ -33,7 +34,7 @@ from seqtrain.util.arrays import Floats, Ints
 PADDING = -1  # as a row's label
 
 _LEAST_LOGIT = -40.0  # below a row's highest. What is lower counts as zero, so that nothing becomes subnormal.
-_ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in a float32's low bits
+_ROUNDER = 1.5 * 2**23 + 127  # adding it leaves the nearest integer in a float32's low bits, with an exponent's bias
 
 
 def read_cells(logits: Array, columns: int, labels: Array, blank: int) -> Array:
@@ -71,16 +72,21 @@ def _flat(rows: Floats) -> tuple[Floats, int]:
 
 @inline
 def _exp(x: Vector) -> Vector:
-    """Compute e^x = e^r 2^n, for x up to about 0. NaN stays NaN."""
-    rounded = x * (1 / math.log(2)) + _ROUNDER
-    n = rounded - _ROUNDER
-    r = x - n * 0.693359375 + n * 2.1219444e-4
-    series = 1.0 + r * (1.0 + r * (1 / 2 + r * (1 / 6 + r * (1 / 24 + r * (1 / 120 + r * (1 / 720))))))
-    return where(x < _LEAST_LOGIT, 0.0, series * from_bits((bits_of(rounded) + 127) << 23))
+    """Compute e^x = 2^r 2^n to 1e-7 of the largest, for x from the least logit to about 0. NaN stays NaN."""
+    power = maximum(x, _LEAST_LOGIT) * (1 / math.log(2))
+    rounded = power + _ROUNDER
+    r = power - (rounded - _ROUNDER)
+    series = 1.0 + r * (0.693146978 + r * (0.240222421 + r * (0.0555073375 + r * (0.00967151305 + r * 0.00132647273))))
+    return series * from_bits(bits_of(rounded) << 23)
 
 
 @inline
-def _normaliser(x: Floats, start: int, columns: int) -> float:
+def _probabilities(x: Vector) -> Vector:
+    return where(x < _LEAST_LOGIT, 0.0, _exp(x))
+
+
+@inline
+def _normaliser(x: Floats, start: int, step: int, columns: int) -> float:
     whole = columns - columns % LANES
     rest = load_first(x, start + whole, columns - whole, -np.inf)
     peaks = rest
@@ -89,6 +95,7 @@ def _normaliser(x: Floats, start: int, columns: int) -> float:
     peak = lane_max(peaks)
     sums = _exp(rest - peak)
     for i in range(start, start + whole, LANES):
+        prefetch(x, i + step)  # the next row comes from memory meanwhile
         sums += _exp(load(x, i) - peak)
     return np.float64(peak) + math.log(np.float64(lane_sum(sums)))
 
@@ -97,7 +104,7 @@ def _normaliser(x: Floats, start: int, columns: int) -> float:
 def _read(x: Floats, step: int, columns: int, labels: Ints, blank: int, cells: Floats) -> None:
     for row in range(len(labels)):
         if labels[row] != PADDING:
-            normaliser = _normaliser(x, row * step, columns)
+            normaliser = _normaliser(x, row * step, step, columns)
             cells[row, 0] = x[row * step + blank] - normaliser
             cells[row, 1] = x[row * step + labels[row]] - normaliser
             cells[row, 2] = normaliser
@@ -126,8 +133,8 @@ def _write(
         source = row * step
         target = row * grad_step
         for i in range(0, whole, LANES):
-            store(grad, target + i, _exp(load(x, source + i) - shift) * scale)
+            store(grad, target + i, _probabilities(load(x, source + i) - shift) * scale)
         rest = load_first(x, source + whole, columns - whole, -np.inf)
-        store_first(grad, target + whole, columns - whole, _exp(rest - shift) * scale)
+        store_first(grad, target + whole, columns - whole, _probabilities(rest - shift) * scale)
         grad[target + blank] += d_blank
         grad[target + labels[row]] += d_label

@@ -70,7 +70,7 @@ class TiledJoint:
             rows[:, :2] = read[:, :2]
             rows[:, -1] = read[:, 2]
             if self.durations:
-                rows[:, 2:-1] = log_softmax(beside(logits, logits[:, self._columns :], np.float64))
+                rows[:, 2:-1] = log_softmax(_by_column(logits[:, self._columns :]))
         return Cells(values[..., :-1], values[..., -1])
 
     def backward(
@@ -118,6 +118,11 @@ class TiledJoint:
         if isinstance(x, np.ndarray):
             return np.maximum(x, 0, out=x) if self.activation == "relu" else np.tanh(x, out=x)
         return x.relu_() if self.activation == "relu" else x.tanh_()
+
+
+def _by_column(narrow: Array) -> Array:
+    """Convert to float64. numpy is slow to reduce short rows, unless each column lies together."""
+    return narrow.astype(np.float64, order="F") if isinstance(narrow, np.ndarray) else narrow.double()
 
 
 def _parts(count: int, step: int) -> Iterator[slice]:
