@@ -10,7 +10,7 @@ import numpy as np
 
 from seqtrain.decoding.guides import LabelGuide
 from seqtrain.kernels.guide import Guide, State, after_label, final_gain
-from seqtrain.kernels.jit import inline, kernel, lean_kernel
+from seqtrain.kernels.jit import helper, inline, kernel, lean_kernel
 from seqtrain.util.arrays import Floats, Ints, read_only
 
 _BLANK = 0
@@ -44,7 +44,7 @@ def _slot_of(slots: Ints, tokens: Ints, state: State, output: int) -> int:
     return slot
 
 
-@kernel
+@helper
 def _best_places(values: Floats, floor: float, count: int) -> Ints:
     """List the places of at most so many values that reach the floor, best first."""
     places = np.flatnonzero(values >= floor)

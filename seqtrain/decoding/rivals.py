@@ -17,7 +17,7 @@ from seqtrain.decoding.token_passing import NO_FRAME, Pruning
 from seqtrain.decoding.trellis import Trellis
 from seqtrain.fsa.graph import Graph
 from seqtrain.fsa.lattice import Lattice, build_lattice
-from seqtrain.kernels.jit import inline, kernel
+from seqtrain.kernels.jit import helper, inline, kernel
 from seqtrain.kernels.scalar import Integer
 from seqtrain.util.arrays import Floats, Ints, offsets_of
 from seqtrain.util.errors import Skip
@@ -84,7 +84,7 @@ def _offer(nodes: list[_Node], first: int, node: _Node) -> None:
     nodes.append(node)
 
 
-@kernel
+@helper
 def _take_arcs(
     nodes: list[_Node], first: int, n: int, arcs: Arcs, label: Ints, word: Ints, wanted: Integer, words: Ints
 ) -> None:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from seqtrain.decoding.search_graph import Arcs
-from seqtrain.kernels.jit import inline, kernel, loop_kernel
+from seqtrain.kernels.jit import helper, inline, kernel, loop_kernel
 from seqtrain.kernels.vector import prefetch
 from seqtrain.util.arrays import Floats, Ints
 
@@ -113,7 +113,7 @@ def _count_from(scores: Floats, cutoff: float) -> int:
     return kept
 
 
-@kernel
+@helper
 def _cutoff(scores: Floats, pruning: Pruning) -> tuple[float, float]:
     """Find the lowest score that survives: by the beam, unless that keeps too many tokens or too few.
 
@@ -150,7 +150,7 @@ def _propose_start(arcs: Arcs, room: Room) -> tuple[int, float]:
     return 1, -math.inf
 
 
-@kernel
+@helper
 def _propose(
     arcs: Arcs, x: Floats, tokens: Tokens, count: int, cutoff: float, beam: float, room: Room
 ) -> tuple[int, float]:
@@ -187,7 +187,7 @@ def _propose(
     return found, best - beam
 
 
-@kernel
+@helper
 def _make_tokens(room: Room, proposed: int, floor: float) -> tuple[int, int]:
     """Keep the moves above the floor, and give each state that they reach a token. Count both."""
     moves = room.moves
@@ -219,7 +219,7 @@ def _make_tokens(room: Room, proposed: int, floor: float) -> tuple[int, int]:
     return kept, count
 
 
-@kernel
+@helper
 def _follow_epsilons(arcs: Arcs, room: Room, found: int, count: int, floor: float) -> tuple[int, int]:
     """Move the new tokens along epsilon arcs, which form no cycle. Count all the moves, and all the tokens."""
     first, table = arcs
@@ -264,7 +264,7 @@ def _follow_epsilons(arcs: Arcs, room: Room, found: int, count: int, floor: floa
     return found, count
 
 
-@kernel
+@helper
 def _record(
     arcs: Arcs, room: Room, emitting: int, found: int, lattice_beam: float, links: np.ndarray, at: Position
 ) -> int:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from seqtrain.kernels.jit import inline, kernel
+from seqtrain.kernels.jit import helper, inline, kernel
 from seqtrain.kernels.vector import LANES, Vector, load, load_first, maximum, minimum, splat, store, transpose
 from seqtrain.util.arrays import Floats, Ints, aligned_empty
 
@@ -86,7 +86,7 @@ def _range(rows: Floats, start: int, stop: int) -> Vector:
     return high - low
 
 
-@kernel
+@helper
 def _shape(rows: Floats, analysis: Analysis, pairs: Floats) -> None:
     """Remove the mean, pre-emphasise and window, into `pairs` in the order that the transform takes.
 
@@ -114,7 +114,7 @@ def _shape(rows: Floats, analysis: Analysis, pairs: Floats) -> None:
     store(rows, LANES, stillness)
 
 
-@kernel
+@helper
 def _transform(pairs: Floats, analysis: Analysis) -> None:
     """Transform in place. Rows 2k and 2k + 1 are the real and imaginary parts of number k."""
     count = len(pairs) // 2
@@ -136,7 +136,7 @@ def _transform(pairs: Floats, analysis: Analysis) -> None:
         span *= 2
 
 
-@kernel
+@helper
 def _power(pairs: Floats, analysis: Analysis, power: Floats) -> None:
     """Untangle the transforms of the even and the odd samples, join them, and square. No mel bin reads frequency 0."""
     count = len(pairs) // 2

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from seqtrain.fsa.lattice import Lattice, build_lattice
-from seqtrain.kernels.jit import inline, kernel
+from seqtrain.kernels.jit import helper, inline, kernel
 from seqtrain.util.arrays import Floats, Ints, offsets_of, ranges
 from seqtrain.util.errors import Skip
 
@@ -83,7 +83,7 @@ def _extended(nodes: list[_Node], parent: int, arc: int, old: _Arcs) -> _Node:
     return _Node(old.target[arc], parent, arc, before.score + old.score[arc], before.hash + _hashed(arc))
 
 
-@kernel
+@helper
 def _closure(entries: list[int], nodes: list[_Node], old: _Arcs, best: Ints) -> list[int]:
     """Follow the arcs that have no word. Returns the best nodes where a word can start, or the lattice ends."""
     frontier = [nodes[node].state for node in entries]

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from seqtrain.fsa.graph import Graph
-from seqtrain.kernels.jit import kernel
+from seqtrain.kernels.jit import helper, kernel
 from seqtrain.kernels.scalar import Integer
 from seqtrain.util.arrays import Floats, Ints
 from seqtrain.util.errors import InputError
@@ -45,7 +45,7 @@ def _graph(start: int, arcs: Floats, final: Floats) -> Graph:
     return Graph.of(start, source, target, label, np.zeros(len(arcs)), score, final)
 
 
-@kernel
+@helper
 def _as_array(arcs: _Arcs) -> Floats:
     array = np.empty((len(arcs), 4))
     for i, (source, target, label, score) in enumerate(arcs):

@@ -15,7 +15,7 @@ import numpy as np
 from seqtrain.fsa.graph import Graph
 from seqtrain.graphs.topology import Topology
 from seqtrain.kernels.arc_table import ArcColumns, ArcTable, add_arc, columns_of, new_table
-from seqtrain.kernels.jit import inline, kernel
+from seqtrain.kernels.jit import helper, inline, kernel
 from seqtrain.util.arrays import Floats, Ints
 
 _BLOCK = 32  # arcs
@@ -63,9 +63,13 @@ def expand(phones: Graph, topology: Topology, *, may_add_epsilons: bool = False)
     return Graph(0, source, target, label, word, score.astype(float), final)
 
 
-@kernel
-def _state(new: _Growing, old_state: int, kind: int, number: int) -> int:
-    key = ((old_state << _KIND_BITS | kind) << _NUMBER_BITS) | number
+@inline
+def _key(old_state: int, kind: int, number: int) -> int:
+    return ((old_state << _KIND_BITS | kind) << _NUMBER_BITS) | number
+
+
+@helper
+def _state(new: _Growing, key: int) -> int:
     if key not in new.number:
         new.number[key] = len(new.keys)
         new.keys.append(key)
@@ -74,10 +78,10 @@ def _state(new: _Growing, old_state: int, kind: int, number: int) -> int:
 
 @inline
 def _add_entry(new: _Growing, source: int, old_state: int, emitter: int, word: int, score: float) -> None:
-    add_arc(new.arcs, source, _state(new, old_state, _INSIDE, emitter), 2 * emitter + 2, word, score)
+    add_arc(new.arcs, source, _state(new, _key(old_state, _INSIDE, emitter)), 2 * emitter + 2, word, score)
 
 
-@kernel
+@helper
 def _copy_arcs(new: _Growing, source: int, old: _Phones, first: int, last: int, left: int, shape: _Shape) -> None:
     """Copy the old arcs of a range that may come after the phone `left`. Epsilon arcs are not among them."""
     for a in range(first, last):
@@ -87,7 +91,7 @@ def _copy_arcs(new: _Growing, source: int, old: _Phones, first: int, last: int, 
             _add_entry(new, source, old.target[a], emitter, old.word[a], old.score[a])
 
 
-@kernel
+@helper
 def _leave_phone(new: _Growing, source: int, old: _Phones, state: int, left: int, shape: _Shape) -> None:
     first = old.first_arc[state]
     last = old.first_arc[state + 1]
@@ -96,7 +100,9 @@ def _leave_phone(new: _Growing, source: int, old: _Phones, state: int, left: int
     high = first
     for a in range(first, last):
         if old.label[a] == 0:
-            add_arc(new.arcs, source, _state(new, old.target[a], _BETWEEN, remembered), 0, old.word[a], old.score[a])
+            add_arc(
+                new.arcs, source, _state(new, _key(old.target[a], _BETWEEN, remembered)), 0, old.word[a], old.score[a]
+            )
         elif old.label[a] == left:
             low = min(low, a)
             high = a + 1
@@ -104,31 +110,31 @@ def _leave_phone(new: _Growing, source: int, old: _Phones, state: int, left: int
         below = (min(low, high) - first) // _BLOCK
         above = -(-(high - first) // _BLOCK)
         if below:
-            add_arc(new.arcs, source, _state(new, state, _BLOCKS_BELOW, below), 0, 0, 0.0)
+            add_arc(new.arcs, source, _state(new, _key(state, _BLOCKS_BELOW, below)), 0, 0, 0.0)
         if first + above * _BLOCK < last:
-            add_arc(new.arcs, source, _state(new, state, _BLOCKS_FROM, above), 0, 0, 0.0)
+            add_arc(new.arcs, source, _state(new, _key(state, _BLOCKS_FROM, above)), 0, 0, 0.0)
         last = min(first + above * _BLOCK, last)
         first += below * _BLOCK
     _copy_arcs(new, source, old, first, last, left, shape)
 
 
-@kernel
+@helper
 def _chain_blocks(new: _Growing, source: int, old: _Phones, state: int, kind: int, block: int, shape: _Shape) -> None:
     own = block - 1 if kind == _BLOCKS_BELOW else block
     first = old.first_arc[state] + own * _BLOCK
     last = min(first + _BLOCK, old.first_arc[state + 1])
     _copy_arcs(new, source, old, first, last, 0, shape)
     if kind == _BLOCKS_BELOW and own > 0:
-        add_arc(new.arcs, source, _state(new, state, kind, own), 0, 0, 0.0)
+        add_arc(new.arcs, source, _state(new, _key(state, kind, own)), 0, 0, 0.0)
     if kind == _BLOCKS_FROM and last < old.first_arc[state + 1]:
-        add_arc(new.arcs, source, _state(new, state, kind, own + 1), 0, 0, 0.0)
+        add_arc(new.arcs, source, _state(new, _key(state, kind, own + 1)), 0, 0, 0.0)
 
 
 @kernel
 def _expand(start: int, old: _Phones, shape: _Shape) -> tuple[ArcColumns, Floats]:
     new = _Growing([0 for _ in range(0)], {-1: -1}, new_table())
     final = []
-    _state(new, start, _START, 0)
+    _state(new, _key(start, _START, 0))
     for source, key in enumerate(new.keys):  # grows as it is read
         number = key & ((1 << _NUMBER_BITS) - 1)
         kind = (key >> _NUMBER_BITS) & ((1 << _KIND_BITS) - 1)

@@ -20,7 +20,7 @@ from seqtrain.fsa.graph import Graph
 from seqtrain.graphs.lang import Lang
 from seqtrain.graphs.phone_set import SPACE
 from seqtrain.kernels.arc_table import ArcColumns, ArcTable, add_arc, columns_of, new_table
-from seqtrain.kernels.jit import inline, kernel
+from seqtrain.kernels.jit import helper, inline, kernel
 from seqtrain.util.arrays import Floats, Ints, offsets_of, ranges
 
 
@@ -154,7 +154,7 @@ def _log_sum(scores: Floats) -> float:
     return best + math.log(total)
 
 
-@kernel
+@helper
 def _tail(new: _Growing, spellings: _Spellings, place: int, after_word: int) -> int:
     """Find or make the state from which the phones from `place` on lead to `after_word`."""
     last = place

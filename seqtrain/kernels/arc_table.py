@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from seqtrain.kernels.jit import inline
+from seqtrain.kernels.jit import helper, inline
 from seqtrain.kernels.scalar import Integer, Real
 from seqtrain.util.arrays import Floats, Ints
 
@@ -31,11 +31,19 @@ def new_table() -> ArcTable:
 
 @inline
 def add_arc(arcs: ArcTable, source: Integer, target: Integer, label: Integer, word: Integer, score: Real) -> None:
-    arcs.source.append(np.int32(source))
-    arcs.target.append(np.int32(target))
-    arcs.label.append(np.int32(label))
-    arcs.word.append(np.int32(word))
-    arcs.score.append(np.float32(score))
+    _append(arcs, np.int32(source), np.int32(target), np.int32(label), np.int32(word), np.float32(score))
+
+
+@helper
+def _append(
+    arcs: ArcTable, source: np.int32, target: np.int32, label: np.int32, word: np.int32, score: np.float32
+) -> None:
+    """It stands apart so that it is compiled once, and not for each caller's types."""
+    arcs.source.append(source)
+    arcs.target.append(target)
+    arcs.label.append(label)
+    arcs.word.append(word)
+    arcs.score.append(score)
 
 
 @inline

@@ -15,10 +15,11 @@ Function = TypeVar("Function", bound=Callable[..., object])
 
 # Enough of fastmath to vectorise sums, and not so much that NaN goes unseen.
 _REORDER = {"reassoc", "contract", "nsz", "arcp"}
+_WITHOUT_WRAPPERS = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "fastmath": False}
 
 
 def _cached(function: Function, **options: object) -> Function:
-    compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
+    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(function)
     if cache := cache_of(function):
         compiled._cache = cache  # numba has no public way to choose one
     return compiled
@@ -42,10 +43,14 @@ def lean_kernel(function: Function) -> Function:
     return _cached(function, _nrt=False)
 
 
+def helper(function: Function) -> Function:
+    """Compile a function that only kernels call. Its wrapper for Python could take longer to compile than it does."""
+    return numba.njit(**_WITHOUT_WRAPPERS)(function)
+
+
 def inline(function: Function) -> Function:
-    """Compile a helper that is called from kernels only."""
-    options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "fastmath": False}
-    return numba.njit(error_model="numpy", **options)(function)
+    """Compile a small helper, whose code goes into each caller."""
+    return numba.njit(forceinline=True, **_WITHOUT_WRAPPERS)(function)
 
 
 class _CompilationNotice(event.Listener):

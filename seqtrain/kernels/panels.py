@@ -10,7 +10,7 @@ import numpy as np
 from numba import types
 from numba.extending import overload
 
-from seqtrain.kernels.jit import inline, kernel
+from seqtrain.kernels.jit import helper, inline, kernel
 from seqtrain.kernels.tiles import Tag, Tile, columns_of, largest_of, multiply_tile, per_word_of, rows_of, tile_of
 from seqtrain.kernels.vector import LANES, load, load_first, prefetch, splat, store, transpose
 from seqtrain.kernels.words import encode_panels, encode_rows, unscaled_words, words_for
@@ -107,7 +107,7 @@ def _load_squares(weights: Floats, k: int, column: int, transposed: bool, square
             transpose(squares, j * LANES * LANES)
 
 
-@kernel
+@helper
 def _multiply_rows(
     tag: Tag,
     left: tuple[Floats, int, int, int],

@@ -7,7 +7,7 @@ so that they never leave the cache.
 import numpy as np
 
 from seqtrain.kernels import panels
-from seqtrain.kernels.jit import inline, kernel
+from seqtrain.kernels.jit import helper, inline, kernel
 from seqtrain.kernels.panels import Packed, product_into
 from seqtrain.kernels.tiles import Tag
 from seqtrain.kernels.vector import LANES, load, load_first, store, store_first
@@ -112,7 +112,7 @@ def _gather(x: Floats, stride: int, patches: Floats) -> None:
                 store_first(patches, target + i, last - i, load_first(x, source + i, last - i, 0.0))
 
 
-@kernel
+@helper
 def _scatter(patches: Floats, stride: int, dx: Floats) -> None:
     """Do the transpose of `_gather`."""
     _, bands, size = patches.shape

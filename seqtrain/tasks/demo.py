@@ -46,7 +46,7 @@ def demo(folder: Path, threads: int, watch: Watcher) -> ErrorRate:
     for line in verdict.lines():
         log.info("%s", line)
     with as_command("decode", exp, data / "test", exp / "decode_test"):
-        decode(ModelToRun(exp, threads=threads), data / "test", exp / "decode_test", SearchOptions())
+        decode(ModelToRun(exp, threads=threads, precision="auto"), data / "test", exp / "decode_test", SearchOptions())
     return References(data / "test").rate(exp / "decode_test")
 
 

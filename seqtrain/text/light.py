@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from seqtrain.kernels.draws import uniform
-from seqtrain.kernels.jit import inline, kernel
+from seqtrain.kernels.jit import helper, inline, kernel
 from seqtrain.text.shards import Shard
 from seqtrain.text.sweep import Documents, Priors
 from seqtrain.util.arrays import Floats, Ints
@@ -36,7 +36,7 @@ class _Alias(NamedTuple):
     other: Ints
 
 
-@kernel
+@helper
 def _build(alias: _Alias, start: int, stop: int, pile: Ints) -> float:
     """Build an alias table.
 
