@@ -25,7 +25,7 @@ device_function = cuda.jit(device=True)
 WARP = 1 if IS_SIMULATED else 32  # threads. The simulator has no warps
 _SIMULATED_THREADS = 3
 _MOST_THREADS = 1024
-_SIMULATED_SHARED_BYTES = 96
+_SIMULATED_SHARED_BYTES = 128  # so that some graphs of the tests fit, and some do not
 
 
 class Argument(NamedTuple):

@@ -52,8 +52,7 @@ class Parakeet(Family):
         self.subsampling = Subsampling(_HOP * encoder.subsampling_factor, _HOP)
         self.base = transformers_library().AutoModel.from_config(encoder)
         self.output = nn.Linear(encoder.hidden_size, outputs)
-        filters = self.feature_extractor(config, FeatureSettings()).mel_filters
-        self.register_buffer("mel_filters", filters, persistent=False)
+        self.register_buffer("mel_filters", _mel_filters(encoder.num_mel_bins), persistent=False)
         self.register_buffer("window", torch.hann_window(_WINDOW, periodic=False), persistent=False)
 
     def train(self, mode: bool = True) -> "Parakeet":
@@ -168,7 +167,18 @@ class Parakeet(Family):
 
     @classmethod
     def feature_extractor(cls, config: Any, features: FeatureSettings) -> Any:
-        return transformers_library().ParakeetFeatureExtractor(feature_size=config.encoder_config.num_mel_bins)
+        try:
+            return transformers_library().ParakeetFeatureExtractor(feature_size=config.encoder_config.num_mel_bins)
+        except ImportError:
+            raise InputError("this version of transformers needs librosa to save Parakeet; install that") from None
+
+
+def _mel_filters(bins: int) -> Tensor:
+    """They are not taken from transformers' extractor, which in some versions needs librosa."""
+    from transformers.audio_utils import mel_filter_bank
+
+    filters = mel_filter_bank(_FFT // 2 + 1, bins, 0.0, USUAL_RATE / 2, USUAL_RATE, "slaney", "slaney")
+    return torch.from_numpy(filters.T.astype("float32", order="C"))
 
 
 def _padded(sequences: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
