@@ -5,7 +5,7 @@ WHEELS ?= wheels
 VENV := .venv
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
-.PHONY: demo test lint bench bench-gpu bench-scale bench-text bench-vocabulary bench-recognition bench-pretrained bench-untidy an4-kaldi an4 mini-librispeech sequence-training speechocean762 gpu-wheels check-gpu oracles
+.PHONY: demo test lint bench bench-gpu bench-scale bench-text bench-vocabulary bench-recognition bench-pretrained bench-untidy an4-kaldi an4 mini-librispeech sequence-training speechocean762 gpu-wheels gpu-packages check-gpu oracles
 
 demo: $(VENV)/.core
 	$(VENV)/bin/seqtrain demo
@@ -27,11 +27,8 @@ bench: $(VENV)/.peers
 	SHARED=$(SHARED) MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=4000000000 MALLOC_ARENA_MAX=1 \
 		$(VENV)/bin/python -m benchmarks $(ONLY)
 
-# It needs only a Python that has PyTorch for CUDA and numba-cuda.
-bench-gpu:
-	$(PYTHON) -m benchmarks.gpu
-
-# What the tests need besides. Make them beforehand for a machine with no network, whose Python is GPU_PYTHON.
+# The GPU's targets need a Python that has PyTorch for CUDA and numba-cuda. These wheels have all else.
+# Make them beforehand for a machine with no network, whose Python is GPU_PYTHON.
 GPU_PYTHON ?= $(shell $(PYTHON) -c 'import sys; print("%d.%d" % sys.version_info[:2])')
 gpu-wheels:
 	rm -rf $(WHEELS)
@@ -44,10 +41,17 @@ gpu-wheels:
 $(WHEELS):
 	$(MAKE) gpu-wheels
 
-check-gpu: | $(WHEELS)
+WITH_THE_WHEELS := PYTHONPATH=$(CURDIR):$(abspath $(WORK))/gpu $(PYTHON)
+gpu-packages: | $(WHEELS)
 	$(PYTHON) -m pip install --quiet --no-index --no-deps --upgrade --target $(WORK)/gpu $(WHEELS)/*.whl
-	PYTHONPATH=$(abspath $(WORK))/gpu $(PYTHON) -m benchmarks.gpu
-	PYTHONPATH=$(abspath $(WORK))/gpu $(PYTHON) -m pytest tests/cuda/test_devices.py tests/cuda/test_on_a_gpu.py
+
+check-gpu: gpu-packages
+	$(WITH_THE_WHEELS) -m benchmarks.gpu
+	$(WITH_THE_WHEELS) -m pytest tests/cuda/test_devices.py tests/cuda/test_on_a_gpu.py
+
+bench-gpu: gpu-packages
+	$(WITH_THE_WHEELS) -m benchmarks.gpu
+	$(WITH_THE_WHEELS) -m benchmarks.gpu_training
 
 # CORPUS is plain text; docs/text.md says which.
 bench-text: $(VENV)/.peers

@@ -25,12 +25,14 @@ LARGE = """
 scorer = { name = "conformer", layers = 12, width = 256, heads = 4, kernel = 31 }
 training = { window_utterances = 64, window_frames = 20000, streams = 64, activation_megabytes = 40000 }
 """
-SYSTEMS = {
+ON_BOTH = {
     "The default network, `lfmmi`": "--criterion lfmmi --graph graph",
     "The default network, `ctc`": "--criterion ctc",
     "The default network, `tdt`": "--criterion tdt",
+}
+ON_THE_GPU = {
     "The default Conformer, `ctc`": "--criterion ctc --scorer conformer",
-    "A Conformer of 12 x 256, 64 utterances a step, `ctc`": "--criterion ctc --config large.toml",
+    "A Conformer of 12 x 256, `ctc`": "--criterion ctc --config large.toml",
 }
 
 
@@ -68,22 +70,18 @@ def prepare(work):
 
 
 def second_epoch(work, flags, device):
-    """Its speed in times real time, and its validation loss."""
     run(work, "train", "data", device, "--restart", "--epochs", "2", "--device", device, *flags.split())
     metrics = json.loads((work / device / "metrics.jsonl").read_text().splitlines()[-1])
-    return metrics["frames_per_second"] / 100, metrics["valid"]["loss"]
+    return f"{metrics['frames_per_second'] / 100:,.0f} (loss {metrics['valid']['loss']:.3g})"
 
 
 def main():
-    print("| Training | GPU, times real time | CPU | Ratio | Validation losses |\n" + "| --- " * 5 + "|")
+    print("| Training, in times real time | GPU | CPU |\n| --- | --- | --- |")
     with tempfile.TemporaryDirectory() as folder:
         prepare(work := Path(folder))
-        for name, flags in SYSTEMS.items():
-            (gpu, gpu_loss), (cpu, cpu_loss) = (second_epoch(work, flags, device) for device in ("cuda", "cpu"))
-            print(
-                f"| {name} | {gpu:,.0f} | {cpu:,.0f} | **{gpu / cpu:.2g}** | {gpu_loss:.3g}, {cpu_loss:.3g} |",
-                flush=True,
-            )
+        for name, flags in (ON_BOTH | ON_THE_GPU).items():
+            on_the_cpu = second_epoch(work, flags, "cpu") if name in ON_BOTH else ""
+            print(f"| {name} | {second_epoch(work, flags, 'cuda')} | {on_the_cpu} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """What needs a real GPU: sizes that fill warps and blocks, streams, NCCL, its memory, and whole commands."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -139,7 +140,9 @@ def test_a_build_makes_a_recogniser_that_a_cpu_runs_too(run, here):
     demo = ROOT / "seqtrain/demo_data"
     for part in "train", "test":
         unpack(demo / part, here / part)
-    run("build", "train", "exp", "--lexicon", demo / "lexicon.txt", "--quick", *ON_THE_GPU)
+    Path("short.toml").write_text("training.epochs = 4")
+    log = run("build", "train", "exp", "--lexicon", demo / "lexicon.txt", "--config", "short.toml", *ON_THE_GPU).err
+    assert 2 == log.count("$ seqtrain train") == len(re.findall("seqtrain train .* --device cuda", log))
     for device in "cpu", "cuda":
         run("decode", "exp", "test", device, "--device", device, "--precision", "float32")
     assert table("cpu/text") == table("cuda/text")
@@ -159,7 +162,7 @@ def test_parakeet_hears_what_it_hears_on_a_cpu_and_a_build_tunes_all_its_layers(
         flags = "--device", device, "--precision", "float32"
         run("forward", "parakeet", "data", f"ark:{device}.ark", *flags)
         printed.append(run("transcribe", "parakeet", "data/audio/s0/u000.wav", *flags).out)
-    assert_same(matrices("cuda.ark"), matrices("cpu.ark"), 1e-3)
+    assert_same(matrices("cuda.ark"), matrices("cpu.ark"), 5e-3)  # beside a pure tone, an FFT's rounding is large
     assert printed[0] == printed[1]
 
     assert "Fine-tuning took it from" in run("build", "data", "exp", "--init", "parakeet", *ON_THE_GPU).out

@@ -83,7 +83,7 @@ def test_a_rank_makes_its_gpu_the_current_one(monkeypatch):
     monkeypatch.setattr(torch.cuda, "set_device", chosen.append)
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
     assert [claim_gpu()] == chosen == [torch.device("cuda", 2)]
-    assert not torch.backends.cudnn.allow_tf32
+    assert not torch.backends.cudnn.allow_tf32 and not torch.backends.cuda.cudnn_sdp_enabled()
 
 
 def test_the_cuda_extra_suits_pypis_pytorch_and_numba_cuda():

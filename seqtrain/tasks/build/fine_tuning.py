@@ -14,7 +14,7 @@ from seqtrain.scorers.network import Network
 from seqtrain.search.options import SearchOptions
 from seqtrain.tasks.build.plan import Plan, Stage
 from seqtrain.tasks.build.selection import Judge
-from seqtrain.tasks.build.stages import as_command, as_flags, make_way_for
+from seqtrain.tasks.build.stages import as_command, device_flags, make_way_for
 from seqtrain.tasks.build.start import Start
 from seqtrain.tasks.build.verdict import Verdict, held_out_rate
 from seqtrain.tasks.decode import decode
@@ -126,7 +126,7 @@ class FineTuning(Plan):
 
     @property
     def _running_flags(self) -> list[object]:
-        return as_flags({"device": "cuda" if self._options.cuda else None})
+        return device_flags(self._options.cuda)
 
     @property
     def _top_layers(self) -> int:

@@ -11,7 +11,7 @@ from seqtrain.lm.pruning import Limits
 from seqtrain.runtime.ranks import Ranks
 from seqtrain.tasks.build.inputs import FEWEST_UTTERANCES, BuildInputs
 from seqtrain.tasks.build.portions import Portions
-from seqtrain.tasks.build.stages import Places, as_command, as_flags, make_way_for
+from seqtrain.tasks.build.stages import Places, as_command, as_flags, device_flags, make_way_for
 from seqtrain.tasks.graph import make_graphs
 from seqtrain.tasks.lang import make_lang
 from seqtrain.tasks.lm import LmOptions, make_lm
@@ -68,7 +68,7 @@ def train_first_model(inputs: BuildInputs, corpus: Path, portions: Portions, own
         inputs.settings, flags={"supervision": supervision, "training": {"epochs": epochs, "valid_share": 0.0}}
     )
     flags = as_flags({**supervision, "epochs": epochs, "threads": options.threads, "config": options.config})
-    with as_command("train", own.train, own.folder, *flags):
+    with as_command("train", own.train, own.folder, *flags, *device_flags(options.cuda)):
         train(
             own.train, own.folder, request, RunOptions(None, None, None, options.threads, options.cuda), Ranks(), watch
         )

@@ -17,7 +17,7 @@ from seqtrain.tasks.build.inputs import FEWEST_UTTERANCES, BuildInputs
 from seqtrain.tasks.build.lm_text import write_lm_text
 from seqtrain.tasks.build.selection import Judge, Selection
 from seqtrain.tasks.build.sizes import Sizes, spoken_length
-from seqtrain.tasks.build.stages import Places, Stages, as_command, as_flags, make_way_for
+from seqtrain.tasks.build.stages import Places, Stages, as_command, as_flags, device_flags, make_way_for
 from seqtrain.tasks.build.verdict import Verdict
 from seqtrain.tasks.data import split_data
 from seqtrain.tasks.lm import LmOptions, make_lm
@@ -173,8 +173,8 @@ class Plan(ABC):
         given = {**supervision, "init": options.init}
         given |= {name: value for values in tables.values() for name, value in values.items()}
         given |= {"valid": places.held_out, "threads": options.threads, "config": options.config}
-        given |= {"device": "cuda" if options.cuda else None, "restart": options.restart}
+        given |= {"restart": options.restart}
         request = replace(settings, flags={"supervision": supervision, **tables})
         run = RunOptions(options.init, None, places.held_out, options.threads, options.cuda, options.restart)
-        with as_command("train", places.train, places.folder, *as_flags(given)):
+        with as_command("train", places.train, places.folder, *as_flags(given), *device_flags(options.cuda)):
             train(places.train, places.folder, request, run, Ranks(), self._watch)

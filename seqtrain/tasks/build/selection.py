@@ -24,7 +24,7 @@ from seqtrain.tasks.build.faulty import faulty_keys, write_faulty
 from seqtrain.tasks.build.inputs import BuildInputs
 from seqtrain.tasks.build.portions import Portions
 from seqtrain.tasks.build.sizes import spoken_length
-from seqtrain.tasks.build.stages import Places, as_command, as_flags
+from seqtrain.tasks.build.stages import Places, as_command, as_flags, device_flags
 from seqtrain.tasks.decode import decode
 from seqtrain.tasks.features import FeatureOptions, compute_features
 from seqtrain.tasks.score import read_text_table
@@ -82,7 +82,9 @@ class Selection:
             options = FeatureOptions(to_builtins(extraction), threads=judge.to_run.threads, mixes_channels=True)
             compute_features(places.short, options, self._watch)
         flags = as_flags(judge.search.given())
-        with as_command("decode", judge.to_run, places.short, places.decoded_short, *flags):
+        with as_command(
+            "decode", judge.to_run, places.short, places.decoded_short, *flags, *device_flags(judge.to_run.cuda)
+        ):
             decode(judge.to_run, places.short, places.decoded_short, judge.search)
         said = read_text_table(places.short)
         form = self._inputs.form

@@ -126,6 +126,10 @@ def as_flags(options: Mapping[str, object]) -> list[object]:
     return flags
 
 
+def device_flags(cuda: bool) -> list[object]:
+    return ["--device", "cuda"] if cuda else []
+
+
 def make_way_for(*paths: Path) -> None:
     """Set aside what an earlier build left there, which would not fit this one."""
     for path in filter(Path.exists, paths):
