@@ -51,7 +51,7 @@ whole_build() { build build; }
 quick_build_and_ctc() {
   build quick --quick
   "$steps/train.sh" "$work/quick/data/all" "$work/ctc" --valid "$data/dev" --criterion ctc --num-pieces 100 \
-    --epochs 16 --seed "$seed" --threads 1
+    --seed "$seed" --threads 1
 }
 training() { side_by_side whole_build quick_build_and_ctc; }
 the_others() {
