@@ -13,23 +13,23 @@ PARAKEET = "nvidia/parakeet-tdt-0.6b-v3"
 SECONDS = 600
 
 
-def by_transformers(files):
+def by_transformers(name, kind, waveforms):
     transformers = library("transformers")
-    network = transformers.ParakeetForTDT.from_pretrained(PARAKEET).eval()
-    processor = transformers.AutoProcessor.from_pretrained(PARAKEET)
-    for file in files:
-        found = network.generate(**processor(soundfile.read(file, dtype="float32")[0], sampling_rate=16000))
-        print(processor.decode(found.sequences[0], skip_special_tokens=True))
+    network = getattr(transformers, kind).from_pretrained(name, dtype="float32").eval()
+    processor = transformers.AutoProcessor.from_pretrained(name)
+    for samples in waveforms:
+        found = network.generate(**processor(samples, sampling_rate=16000))
+        yield processor.decode(getattr(found, "sequences", found)[0], skip_special_tokens=True).split()
 
 
-def by_onnxruntime(files, folder):
+def by_onnxruntime(waveforms, folder):
     """Only the encoder, so the peer is spared the search."""
     runtime = library("onnxruntime")
     options = runtime.SessionOptions()
     options.intra_op_num_threads = 1
     session = runtime.InferenceSession(folder / "int8.onnx", options)
-    for file in files:
-        session.run(None, {"waveform": soundfile.read(file, dtype="float32")[0][None]})
+    for samples in waveforms:
+        session.run(None, {"waveform": samples[None]})
 
 
 def ten_minutes(folder):
@@ -90,8 +90,9 @@ def beside_its_peers(work):
 
 if __name__ == "__main__":
     work = Path(sys.argv[1])
-    files = sorted((work / "ten").iterdir())
+    waveforms = (soundfile.read(file, dtype="float32")[0] for file in sorted((work / "ten").iterdir()))
     if sys.argv[2] == "transformers":
-        by_transformers(files)
+        for words in by_transformers(PARAKEET, "ParakeetForTDT", waveforms):
+            print(*words)
     else:
-        by_onnxruntime(files, work / "onnx")
+        by_onnxruntime(waveforms, work / "onnx")

@@ -1,9 +1,10 @@
-"""The word errors of transducers on real speech. With --work, a model is trained only once."""
+"""The word errors of transducers on real speech."""
 
 import soundfile
 
-from benchmarks.harness import Absent, library, timed
-from benchmarks.programs import SHARED, shell
+from benchmarks.harness import Absent
+from benchmarks.parakeet import by_transformers
+from benchmarks.programs import ROOT, SHARED, shell
 from seqtrain.decoding.error_rate import word_errors
 from seqtrain.kaldi.data_dir import DataDir
 from seqtrain.util.files import read_keyed_lines
@@ -23,15 +24,16 @@ def with_features(work, part):
 
 
 def built_in_beside_ctc(work):
-    train, test = (with_features(work, part) for part in ("train-clean-5", "test"))
+    train, dev, test = (with_features(work, part) for part in ("train-clean-5", "dev", "test"))
     for criterion, epochs in EPOCHS.items():
         exp = work / f"greedy-{criterion[:3]}"
-        command = f"seqtrain train {train} {exp} --criterion {criterion} --num-pieces 100 --epochs {epochs} --threads 1"
-        seconds = timed(lambda command=command: shell(command))()
+        flags = f"--criterion {criterion} --num-pieces 100 --epochs {epochs} --threads 1"
+        shell(f"{ROOT}/recipes/train.sh {train} {exp} --valid {dev} {flags}")
+        seconds = (exp / "seconds").read_text().strip()
         shell(f"seqtrain decode {exp} {test} {exp}/test --threads 1")
         heard = DataDir(exp / "test").text
         errors = sum(word_errors(said, heard.get(key, [])) for key, said in DataDir(test).text.items())
-        yield f"{criterion}, {epochs} epochs in {seconds:.0f} s: {errors} errors, greedily."
+        yield f"{criterion}, {epochs} epochs in {seconds} s: {errors} errors, greedily."
 
 
 def parakeet_beside_transformers(work):
@@ -50,15 +52,6 @@ def parakeet_beside_transformers(work):
         errors = (sum(map(word_errors, said, map(plain_words, each))) for each in (ours, theirs))
         found = "{} errors against {}".format(*errors) + f" in {sum(map(len, said))} words"
         yield f"{name}: the words of transformers in {same} of {len(files)} utterances; {found}."
-
-
-def by_transformers(name, kind, waveforms):
-    transformers = library("transformers")
-    network = getattr(transformers, kind).from_pretrained(name, dtype="float32").eval()
-    processor = transformers.AutoProcessor.from_pretrained(name)
-    for samples in waveforms:
-        found = network.generate(**processor(samples, sampling_rate=16000))
-        yield processor.decode(getattr(found, "sequences", found)[0], skip_special_tokens=True).split()
 
 
 def by_seqtrain(work, name, corpus, files):
