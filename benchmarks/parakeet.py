@@ -69,9 +69,9 @@ def beside_its_peers(work):
     from seqtrain.util.text import plain_words
 
     def measured(command):
-        shell(f"/usr/bin/time -o {work}/usage -f '[%U, %S, %M]' {command} > {work}/heard")
+        shell(f"/usr/bin/time -o {work}/usage -f '[%U, %S, %M]' {command} > {work}/printed")
         user, system, kilobytes = json.loads((work / "usage").read_text())
-        heard = (work / "heard").read_text().splitlines()
+        heard = (work / "printed").read_text().splitlines()
         errors = sum(word_errors(*(plain_words([each]) for each in pair)) for pair in zip(said, heard, strict=False))
         return user + system, kilobytes / 1024, errors
 
