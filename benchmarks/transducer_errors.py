@@ -11,7 +11,7 @@ from seqtrain.util.files import read_keyed_lines
 from seqtrain.util.text import plain_words
 
 PARAKEETS = {"nvidia/parakeet-tdt-0.6b-v3": "ParakeetForTDT", "nvidia/parakeet-ctc-0.6b": "ParakeetForCTC"}
-EPOCHS = {"ctc": 7, "tdt,ctc=0.3": 5}
+EPOCHS = {"ctc": 44, "rnnt,ctc=0.3": 22}
 
 
 def with_features(work, part):
@@ -26,7 +26,7 @@ def with_features(work, part):
 def built_in_beside_ctc(work):
     train, dev, test = (with_features(work, part) for part in ("train-clean-5", "dev", "test"))
     for criterion, epochs in EPOCHS.items():
-        exp = work / f"greedy-{criterion[:3]}"
+        exp = work / f"greedy-{criterion.split(',')[0]}"
         flags = f"--criterion {criterion} --num-pieces 100 --epochs {epochs} --threads 1"
         shell(f"{ROOT}/recipes/train.sh {train} {exp} --valid {dev} {flags}")
         seconds = (exp / "seconds").read_text().strip()
