@@ -41,8 +41,8 @@ class Summed(NamedTuple):
         utterances = zip(encoded, joint.predict(labels), labels, strict=True)
         tiles = [TiledJoint(joint.head, *each, BLANK, len(durations)) for each in utterances]
         cells = [each.forward() for each in tiles]
-        sums = sum_each([each.scores for each in cells], durations)
-        return [cls(total, *own, posteriors) for *own, (total, posteriors) in zip(tiles, cells, sums, strict=True)]
+        totals, posteriors = zip(*sum_each([each.scores for each in cells], durations), strict=True)
+        return list(map(cls, totals, tiles, cells, posteriors))
 
 
 def gradient_of(sums: Sequence[Summed], weights: Sequence[float]) -> tuple[Array, JointGradient]:

@@ -2,18 +2,21 @@
 
 import math
 from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 
 from seqtrain.cuda.launch import WARP, cuda, device_function
 from seqtrain.util.arrays import Floats
 
+Real: TypeAlias = float | np.float32
+
 _MOST_WARPS = 32
 _WHOLE_WARP = 0xFFFFFFFF
 _HALVINGS = WARP.bit_length() - 1
 
 
-def _over_a_block(combine: Callable[[float, float], float], neutral: float) -> Callable[[float], float]:
+def _over_a_block(combine: Callable[[float, float], float], neutral: float) -> Callable[[Real], float]:
     @device_function
     def over_a_warp(value: float) -> float:
         for step in range(_HALVINGS):
@@ -21,7 +24,7 @@ def _over_a_block(combine: Callable[[float, float], float], neutral: float) -> C
         return value
 
     @device_function
-    def over_a_block(value: float) -> float:
+    def over_a_block(value: Real) -> float:
         by_warp = cuda.shared.array(_MOST_WARPS, np.float64)
         warp, lane = divmod(cuda.threadIdx.x, WARP)
         own = over_a_warp(np.float64(value))
@@ -42,7 +45,7 @@ block_max = _over_a_block(device_function(lambda a, b: max(a, b)), -math.inf)
 
 
 @device_function
-def softmax_terms(logits: Floats) -> tuple[float, float]:
+def softmax_terms(logits: Floats) -> tuple[np.float32, float]:
     """Find the highest logit, and the sum of exp(logit - that), which is NaN if there is no softmax."""
     peak = np.float32(-math.inf)
     for column in range(cuda.threadIdx.x, len(logits), cuda.blockDim.x):
