@@ -3,6 +3,7 @@
 import logging
 import math
 import os
+import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -44,6 +45,7 @@ def claim_gpu() -> Device:
     torch.backends.cuda.enable_cudnn_sdp(
         False
     )  # it would make a plan for each new length, which takes longer than a step
+    warnings.filterwarnings("ignore", "RNN module weights")  # cuDNN copies them, which is little beside a window
     return gpu
 
 

@@ -1,6 +1,5 @@
 """The built-in scorers in PyTorch, for a GPU. They take whole utterances."""
 
-import warnings
 from collections.abc import Callable, Mapping
 
 import torch
@@ -106,17 +105,15 @@ def _recur(x: Tensor, input_weights: Tensor, recurrent_weights: Tensor, gate_bia
     forget_bias[width : 2 * width] = 1
     parameters = [*map(_in_torch_order, (input_weights, recurrent_weights, gate_bias)), forget_bias]
     state = x.new_zeros(1, len(x), width)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "RNN module weights")  # cuDNN copies them, which is little beside a window
-        y, _, _ = torch.lstm(
-            x,
-            (state, state),
-            parameters,
-            has_biases=True,
-            num_layers=1,
-            dropout=0.0,
-            train=torch.is_grad_enabled(),
-            bidirectional=False,
-            batch_first=True,
-        )
+    y, _, _ = torch.lstm(
+        x,
+        (state, state),
+        parameters,
+        has_biases=True,
+        num_layers=1,
+        dropout=0.0,
+        train=torch.is_grad_enabled(),
+        bidirectional=False,
+        batch_first=True,
+    )
     return y
