@@ -42,9 +42,7 @@ def claim_gpu() -> Device:
     gpu = torch.device("cuda", local_rank() % torch.cuda.device_count())
     torch.cuda.set_device(gpu)  # or a module that calls `.cuda()` would take GPU 0 on every rank
     torch.backends.cudnn.allow_tf32 = False  # it would move wav2vec2's log-probabilities by up to 0.4
-    torch.backends.cuda.enable_cudnn_sdp(
-        False
-    )  # it would make a plan for each new length, which takes longer than a step
+    torch.backends.cuda.enable_cudnn_sdp(False)  # its plan for each new length takes longer than a step
     warnings.filterwarnings("ignore", "RNN module weights")  # cuDNN copies them, which is little beside a window
     return gpu
 
