@@ -150,6 +150,19 @@ def test_parakeet_and_its_export_give_the_words_of_transformers(run, data, kind)
     assert sum(map(len, table("decoded/text").values())) > 3
 
 
+def test_parakeet_runs_where_the_extractor_of_transformers_needs_librosa(run, fails, data, monkeypatch):
+    def lacking(*arguments, **keywords):
+        raise ImportError("librosa")
+
+    save_parakeet("original", "ctc")
+    expected = words_by_parakeet("original", "ctc", waveforms())
+    monkeypatch.setattr(transformers.ParakeetFeatureExtractor, "__init__", lacking)
+    run("decode", "original", "data", "decoded", "--precision", "float32")
+    assert table("decoded/text") == expected
+    fails("export-hf", "original", "exported", saying="needs librosa")
+    assert not Path("exported/model.safetensors").exists()
+
+
 def test_parakeets_shortcuts_change_nothing(here):
     from seqtrain.engines.loading import ModelToRun
 
