@@ -1,6 +1,6 @@
 """Checks each CUDA kernel, and times it beside PyTorch. It needs only PyTorch, numba-cuda and the checkout.
 
-The peers of the transducers are torchaudio and transformers, where they are installed.
+The transducers are also timed beside torchaudio and transformers, where they are installed.
 
 Under NUMBA_ENABLE_CUDASIM=1 it runs on tiny shapes, which tests this script and times nothing of worth.
 """
@@ -133,6 +133,25 @@ def gradient_of(loss, x, *arguments):
     return torch.autograd.grad(loss(x, *arguments, reduction="sum"), x)[0]
 
 
+def rnnt_by_autograd_row(gpu):
+    """This peer needs no other library, and sums in float64, so it is the closer check."""
+    shape = TRANSDUCERS[0]
+    x, targets, *lengths = transducer_batch(shape, gpu)
+
+    def peer():
+        scores = x.log_softmax(3)
+        emitting = scores[:, :, :-1].take_along_dim(targets[:, None, :, None].long(), 3)[..., 0]
+        emitted = functional.pad(emitting.double().cumsum(2), (1, 0)).unbind(1)
+        blanks = scores[..., 0].unbind(1)
+        alpha = emitted[0]
+        for before, blank in zip(emitted[1:], blanks, strict=False):
+            alpha = before + (alpha + blank - before).logcumsumexp(1)
+        return torch.autograd.grad(-(alpha + blanks[-1])[:, -1].sum(), x)[0]
+
+    ours = partial(gradient_of, rnnt_loss, x, targets, *lengths, 0)
+    return compared_row(f"RNN-T, {' x '.join(map(str, shape))}", ours, peer, 1e-3)
+
+
 def rnnt_row(shape, gpu):
     batch = transducer_batch(shape, gpu)
     losses = rnnt_loss, library("torchaudio").functional.rnnt_loss
@@ -183,7 +202,7 @@ def main():
     print(HEADER)
     for shape in [(2, 6, 4, 2)] if IS_SIMULATED else SHAPES:
         print(ctc_row(shape, gpu), flush=True)
-    print(*lfmmi_rows(gpu), *small_rows(gpu), sep="\n")
+    print(*lfmmi_rows(gpu), *small_rows(gpu), rnnt_by_autograd_row(gpu), sep="\n")
     for row_of in rnnt_row, tdt_row:
         try:
             print(*(row_of(shape, gpu) for shape in TRANSDUCERS), sep="\n")

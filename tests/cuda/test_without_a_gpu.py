@@ -65,7 +65,7 @@ def test_the_gpu_benchmark_needs_only_torch_and_numba_cuda():
     absent = ["typer", "rich", "kaldiio", "msgspec", "threadpoolctl", "torchaudio", "transformers"]
     program = f"import sys; sys.modules |= dict.fromkeys({absent}); from benchmarks.gpu import main; main()"
     printed = python("-c", program, NUMBA_ENABLE_CUDASIM="1", PYTHONPATH=str(ROOT)).stdout
-    assert len(re.findall(" within |the same ", printed)) == 5
+    assert len(re.findall(" within |the same ", printed)) == 6
 
 
 def test_no_gpu_is_an_error(fails, corpus, monkeypatch):
