@@ -16,6 +16,7 @@ from seqtrain.kaldi.matrices import MATRIX
 from seqtrain.kaldi.specifiers import WriteSpecifier
 from seqtrain.kaldi.tables import read_table
 from seqtrain.kaldi.writing import write_table
+from seqtrain.training.metrics import read_metrics
 from seqtrain.util.files import read_keyed_lines, write_keyed_lines
 
 DEMO = Path(seqtrain.__file__).with_name("demo_data")
@@ -71,8 +72,8 @@ def prepare(work):
 
 def second_epoch(work, flags, device):
     run(work, "train", "data", device, "--restart", "--epochs", "2", "--device", device, *flags.split())
-    metrics = json.loads((work / device / "metrics.jsonl").read_text().splitlines()[-1])
-    return f"{metrics['frames_per_second'] / 100:,.0f} (loss {metrics['valid']['loss']:.3g})"
+    metrics = read_metrics(work / device)[-1]
+    return f"{metrics.frames_per_second / 100:,.0f} (loss {metrics.valid['loss']:.3g})"
 
 
 def main():

@@ -2,14 +2,12 @@
 
 import math
 from collections.abc import Callable
-from typing import TypeAlias
 
 import numpy as np
 
 from seqtrain.cuda.launch import WARP, cuda, device_function
+from seqtrain.kernels.scalar import Real
 from seqtrain.util.arrays import Floats
-
-Real: TypeAlias = float | np.float32
 
 _MOST_WARPS = 32
 _WHOLE_WARP = 0xFFFFFFFF

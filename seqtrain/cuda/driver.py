@@ -15,7 +15,8 @@ from cuda.bindings import driver
 from cuda.core import Linker, LinkerOptions, ObjectCode
 from numba import cuda
 
-from seqtrain.util.cache import cache_home, taking_turns
+from seqtrain.kernels.cache import kernel_home
+from seqtrain.util.cache import taking_turns
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +39,7 @@ def machine_code(function: Callable[..., None], signature: str, threads: int, ca
 def _folder(capability: Capability) -> Path:
     sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
     tools = capability, *map(version, _COMPILERS)
-    return cache_home() / hashlib.sha256(str(tools).encode() + sources).hexdigest()[:16]
+    return kernel_home() / hashlib.sha256(str(tools).encode() + sources).hexdigest()[:16]
 
 
 def cached_machine_code(function: Callable[..., None], signature: str, threads: int, capability: Capability) -> bytes:
@@ -52,7 +53,7 @@ def cached_machine_code(function: Callable[..., None], signature: str, threads: 
                 draft.replace(path)
             return path.read_bytes()
     except OSError as error:
-        log.warning("compiled kernels cannot be kept in %s: %s", cache_home(), error.strerror)
+        log.warning("compiled kernels cannot be kept in %s: %s", kernel_home(), error.strerror)
         return machine_code(function, signature, threads, capability)
 
 

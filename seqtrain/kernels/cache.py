@@ -43,7 +43,7 @@ class _SharedCache(FunctionCache):
             with self._locked():
                 self._save_or_forget(signature, compiled)
         except OSError as error:
-            log.warning("compiled kernels cannot be kept in %s: %s", _home(), error.strerror)
+            log.warning("compiled kernels cannot be kept in %s: %s", kernel_home(), error.strerror)
 
     def _save_or_forget(self, signature: object, compiled: CompileResult) -> None:
         try:
@@ -54,7 +54,7 @@ class _SharedCache(FunctionCache):
             raise
 
 
-def _home() -> Path:
+def kernel_home() -> Path:
     return Path(numba.config.CACHE_DIR, "seqtrain") if numba.config.CACHE_DIR else cache_home()
 
 
@@ -70,7 +70,7 @@ def _shared_digest() -> bytes:
 @cache
 def _folder(source_file: str) -> str:
     digest = hashlib.sha256(_shared_digest() + Path(source_file).read_bytes())
-    return str(_home() / digest.hexdigest()[:16])
+    return str(kernel_home() / digest.hexdigest()[:16])
 
 
 def has_compiled(module: ModuleType) -> bool:
