@@ -21,24 +21,28 @@ Packed = tuple[Tag, Floats, Floats] | Floats  # a tile, its panels and room for 
 
 # Rows of panels that stay in the second-level cache while all the left's rows pass. CPUs with wider tiles have more.
 _CACHED_ROWS = 1 << 12
-_ROWS_AT_ONCE = 48  # that are rounded before they are multiplied
+# The left's rows are rounded, and then meet all the panels. If those do not fit the cache, more rows go at once.
+_FEW_ROWS = 48
+_MANY_ROWS = 240
 _OUTER_WORDS = 256  # the depth of an outer product that is packed at once
 
 
-def room_for_panels(depth: int, columns: int, width: int, *leading: int) -> Floats:
-    """Allocate [..., panels, rows, width]. Rows past `depth` take scales, and the rest of a last square."""
-    return aligned_empty(*leading, -(-columns // width), depth + LANES + 2, width)
+def room_for_panels(tile: Tile, depth: int, columns: int, points: int) -> Floats:
+    """Allocate [points, panels, rows, tile.columns]. After the words come the scales, and the starts of the sums."""
+    blocks = -(-depth // (tile.per_word * LANES))
+    rows = blocks * LANES + 1 + (blocks if tile.has_blocks else 1)
+    return aligned_empty(points, -(-columns // tile.columns), rows, tile.columns)
 
 
 def room_for_rows(tile: Tile, depth: int) -> Floats:
-    return aligned_empty(
-        _ROWS_AT_ONCE if tile.per_word > 1 else 0, depth // (LANES * tile.per_word) * LANES + 2 * LANES
-    )
+    return aligned_empty(_MANY_ROWS if tile.per_word > 1 else 0, depth // (LANES * tile.per_word) * LANES + 2 * LANES)
 
 
 def room_for_outer(tile: Tile, height: int, width: int) -> tuple[Floats, Floats]:
-    depth = _OUTER_WORDS * tile.per_word
-    return room_for_panels(depth, height, LANES), room_for_panels(depth, width, tile.columns)
+    """Allocate the panels of both operands, which are rounded where they lie."""
+    rows = _OUTER_WORDS * tile.per_word + LANES + 2
+    strips = aligned_empty(-(-height // LANES), rows, LANES)
+    return strips, aligned_empty(-(-width // tile.columns), rows, tile.columns)
 
 
 def _if_narrow(encode: Callable[..., None]) -> Callable[..., None]:
@@ -75,9 +79,9 @@ def pack(tag: Tag, mix: Shares, weights: Floats, transposed: bool, panels: Float
     depth = weights.shape[2] if transposed else weights.shape[1]
     is_narrow = per_word_of(tag) > 1
     squares = np.empty((len(weights), LANES, LANES), np.float32)
-    waiting = np.empty((points * is_narrow, pitch, columns), np.float32)
+    waiting = np.empty((points * is_narrow, depth + LANES, columns), np.float32)
     mixed = waiting.reshape(-1) if is_narrow else panels.reshape(-1)
-    point_step = pitch * columns * (1 if is_narrow else count)
+    point_step = (depth + LANES if is_narrow else count * pitch) * columns
     for panel in range(count):
         first = 0 if is_narrow else panel * pitch * columns
         for k in range(0, depth, LANES):
@@ -125,12 +129,16 @@ def _multiply_rows(
     width = out.shape[1]
     tiles = -(-rows // rows_of(tag))
     ahead = -(-rows_of(tag) * row_step // (last_panel - first_panel))  # of the next tile's rows, to fetch in each panel
+    share = (words // tiles + 1) * columns_of(tag) if last_panel < len(panels) else 0  # of a coming panel, in each tile
     first = 0
     for tile in range(tiles):
         last = (tile + 1) * rows // tiles  # of even heights, since a sliver would be slow
         for panel in range(first_panel, last_panel):
             for place in range(0, ahead, LANES):
                 prefetch(array, start + last * row_step + (panel - first_panel) * ahead + place)
+            coming = (panel + last_panel - first_panel) * panels.shape[1] * columns_of(tag) + tile * share
+            for place in range(0, share, LANES):
+                prefetch(panels, coming + place)
             column = panel * columns_of(tag)
             multiply_tile(
                 tag,
@@ -155,12 +163,13 @@ def multiply(tag: Tag, left: Floats, panels: Floats, out: Floats, add: bool, roo
     rows, depth = left.shape
     words = words_for(tag, depth)
     at_once = _panels_at_once(len(panels), words)
-    for first in range(0, len(panels), at_once):
-        chosen = first, min(first + at_once, len(panels))
-        for top in range(0, rows, _ROWS_AT_ONCE):
-            count = min(_ROWS_AT_ONCE, rows - top)
-            _encode_rows(tag, left, top, count, room)
-            operand = (left, top * depth, depth, 1) if per_word_of(tag) == 1 else (room, 0, room.shape[1], 1)
+    span = _FEW_ROWS if at_once == len(panels) else _MANY_ROWS
+    for top in range(0, rows, span):
+        count = min(span, rows - top)
+        _encode_rows(tag, left, top, count, room)
+        operand = (left, top * depth, depth, 1) if per_word_of(tag) == 1 else (room, 0, room.shape[1], 1)
+        for first in range(0, len(panels), at_once):
+            chosen = first, min(first + at_once, len(panels))
             _multiply_rows(tag, operand, panels, chosen, out, top, count, words, add)
 
 

@@ -5,10 +5,15 @@ At each step a row of words from the right meets one word of each left row, in e
 
 Integer operands have more words after their last: a row on the left has its scale, and a column on the right has its
 scale and then the value that its sum starts from.
+
+Without VNNI, bytes are fast only while their sums stay in 16 bits. So such a tile sums a block of LANES words in the
+two halves of each word, and only then widens them. A column has a starting word for each block. The sums wrap around
+on their way, and the operands are scaled so that each ends within 16 bits.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import TypeAlias
 
 from llvmlite import ir
@@ -29,6 +34,8 @@ _Step: TypeAlias = Callable[[IRBuilder, Value, Value, Value], Value]  # the sums
 _I32 = ir.IntType(32)
 _WORDS = ir.VectorType(_I32, LANES)
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
+_SHORTS = ir.VectorType(ir.IntType(16), 2 * LANES)
+_BYTES = ir.VectorType(ir.IntType(8), 4 * LANES)
 
 
 class _BFloat(ir.Type):
@@ -74,20 +81,35 @@ def _bytes_emulated(builder: IRBuilder, sums: Value, left: Value, right: Value) 
     return sums
 
 
-def _shorts(builder: IRBuilder, sums: Value, left: Value, right: Value) -> Value:
-    half = ir.VectorType(_I32, LANES // 2)
+def _in_halves(builder: IRBuilder, name: str, result: ir.VectorType, *operands: Value) -> Value:
+    """Call an instruction of AVX2, whose registers hold half a vector."""
+    count = operands[0].type.count // 2
     halves = []
-    for first in 0, half.count:
-        lanes = half(list(range(first, first + half.count)))
-        words = (builder.shuffle_vector(each, each, lanes) for each in (left, right))
-        shorts = (builder.bitcast(each, ir.VectorType(ir.IntType(16), LANES)) for each in words)
-        halves.append(call(builder, "llvm.x86.avx2.pmadd.wd", half, *shorts))
-    return builder.add(sums, builder.shuffle_vector(*halves, _WORDS(list(range(LANES)))))
+    for first in 0, count:
+        lanes = ir.VectorType(_I32, count)(list(range(first, first + count)))
+        parts = (builder.shuffle_vector(each, each, lanes) for each in operands)
+        halves.append(call(builder, name, ir.VectorType(result.element, result.count // 2), *parts))
+    return builder.shuffle_vector(*halves, ir.VectorType(_I32, result.count)(list(range(result.count))))
+
+
+def _byte_pairs(builder: IRBuilder, sums: Value, left: Value, right: Value) -> Value:
+    operands = (builder.bitcast(each, _BYTES) for each in (left, right))
+    return builder.add(sums, _in_halves(builder, "llvm.x86.avx2.pmadd.ub.sw", _SHORTS, *operands))
+
+
+def _wide_byte_pairs(builder: IRBuilder, sums: Value, left: Value, right: Value) -> Value:
+    operands = (builder.bitcast(each, _BYTES) for each in (left, right))
+    return builder.add(sums, call(builder, "llvm.x86.avx512.pmaddubs.w.512", _SHORTS, *operands))
+
+
+def _shorts(builder: IRBuilder, sums: Value, left: Value, right: Value) -> Value:
+    operands = (builder.bitcast(each, _SHORTS) for each in (left, right))
+    return builder.add(sums, _in_halves(builder, "llvm.x86.avx2.pmadd.wd", _WORDS, *operands))
 
 
 def _wide_shorts(builder: IRBuilder, sums: Value, left: Value, right: Value) -> Value:
-    shorts = (builder.bitcast(each, ir.VectorType(ir.IntType(16), 2 * LANES)) for each in (left, right))
-    return builder.add(sums, call(builder, "llvm.x86.avx512.pmaddw.d.512", _WORDS, *shorts))
+    operands = (builder.bitcast(each, _SHORTS) for each in (left, right))
+    return builder.add(sums, call(builder, "llvm.x86.avx512.pmaddw.d.512", _WORDS, *operands))
 
 
 def _shorts_fused(builder: IRBuilder, sums: Value, left: Value, right: Value) -> Value:
@@ -103,6 +125,11 @@ class Tile:
     per_word: int = 1  # values
     largest: int = 0  # of an integer value; 0 for floats
     left_offset: int = 0  # makes the left's integers unsigned
+    widening: _Step | None = None  # adds up the halves of a word, if `step` sums in those
+
+    @property
+    def has_blocks(self) -> bool:
+        return self.widening is not None
 
     @property
     def tag(self) -> Tag:
@@ -118,10 +145,10 @@ FLOAT32 = Tile(_float32, None, 6, LANES)
 WIDE_FLOAT32 = Tile(_float32, "avx512f", 8, 2 * LANES)
 BF16 = Tile(_bf16, "avx512bf16", 8, 2 * LANES, per_word=2)
 INT8 = Tile(_bytes, "avx512vnni", 8, 2 * LANES, per_word=4, largest=127, left_offset=128)
-INT8_IN_SHORTS = Tile(_shorts, "avx2", 6, LANES, per_word=2, largest=127)
-INT16 = replace(INT8_IN_SHORTS, largest=32767)
-INT8_IN_WIDE_SHORTS = Tile(_wide_shorts, "avx512bw", 8, 2 * LANES, per_word=2, largest=127)
-WIDE_INT16 = replace(INT8_IN_WIDE_SHORTS, largest=32767)
+BLOCKED_INT8 = Tile(_byte_pairs, "avx2", 6, LANES, per_word=4, largest=127, left_offset=128, widening=_shorts)
+WIDE_BLOCKED_INT8 = replace(INT8, step=_wide_byte_pairs, needs="avx512bw", widening=_wide_shorts)
+INT16 = Tile(_shorts, "avx2", 6, LANES, per_word=2, largest=32767)
+WIDE_INT16 = Tile(_wide_shorts, "avx512bw", 8, 2 * LANES, per_word=2, largest=32767)
 FUSED_INT16 = replace(WIDE_INT16, step=_shorts_fused, needs="avx512vnni")
 EMULATED_BF16 = replace(BF16, step=_bf16_emulated, needs=None)
 EMULATED_INT8 = replace(INT8, step=_bytes_emulated, needs=None)
@@ -130,7 +157,7 @@ _TILES = (
     *(FLOAT32, WIDE_FLOAT32),
     *(BF16, EMULATED_BF16),
     *(INT16, WIDE_INT16, FUSED_INT16),
-    *(INT8, INT8_IN_SHORTS, INT8_IN_WIDE_SHORTS, EMULATED_INT8),
+    *(INT8, BLOCKED_INT8, WIDE_BLOCKED_INT8, EMULATED_INT8),
 )
 
 
@@ -141,13 +168,14 @@ def tile_of(tag: types.UniTuple) -> Tile:
 def _constant(field: str) -> Intrinsic:
     @intrinsic
     def read(_: Typing, tag: types.UniTuple) -> Typed:
-        return types.intp(tag), lambda context, *_: context.get_constant(types.intp, getattr(tile_of(tag), field))
+        value = int(getattr(tile_of(tag), field))
+        return types.intp(tag), lambda context, *_: context.get_constant(types.intp, value)
 
     return read
 
 
-rows_of, columns_of, per_word_of, largest_of, left_offset_of = map(
-    _constant, ("rows", "columns", "per_word", "largest", "left_offset")
+rows_of, columns_of, per_word_of, largest_of, left_offset_of, has_blocks = map(
+    _constant, ("rows", "columns", "per_word", "largest", "left_offset", "has_blocks")
 )
 
 
@@ -172,22 +200,43 @@ class _TileCode:
         for row in rows:
             for column in self._columns:
                 prefetch_at(builder, self._out_at(row, column + LANES - 1))
-        starts = [
-            self._right_at(self._depth, self._tile.columns + column) if self._tile.largest else _FLOATS(None)
-            for column in self._columns
-        ]
-        sums = [[cgutils.alloca_once_value(builder, start) for start in starts] for _ in rows]
-
-        with cgutils.for_range(builder, self._depth) as loop:
-            rights = [self._right_at(loop.index, column) for column in self._columns]
-            for row in rows:
-                left = self._left_at(row, loop.index)
-                for total, right in zip(sums[row], rights, strict=True):
-                    builder.store(self._tile.step(builder, builder.load(total), left, right), total)
-
+        if self._tile.widening:
+            sums = self._sum_in_blocks(height, self._tile.widening)
+        else:
+            starts = self._starts(self._index(0)) if self._tile.largest else [_FLOATS(None) for _ in self._columns]
+            sums = self._sum(height, starts, self._index(0), self._depth)
         for row in rows:
             for column, total in zip(self._columns, sums[row], strict=True):
                 self._write(row, column, builder.load(total))
+
+    def _sum(self, height: int, starts: list[Value], first: Value, count: Value) -> list[list[Value]]:
+        """Sum over some words. Gives the address of the result for each row and vector of columns."""
+        builder = self._builder
+        sums = [[cgutils.alloca_once_value(builder, start) for start in starts] for _ in range(height)]
+        with cgutils.for_range(builder, count) as loop:
+            word = builder.add(first, loop.index)
+            rights = [self._right_at(word, column) for column in self._columns]
+            for row, totals in enumerate(sums):
+                left = self._left_at(row, word)
+                for total, right in zip(totals, rights, strict=True):
+                    builder.store(self._tile.step(builder, builder.load(total), left, right), total)
+        return sums
+
+    def _sum_in_blocks(self, height: int, widening: _Step) -> list[list[Value]]:
+        builder = self._builder
+        size = self._index(LANES)
+        ones = _SHORTS([1] * _SHORTS.count)
+        sums = [[cgutils.alloca_once_value(builder, _WORDS(None)) for _ in self._columns] for _ in range(height)]
+        with cgutils.for_range(builder, builder.udiv(self._depth, size)) as block:
+            starts = [builder.bitcast(each, _SHORTS) for each in self._starts(block.index)]
+            halves = self._sum(height, starts, builder.mul(block.index, size), size)
+            for total, own in zip(chain(*sums), chain(*halves), strict=True):
+                builder.store(widening(builder, builder.load(total), builder.load(own), ones), total)
+        return sums
+
+    def _starts(self, block: Value) -> list[Value]:
+        word = self._builder.add(self._depth, block)
+        return [self._right_at(word, self._tile.columns + column) for column in self._columns]
 
     def _write(self, row: int, column: int, values: Value) -> None:
         builder = self._builder

@@ -9,18 +9,20 @@ import math
 import numpy as np
 
 from seqtrain.kernels.jit import inline, kernel
-from seqtrain.kernels.tiles import Tag, largest_of, left_offset_of, per_word_of
+from seqtrain.kernels.tiles import Tag, has_blocks, largest_of, left_offset_of, per_word_of
 from seqtrain.kernels.vector import (
     LANES,
     Vector,
     bits_of,
     from_bits,
     lane_max,
+    lane_sum,
     load,
     load_first,
     maximum,
     prefetch,
     splat,
+    square_root,
     store,
 )
 from seqtrain.util.arrays import Floats
@@ -28,6 +30,11 @@ from seqtrain.util.arrays import Floats
 _ROUNDER = 1.5 * 2**23  # added to a float32, it leaves the nearest integer in the lowest bits
 _ROUNDER_BITS = int(np.float32(_ROUNDER).view(np.int32))
 _LEAST_PEAK_BITS = int(np.float32(1e-30).view(np.int32))
+
+# A tile with blocks sums so many products in 16 bits. That sum is at most the product of the two operands' norms, which
+# rounding raises by less than 3, and (178 + 3) ** 2 is below 2 ** 15.
+_HALF_BLOCK = 2 * LANES
+_PEAK_PER_NORM = np.float32(127 / 178)
 
 
 @inline
@@ -70,6 +77,51 @@ def _in_place(tag: Tag, rounded: Vector, place: int) -> Vector:
     return (rounded & (1 << width) - 1) << width * place
 
 
+@inline
+def _row_peak_for_blocks(left: Floats, start: int, depth: int, peak: np.float32) -> np.float32:
+    """Raise a row's peak until the norm of no half of a block is too large."""
+    scale = np.float32(1) / peak
+    most = np.float32(0)
+    for k in range(0, depth, _HALF_BLOCK):
+        low = load_first(left, start + k, depth - k, 0.0) * scale
+        high = load_first(left, start + k + LANES, depth - k - LANES, 0.0) * scale
+        most = max(most, lane_sum(low * low + high * high))
+    return peak * max(np.float32(1), np.sqrt(most) * _PEAK_PER_NORM)
+
+
+@inline
+def _column_peaks_for_blocks(panels: Floats, start: int, depth: int, peaks: Vector) -> Vector:
+    """Do so for columns. The two values of a half-word must also fit a byte together, or the instruction saturates."""
+    columns = panels.shape[2]
+    scale = 1.0 / peaks
+    rise = splat(1.0)
+    for first in range(0, depth, _HALF_BLOCK):
+        squares = splat(0.0)
+        for k in range(first, min(first + LANES, depth)):
+            low = load(panels, start + k * columns) * scale
+            high = load(panels, start + (k + LANES) * columns) * scale if k + LANES < depth else splat(0.0)
+            squares += low * low + high * high
+            rise = maximum(rise, from_bits(_magnitude(low)) + from_bits(_magnitude(high)))
+        rise = maximum(rise, square_root(squares) * _PEAK_PER_NORM)
+    return peaks * rise
+
+
+@inline
+def _write_starts(tag: Tag, words: Floats, first: int, length: int, columns: int) -> None:
+    """Let the sums of some columns start from what undoes the left's offset."""
+    size = LANES if has_blocks(tag) else length
+    for block in range(length // size):
+        low = high = splat(0)
+        for word in range(block * size, (block + 1) * size if left_offset_of(tag) else 0):
+            bits = bits_of(load(words, first + word * columns))
+            low += (bits << 24 >> 24) + (bits << 16 >> 24)
+            high += (bits << 8 >> 24) + (bits >> 24)
+        low = low * -left_offset_of(tag)
+        high = high * -left_offset_of(tag)
+        start = low & 0xFFFF | high << 16 if has_blocks(tag) else low + high
+        store(words, first + (length + 1 + block) * columns, from_bits(start))
+
+
 @kernel
 def encode_rows(tag: Tag, left: Floats, first: int, count: int, words: Floats) -> None:
     """Round some rows of `left` into the first rows of `words`."""
@@ -84,6 +136,8 @@ def encode_rows(tag: Tag, left: Floats, first: int, count: int, words: Floats) -
             for k in range(0, depth, LANES):
                 peaks = maximum(peaks, _magnitude(load_first(left, start + k, depth - k, 0.0)))
             peak = np.int32(lane_max(peaks)).view(np.float32)
+            if has_blocks(tag):
+                peak = _row_peak_for_blocks(left, start, depth, peak)
             scale = splat(limit / peak)
             words[row, length] = peak / limit
         for word in range(0, length, LANES):
@@ -109,11 +163,13 @@ def encode_panels(tag: Tag, panels: Floats, depth: int, words: Floats, first: in
         for column in range(0, columns, LANES):
             start = panel * pitch * columns + column
             out = first + panel * step + column
-            peaks = splat(_LEAST_PEAK_BITS)
+            magnitudes = splat(_LEAST_PEAK_BITS)
             for k in range(depth if largest_of(tag) else 0):
-                peaks = maximum(peaks, _magnitude(load(panels, start + k * columns)))
-            scale = limit / from_bits(peaks)
-            total = splat(0)
+                magnitudes = maximum(magnitudes, _magnitude(load(panels, start + k * columns)))
+            peaks = from_bits(magnitudes)
+            if has_blocks(tag):
+                peaks = _column_peaks_for_blocks(panels, start, depth, peaks)
+            scale = limit / peaks
             for word in range(length):
                 bits = splat(0)
                 for place in range(per_word_of(tag)):
@@ -121,10 +177,9 @@ def encode_panels(tag: Tag, panels: Floats, depth: int, words: Floats, first: in
                     if k < depth:
                         rounded = _rounded(tag, load(panels, start + k * columns), scale)
                         bits = bits | _in_place(tag, rounded, place)
-                        total += rounded
                 store(words, out + word * columns, from_bits(bits))
-            store(words, out + length * columns, from_bits(peaks) / limit)
-            store(words, out + (length + 1) * columns, from_bits(total * -left_offset_of(tag)))
+            store(words, out + length * columns, peaks / limit)
+            _write_starts(tag, words, out, length, columns)
 
 
 @inline

@@ -77,10 +77,12 @@ def set_precision(scorer: Runnable, precision: Precision, is_frozen: bool = Fals
     elif isinstance(scorer, Network):
         scorer.compute_with(tile)
     else:
-        from seqtrain.scorers.pretrained.tiled_linear import compute_with
+        from seqtrain.scorers.pretrained.tiled_linear import compute_with, search_products
 
         compute_with(scorer.module, tile, is_frozen)
         if is_frozen:
             scorer.module.prepare_to_recognise()
+        if is_frozen and scorer.joint:
+            scorer.joint.search_products = search_products(scorer.joint, tile)
     if isinstance(scorer, Network) and is_frozen:
         scorer.freeze()

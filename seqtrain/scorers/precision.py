@@ -16,7 +16,7 @@ _FASTEST_FIRST = {
     "float32": (tiles.WIDE_FLOAT32, tiles.FLOAT32),
     "bf16": (tiles.BF16,),
     "int16": (tiles.FUSED_INT16, tiles.WIDE_INT16, tiles.INT16),
-    "int8": (tiles.INT8, tiles.INT8_IN_WIDE_SHORTS, tiles.INT8_IN_SHORTS),
+    "int8": (tiles.INT8, tiles.WIDE_BLOCKED_INT8, tiles.BLOCKED_INT8),
 }
 _EMULATED = {"bf16": tiles.EMULATED_BF16, "int8": tiles.EMULATED_INT8}
 
@@ -41,7 +41,7 @@ def fastest_precision(settings: ScorerSettings, gpu: Device | None, learns: bool
         return "float32"
     if learns and tiles.BF16.runs_here:
         return "bf16"
-    if not learns and settings.imported and tiles.INT8.runs_here:
+    if not learns and settings.imported and tile_for("int8"):
         return "int8"
     return "int16" if tile_for("int16") else "float32"
 

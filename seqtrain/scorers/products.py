@@ -14,7 +14,6 @@ from threadpoolctl import threadpool_limits
 from seqtrain.kernels import cpu, panels
 from seqtrain.kernels.jit import kernel
 from seqtrain.kernels.panels import Packed, Shares
-from seqtrain.kernels.tiles import Tile
 from seqtrain.kernels.vector import LANES, load_first, store_first
 from seqtrain.scorers.layer import Parameter
 from seqtrain.scorers.precision import float32_tile
@@ -96,10 +95,10 @@ class Weights(Parameter):
         if transposed in self._packed:
             return self._packed[transposed]
         depth, columns = self.shape[:-3:-1] if transposed else self.shape[-2:]
-        room = panels.room_for_panels(depth, columns, self.tile.columns, self._points)
+        room = panels.room_for_panels(self.tile, depth, columns, self._points)
         panels.pack(self.tile.tag, self._mix.rows, self._stacked(self.value), transposed, room)
         if self.is_frozen:
-            self._packed[transposed] = room = _without_spare_rows(room, self.tile, depth)
+            self._packed[transposed] = room
         return room
 
     def for_kernels(self, *, transposed: bool = False) -> list[Packed]:
@@ -118,16 +117,6 @@ class Weights(Parameter):
 
     def _stacked(self, matrices: Floats) -> Floats:
         return matrices.reshape(-1, *self.shape[-2:])
-
-
-def _without_spare_rows(room: Floats, tile: Tile, depth: int) -> Floats:
-    """Narrow values fill only the first rows of each panel, and their scales the next two."""
-    if tile.per_word == 1:
-        return room
-    used = room[..., : -(-depth // (tile.per_word * LANES)) * LANES + 2, :]
-    compact = aligned_empty(*used.shape)
-    compact[...] = used
-    return compact
 
 
 @kernel

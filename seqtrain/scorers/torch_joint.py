@@ -11,7 +11,7 @@ from seqtrain.runtime.device import Array, on_host, sent_to
 from seqtrain.scorers.stateless_joint import EMBEDDING_BOUND, contexts_of
 from seqtrain.transducer.joint import JointGradient
 from seqtrain.transducer.settings import BLANK, JointSettings
-from seqtrain.transducer.stepping import SteppingJoint
+from seqtrain.transducer.stepping import Products, SteppingJoint
 from seqtrain.transducer.tiles import Head
 from seqtrain.util.arrays import Ints
 
@@ -23,6 +23,7 @@ class TorchJoint(nn.Module):
         super().__init__()
         width = settings.width
         self.settings = settings
+        self.search_products: Products = {}
         self._is_on_host = is_on_host
         if settings.lstm_layers:
             self.embedding = nn.Embedding(settings.labels, width)
@@ -52,7 +53,8 @@ class TorchJoint(nn.Module):
             torch.autograd.backward(predicted, grads)
 
     def stepping(self) -> SteppingJoint:
-        return SteppingJoint(self.settings, {name: on_host(each) for name, each in self.named_parameters()})
+        arrays = {name: on_host(each) for name, each in self.named_parameters()}
+        return SteppingJoint(self.settings, arrays, self.search_products)
 
     def forward(self, labels: Sequence[Ints]) -> list[Tensor]:
         device = next(self.parameters()).device

@@ -1,13 +1,15 @@
 """A joint on the host, one label at a time, as a search needs it. It takes no PyTorch."""
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from seqtrain.transducer.settings import BLANK, JointSettings
 from seqtrain.transducer.tiles import Head
 from seqtrain.util.arrays import Floats
+
+Products: TypeAlias = Mapping[str, Callable[[Floats], Floats]]  # by matrix, a faster way to compute x @ its transpose
 
 
 class Prediction(NamedTuple):
@@ -16,10 +18,11 @@ class Prediction(NamedTuple):
 
 
 class SteppingJoint:
-    def __init__(self, settings: JointSettings, arrays: Mapping[str, Floats]) -> None:
+    def __init__(self, settings: JointSettings, arrays: Mapping[str, Floats], products: Products | None = None) -> None:
         self.settings = settings
         self.head = Head(arrays["head.weight"], arrays["head.bias"])
         self.arrays = arrays
+        self._products = products or {}
 
     def start(self) -> Prediction:
         settings = self.settings
@@ -35,24 +38,28 @@ class SteppingJoint:
         return list(map(Prediction, *step(memories, labels)))
 
     def logits(self, encoded: Floats, predicted: Floats) -> Floats:
-        return self.head.logits(np.maximum(encoded + predicted, 0))
+        return self._affine(np.maximum(encoded + predicted, 0), "head.weight")
+
+    def _affine(self, x: Floats, name: str) -> Floats:
+        y = self._products[name](x) if name in self._products else x @ self.arrays[name].T
+        y += self.arrays[name.replace("weight", "bias")]
+        return y
 
     def _stateless_step(self, memories: np.ndarray, labels: Sequence[int]) -> tuple[Floats, np.ndarray]:
         contexts = np.column_stack([labels, memories[:, :-1]])
         return self.arrays["embeddings"][np.arange(self.settings.context), contexts].sum(axis=1), contexts
 
     def _lstm_step(self, memories: np.ndarray, labels: Sequence[int]) -> tuple[Floats, np.ndarray]:
-        arrays = self.arrays
-        x = arrays["embedding.weight"][list(labels)]
+        x = self.arrays["embedding.weight"][list(labels)]
         for layer in range(self.settings.lstm_layers):
-            gates = x @ arrays[f"lstm.weight_ih_l{layer}"].T + arrays[f"lstm.bias_ih_l{layer}"]
-            gates += memories[:, layer, 0] @ arrays[f"lstm.weight_hh_l{layer}"].T + arrays[f"lstm.bias_hh_l{layer}"]
+            gates = self._affine(x, f"lstm.weight_ih_l{layer}")
+            gates += self._affine(memories[:, layer, 0], f"lstm.weight_hh_l{layer}")
             admit, forget, candidate, reveal = np.split(gates, 4, axis=1)
             cell = _sigmoid(forget) * memories[:, layer, 1] + _sigmoid(admit) * np.tanh(candidate)
             x = _sigmoid(reveal) * np.tanh(cell)
             memories[:, layer, 0] = x
             memories[:, layer, 1] = cell
-        return x @ arrays["projection.weight"].T + arrays["projection.bias"], memories
+        return self._affine(x, "projection.weight"), memories
 
 
 def parameter_shapes(settings: JointSettings) -> dict[str, tuple[int, ...]]:

@@ -71,7 +71,7 @@ def test_bf16_is_the_exact_product_of_rounded_operands(torch, tile, seed):
     assert_close(weights.grad, values + left.T @ gradient)
 
 
-@each_tile(tiles.EMULATED_INT8, tiles.INT8_IN_SHORTS, tiles.INT8_IN_WIDE_SHORTS, tiles.INT8)
+@each_tile(tiles.EMULATED_INT8, tiles.INT8)
 @pytest.mark.parametrize("seed", range(12))
 def test_int8_is_the_exact_product_of_rounded_operands(tile, seed):
     def rounded(values, axis):
@@ -82,7 +82,49 @@ def test_int8_is_the_exact_product_of_rounded_operands(tile, seed):
     assert_close(matrix(values, tile).times(x), rounded(x, 1) @ rounded(values, 0))
 
 
-@each_tile(tiles.EMULATED_BF16, tiles.EMULATED_INT8, tiles.INT16)
+def rounded_for_blocks(rows, bounds_pairs):
+    """Values 16 apart are a pair, and 32 in a row are summed in 16 bits."""
+    halves = np.pad(rows, ((0, 0), (0, -rows.shape[1] % 32))).astype(float).reshape(len(rows), -1, 2, 16)
+    peaks = np.abs(halves).sum(2).max((1, 2)) if bounds_pairs else np.abs(rows).max(1)
+    norms = np.sqrt(np.square(halves).sum((2, 3))).max(1)
+    scale = np.minimum(127 / peaks, 178 / norms)[:, None]
+    is_a_tie = np.abs(rows * scale % 1 - 0.5) < 1e-4
+    return np.round(rows * scale) / scale, ~is_a_tie.any(1)
+
+
+@each_tile(tiles.BLOCKED_INT8, tiles.WIDE_BLOCKED_INT8)
+@pytest.mark.parametrize("seed", range(12))
+def test_int8_in_blocks_is_the_exact_product_of_rounded_operands(tile, seed):
+    x, _, values, _ = (each[0] for each in operands(seed))
+    left, sure_rows = rounded_for_blocks(x, bounds_pairs=False)
+    right, sure_columns = rounded_for_blocks(values.T, bounds_pairs=True)
+    sure = np.ix_(sure_rows, sure_columns)
+    assert_close(matrix(values, tile).times(x)[sure], (left @ right.T)[sure])
+
+
+@each_tile(tiles.BLOCKED_INT8, tiles.WIDE_BLOCKED_INT8)
+@pytest.mark.parametrize("size", [1e-25, 1, 1e25])
+def test_int8_in_blocks_cannot_overflow(tile, size):
+    """A sum is largest where a row meets itself, or its negative."""
+    rng = np.random.default_rng(0)
+    signs = rng.choice(np.float32([-1, 1]), (64, 200))
+    signs[:32] = 1
+    rows = signs * (np.arange(200) % 32 < np.arange(64)[:, None] % 32 + 1)
+    pairs = np.float32([np.arange(200) % 16 == 0])
+    x = np.concatenate([rows, -rows, pairs, -pairs])
+    assert_close(matrix(x.T.copy() / np.float32(size), tile).times(x * np.float32(size)), x @ x.T, 0.03)
+
+
+@pytest.mark.parametrize("precision", ["float32", "int16", "int8"])
+def test_a_matrix_that_is_too_large_for_the_cache(precision):
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((500, 1100), np.float32)
+    values = rng.standard_normal((1100, 650), np.float32)
+    tolerance = {"float32": 1e-5, "int16": 2e-3, "int8": 0.03}[precision]
+    assert_close(matrix(values, tile_for(precision)).times(x), x.astype(float) @ values, tolerance)
+
+
+@each_tile(tiles.EMULATED_BF16, tiles.EMULATED_INT8, tiles.BLOCKED_INT8, tiles.INT16)
 def test_a_value_that_is_not_finite_is_not_rounded_away_and_zeros_stay_zeros(tile):
     x = np.zeros((3, 40), np.float32)
     x[:2, 7] = np.nan, np.inf
@@ -100,7 +142,7 @@ COMPILE = """
 import numba
 from seqtrain.kernels import panels, tiles
 matrix, cube = numba.float32[:, ::1], numba.float32[:, :, ::1]
-for tile in tiles.BF16, tiles.INT8:
+for tile in tiles.BF16, tiles.INT8, tiles.WIDE_BLOCKED_INT8:
     panels.multiply.compile((numba.typeof(tile.tag), matrix, cube, matrix, numba.boolean, matrix))
 print(*panels.multiply.inspect_asm().values())
 """
@@ -111,4 +153,4 @@ def test_the_native_tiles_compile_to_their_instructions(tmp_path):
     code = python(
         "-c", COMPILE, NUMBA_CPU_NAME="znver4", NUMBA_CPU_FEATURES=features, NUMBA_CACHE_DIR=str(tmp_path)
     ).stdout
-    assert "vdpbf16ps\t%zmm" in code and "vpdpbusd\t%zmm" in code
+    assert "vdpbf16ps\t%zmm" in code and "vpdpbusd\t%zmm" in code and "vpmaddubsw\t%zmm" in code

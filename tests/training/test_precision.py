@@ -53,7 +53,7 @@ def test_a_cpu_without_the_instructions_says_so_and_runs_in_float32(run, corpus,
     ("features", "to_train", "for_imported"),
     [
         ("+neon", "float32", "float32"),
-        ("+avx2", "int16", "int16"),
+        ("+avx2", "int16", "int8"),
         ("+avx2,+avx512f,+avx512bw,+avx512vnni", "int16", "int8"),
         ("+avx2,+avx512f,+avx512bw,+avx512vnni,+avx512bf16", "bf16", "int8"),
     ],

@@ -5,6 +5,7 @@ from functools import partial
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 _CHUNK = 16  # frames of output, whose images stay in the cache
 
@@ -15,6 +16,7 @@ def take_shortcuts(encoder: nn.Module, stride: int) -> None:
         subsampling.layers.to(memory_format=torch.channels_last)
         subsampling.forward = partial(_subsampled, subsampling, stride)
     for layer in encoder.layers:
+        _fold_norm(layer.conv.depthwise_conv, layer.conv.norm)
         attention = layer.self_attn
         attention._rel_shift = _by_key
         attention.relative_k_proj.forward = _KeptPositions(attention.relative_k_proj.forward)
@@ -29,6 +31,20 @@ def _subsampled(subsampling: nn.Module, stride: int, features: Tensor, attention
             image = image.relu_() if isinstance(layer, nn.ReLU) else layer(image)
         parts.append(image[:, :, 1 if start else 0 :].transpose(1, 2).flatten(2))
     return subsampling.linear(torch.cat(parts, 1))
+
+
+def _fold_norm(conv: nn.Conv1d, norm: nn.BatchNorm1d) -> None:
+    """Let the convolution do both. It takes `[N, channels, T]` as an image, so a frame's channels stay side by side."""
+    statistics = norm.running_mean, norm.running_var, norm.eps
+    weight, bias = fuse_conv_bn_weights(conv.weight, conv.bias, *statistics, norm.weight, norm.bias)
+
+    def convolve(x: Tensor) -> Tensor:
+        image = x[:, :, None].contiguous(memory_format=torch.channels_last)
+        image = nn.functional.conv2d(image, weight[:, :, None], bias, padding=(0, *conv.padding), groups=conv.groups)
+        return image[:, :, 0]
+
+    conv.forward = convolve
+    norm.forward = nn.Identity().forward
 
 
 def _by_key(scores: Tensor) -> Tensor:

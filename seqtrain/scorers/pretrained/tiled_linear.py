@@ -10,6 +10,7 @@ from torch.autograd.function import FunctionCtx
 from seqtrain.kernels.tiles import Tile
 from seqtrain.runtime.threads import Team, even_parts
 from seqtrain.scorers.products import Weights
+from seqtrain.transducer.stepping import Products
 from seqtrain.util.arrays import Floats
 from seqtrain.util.pages import MappedFiles
 
@@ -24,6 +25,16 @@ def compute_with(module: nn.Module, tile: Tile, is_frozen: bool) -> None:
         if (type(layer) is nn.Linear or is_pointwise) and layer.weight.numel() >= _FEWEST_WEIGHTS:
             product = _Product(layer.weight, tile, is_frozen or not layer.weight.requires_grad, mapped)
             layer.forward = partial(_pointwise if is_pointwise else _linear, layer, product)
+
+
+def search_products(joint: nn.Module, tile: Tile) -> Products:
+    """Pack a frozen joint's large matrices. A search reads them whole at every step, so their size sets its speed."""
+    mapped = MappedFiles()
+    return {
+        name: _Product(each, tile, True, mapped).forward
+        for name, each in joint.named_parameters()
+        if each.ndim == 2 and each.numel() >= _FEWEST_WEIGHTS
+    }
 
 
 def _linear(layer: nn.Module, product: "_Product", x: Tensor) -> Tensor:
