@@ -9,7 +9,7 @@ import numpy as np
 
 from seqtrain.criteria.protocol import FLAT_START, Criterion, Derivative
 from seqtrain.fsa.graph import Graph
-from seqtrain.fsa.graph_sum import check_trellis, graph_occupancy, has_path
+from seqtrain.fsa.graph_sum import add_occupancy, check_trellis, graph_occupancy, has_path
 from seqtrain.fsa.leaky_sum import LeakyGraph
 from seqtrain.fsa.operations import remove_epsilons
 from seqtrain.graphs.chain import initial_distribution, normalization_graph, numerator_graph
@@ -82,13 +82,12 @@ class LatticeFreeMmi(Criterion[Graph]):
     def compute(self, scores: Sequence[Floats], supervisions: Sequence[Graph]) -> list[Derivative | Skip]:
         results = []
         denominators = self._denominator.occupancies(scores)
-        for x, numerator, (log_den, den_occupancy) in zip(scores, supervisions, denominators, strict=True):
-            log_num, num_occupancy = graph_occupancy(numerator, x)
-            grad = np.subtract(den_occupancy, num_occupancy, out=den_occupancy)
+        for x, numerator, (log_den, grad) in zip(scores, supervisions, denominators, strict=True):
+            log_num = add_occupancy(numerator, x, grad, -1.0)
             squares = 0.0
             if self.output_l2:
                 squares = float(np.einsum("ij,ij", x, x, dtype=np.float64))
-                grad += np.multiply(x, self.output_l2, out=num_occupancy)
+                grad += np.float32(self.output_l2) * x
             results.append(self._result(log_den, log_num, squares, grad))
         return results
 

@@ -28,18 +28,27 @@ def graph_occupancy(graph: Graph, scores: Floats) -> tuple[float, Floats]:
 
     An arc with label l takes its score from column l - 1. With no path, the result is -inf and zeros.
     """
+    occupancy = np.zeros(scores.shape, np.float32)
+    return add_occupancy(graph, scores, occupancy, 1.0), occupancy
+
+
+def add_occupancy(graph: Graph, scores: Floats, out: Floats, weight: float) -> float:
+    """Do as `graph_occupancy` does, but add weight * the gradient to `out`, which has the shape of the scores."""
+    assert out.shape == scores.shape
     if not _labels_fit(graph.label, scores.shape[1]):
         raise InputError(f"the graph's labels must lie in 1..{scores.shape[1]}")
     check_trellis(len(scores), graph.num_states)
-    occupancy = np.zeros(scores.shape, np.float32)
     if graph.num_states == 0:
-        return -math.inf, occupancy
+        return -math.inf
     if scores.dtype == np.float32 and 8 * len(scores) * graph.num_states <= ONE_STRETCH_BYTES:
-        total = scaled_occupancy(graph, np.ascontiguousarray(scores), occupancy)
+        total = scaled_occupancy(graph, np.ascontiguousarray(scores), out, weight)
         if not math.isnan(total):
-            return total, occupancy
-        occupancy[:] = 0
-    return _in_logs(graph, scores, occupancy), occupancy
+            return total
+    occupancy = np.zeros_like(out)
+    total = _in_logs(graph, scores, occupancy)
+    occupancy *= weight
+    out += occupancy
+    return total
 
 
 def has_path(graph: Graph, num_arcs: int) -> bool:

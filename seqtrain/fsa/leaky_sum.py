@@ -10,10 +10,13 @@ With p the initial distribution, c the leak and e[t] = exp(clamp(scores[t])):
    Back through step 1, beta[t] = (b[t] + c dot(p, b[t])) / n[t]; back through step 2, b[t] sums weight * e * beta.
 5. The occupancy of a column at frame t is the sum of flow[t, g] * beta[t + 1, target] over its groups.
 
-What the leak sends into a group is the same at every frame, so neither a nor b is stored, and a frame is one sweep
-over the states. Those are numbered by how many arcs they have, so the CPU can predict where each short loop ends.
+Nearly every state of an HMM has a self-loop and one other group, so each is given both, if need be with no weight.
+Only alpha is stored. Going back, the self-loop's flow comes from alpha[t], and the main group's is what that leaves of
+alpha[t + 1]. Any further group is summed again. What the leak sends into a group is the same at every frame, so a frame
+is one sweep over the states. Those are numbered by how many arcs they have, so the CPU can predict each short loop.
+
 A tile is only as wide as its sequences need, so threads that split a window also split this work.
-If the flows of all frames would not fit in memory, alpha is kept at intervals, and they are computed again.
+If alpha of all frames would not fit in memory, it is kept at intervals, and computed again.
 """
 
 import math
@@ -24,7 +27,7 @@ import numpy as np
 
 from seqtrain.fsa.graph import Graph
 from seqtrain.fsa.stretches import stretches
-from seqtrain.kernels.jit import inline, kernel
+from seqtrain.kernels.jit import inline, lean_kernel
 from seqtrain.kernels.vector import (
     LANES,
     Vector,
@@ -37,7 +40,7 @@ from seqtrain.kernels.vector import (
     store_first,
     transpose_like,
 )
-from seqtrain.kernels.wide import narrow, wide_exp
+from seqtrain.kernels.wide import narrow_exp
 from seqtrain.util.arrays import Floats, Ints, aligned_empty, offsets_of
 from seqtrain.util.errors import InputError
 
@@ -55,8 +58,13 @@ class _Arcs(NamedTuple):
 
 
 class _Tables(NamedTuple):
-    first_group: Ints  # by target state
-    column: Ints  # by group, the place of its column's vector
+    """Group s is the main one of state s. The further groups come after those."""
+
+    loop_column: Ints  # by state, the place of its column's vector
+    loop_weight: Floats
+    state_leak: Floats  # c * p
+    first_further: Ints  # by target state
+    column: Ints  # by group
     leak: Floats  # by group, the sum of weight * c * p[source]
     incoming: _Arcs  # by group, from states
     outgoing: _Arcs  # by state, into groups
@@ -64,6 +72,7 @@ class _Tables(NamedTuple):
     def for_width(self, lanes: int) -> "_Tables":
         """Turn the numbers of vectors into their places in a flat array."""
         return self._replace(
+            loop_column=self.loop_column * np.uint32(lanes),
             column=self.column * np.uint32(lanes),
             incoming=self.incoming._replace(place=self.incoming.place * np.uint32(lanes)),
             outgoing=self.outgoing._replace(place=self.outgoing.place * np.uint32(lanes)),
@@ -80,9 +89,10 @@ class _Tile(NamedTuple):
     norm: Floats  # [T + 1, L]
     mass: Floats  # [T, L], the sum of each frame's occupancies
     emission: Floats  # [frames of a stretch, columns, L]
-    flow: Floats  # [frames of a stretch, groups, L]
-    alpha: Floats  # [2, states, L], by t % 2
+    alpha: Floats  # [frames of a stretch + 1, states, L]
+    staying: Floats  # [states, L]: weight * e * beta, of the self-loop
     onward: Floats  # [2, groups, L], by t % 2: e * beta of the target
+    leaked: Floats  # [L]: c * dot(p, b)
     by_column: Floats  # [columns, L]
 
 
@@ -92,31 +102,50 @@ def _arcs(row: Ints, num_rows: int, item: Ints, weight: Floats) -> _Arcs:
     return _Arcs(first.astype(np.uint32), item[order].astype(np.uint32), weight[order].astype(np.float32))
 
 
+def _groups(target: Ints, column: Ints, states: int, columns: int) -> tuple[Ints, Ints, Ints]:
+    """Give each arc's group, each group's column, and the targets of the further groups. A main one is the largest."""
+    pairs, pair, size = np.unique(target.astype(np.int64) * columns + column, return_inverse=True, return_counts=True)
+    target_of_pair, column_of_pair = np.divmod(pairs, columns)
+    largest_first = np.lexsort((-size, target_of_pair))
+    further = largest_first[np.diff(target_of_pair[largest_first], prepend=-1) == 0]
+    group_of_pair = target_of_pair.copy()
+    group_of_pair[further] = states + np.arange(len(further))
+    column_of_group = np.bincount(group_of_pair, column_of_pair, states + len(further))
+    return group_of_pair[pair], column_of_group.astype(np.uint32), target_of_pair[further]
+
+
+def _tables(graph: Graph, state_leak: Floats) -> _Tables:
+    states = graph.num_states
+    loops = np.flatnonzero(graph.source == graph.target)
+    looping, firsts = np.unique(graph.source[loops], return_index=True)
+    loops = loops[firsts]
+    others = np.delete(np.arange(graph.num_arcs), loops)
+    source = graph.source[others]
+    weight = np.exp(graph.score[others])
+    group, column, further = _groups(graph.target[others], graph.label[others] - 1, states, graph.max_label)
+    return _Tables(
+        loop_column=np.bincount(looping, graph.label[loops] - 1, states).astype(np.uint32),
+        loop_weight=np.bincount(looping, np.exp(graph.score[loops]), states).astype(np.float32),
+        state_leak=state_leak.astype(np.float32),
+        first_further=(states + offsets_of(np.bincount(further, minlength=states))).astype(np.uint32),
+        column=column,
+        leak=np.bincount(group, weight * state_leak[source], len(column)).astype(np.float32),
+        incoming=_arcs(group, len(column), source, weight),
+        outgoing=_arcs(source, states, group, weight),
+    )
+
+
 class LeakyGraph:
     """An epsilon-free graph whose label l reads column l - 1, arranged for the kernel."""
 
     def __init__(self, graph: Graph, initial: Floats, leak: float) -> None:
         self.leak = leak
         self.num_columns = graph.max_label
-        states = graph.num_states
-        pair_of_arc = graph.target.astype(np.int64) * self.num_columns + graph.label - 1
-        pairs, pair, size = np.unique(pair_of_arc, return_inverse=True, return_counts=True)
-        target, column = np.divmod(pairs, self.num_columns)
-        old_state = np.lexsort([np.bincount(each, minlength=states) for each in (graph.source, graph.target, target)])
+        old_state = np.lexsort([np.bincount(each, minlength=graph.num_states) for each in (graph.source, graph.target)])
         new_state = np.argsort(old_state)
-        old_group = np.lexsort((size, new_state[target]))
-
-        source = new_state[graph.source]
-        group = np.argsort(old_group)[pair]
-        weight = np.exp(graph.score)
-        tables = _Tables(
-            first_group=offsets_of(np.bincount(new_state[target], minlength=states)).astype(np.uint32),
-            column=column[old_group].astype(np.uint32),
-            leak=np.bincount(group, weight * leak * initial[graph.source]).astype(np.float32),
-            incoming=_arcs(group, len(pairs), source, weight),
-            outgoing=_arcs(source, states, group, weight),
-        )
+        arcs = new_state[graph.source], new_state[graph.target], graph.label, graph.word, graph.score
         self._initial = initial[old_state]
+        tables = _tables(Graph.of(new_state[graph.start], *arcs, graph.final[old_state]), leak * self._initial)
         self._tables = {lanes: tables.for_width(lanes) for lanes in _WIDTHS}
 
     def occupancies(self, scores: Sequence[Floats]) -> list[tuple[float, Floats]]:
@@ -142,7 +171,7 @@ class LeakyGraph:
         states = len(self._initial)
         groups = len(graph.column)
         columns = -(-scores[0].shape[1] // lanes) * lanes
-        parts = stretches(frames, 4 * lanes * (groups + columns), 4 * lanes * states)
+        parts = stretches(frames, 4 * lanes * (states + columns), 4 * lanes * states)
         _, held = parts[0]
         x = np.concatenate(scores, dtype=np.float32)
         tile = _Tile(
@@ -153,13 +182,15 @@ class LeakyGraph:
             norm=aligned_empty(frames + 1, lanes),
             mass=aligned_empty(frames, lanes),
             emission=aligned_empty(held, columns, lanes),
-            flow=aligned_empty(held, groups, lanes),
-            alpha=aligned_empty(2, states, lanes),
+            alpha=aligned_empty(held + 1, states, lanes),
+            staying=aligned_empty(states, lanes),
             onward=aligned_empty(2, groups, lanes),
+            leaked=np.zeros(lanes, np.float32),
             by_column=aligned_empty(columns, lanes),
         )
         tile.alpha[0] = self._initial[:, None]
         tile.norm[0] = 1
+        tile.staying[:] = 0
         tile.onward[frames % 2] = 0
         _forward_backward(graph, tile, parts)
 
@@ -176,21 +207,21 @@ def _forward_backward(graph: _Tables, tile: _Tile, parts: list[tuple[int, int]])
     *earlier, last = parts
     kept = []
     for start, stop in earlier:
-        kept.append(tile.alpha[start % 2].copy())
+        kept.append(tile.alpha[0].copy())
         _forward(graph, tile, start, stop)
+        tile.alpha[0] = tile.alpha[stop - start]
     _forward(graph, tile, *last)
     _backward(graph, tile, *last)
     for start, stop in reversed(earlier):
-        tile.alpha[start % 2] = kept.pop()
+        tile.alpha[0] = kept.pop()
         _forward(graph, tile, start, stop)
         _backward(graph, tile, start, stop)
 
 
 @inline
-def _weighted_sum(arcs: _Arcs, row: int, vectors: Floats, zero: Vector) -> Vector:
-    total = zero
+def _weighted_sum(arcs: _Arcs, row: int, vectors: Floats, total: Vector) -> Vector:
     for a in range(arcs.first[row], arcs.first[np.uint32(row + 1)]):
-        total += load_like(vectors, arcs.place[a], zero) * arcs.weight[a]
+        total += load_like(vectors, arcs.place[a], total) * arcs.weight[a]
     return total
 
 
@@ -204,7 +235,7 @@ def _emissions(tile: _Tile, t: int, emission: Floats, zero: Vector) -> None:
             row = tile.first_row[lane] + t
             count = columns - first if row < tile.first_row[lane + 1] else 0
             x = load_first(tile.x, row * columns + first, count, zero)
-            store(emission, (first + lane) * lanes, narrow(wide_exp(minimum(maximum(x, -CLAMP), CLAMP))))
+            store(emission, (first + lane) * lanes, narrow_exp(minimum(maximum(x, -CLAMP), CLAMP)))
         transpose_like(emission, first * lanes, zero)
 
 
@@ -220,65 +251,83 @@ def _hand_out_occupancies(tile: _Tile, t: int, zero: Vector) -> None:
         transpose_like(tile.by_column, first * lanes, zero)
         for lane in range(lanes):
             row = tile.first_row[lane] + t
-            values = load_like(tile.by_column, (first + lane) * lanes, zero)
+            values = maximum(load_like(tile.by_column, (first + lane) * lanes, zero), 0.0)
             if row < tile.first_row[lane + 1]:
                 store_first(tile.occupancy, row * columns + first, columns - first, values)
 
 
-@kernel
+@inline
+def _arriving(graph: _Tables, group: int, alpha: Floats, scale: Vector) -> Vector:
+    """Sum weight * a[source] over a group."""
+    return _weighted_sum(graph.incoming, group, alpha, splat_like(0.0, scale)) * scale + graph.leak[group]
+
+
+@lean_kernel
 def _forward(graph: _Tables, tile: _Tile, start: int, stop: int) -> None:
     lanes = len(tile.lanes)
     zero = splat_like(0.0, tile.lanes)
     for t in range(start, stop):
         emission = tile.emission[t - start]
-        flow = tile.flow[t - start]
-        alpha = tile.alpha[t % 2]
-        next_alpha = tile.alpha[1 - t % 2]
+        alpha = tile.alpha[t - start]
+        next_alpha = tile.alpha[t - start + 1]
         _emissions(tile, t, emission, zero)
         scale = 1.0 / load_like(tile.norm, t * lanes, zero)
         total = zero
-        for s in range(len(alpha)):
-            arriving = zero
-            for g in range(graph.first_group[s], graph.first_group[s + 1]):
-                through = _weighted_sum(graph.incoming, g, alpha, zero) * scale + graph.leak[g]
-                through = through * load_like(emission, graph.column[g], zero)
-                store(flow, g * lanes, through)
-                arriving += through
-            store(next_alpha, s * lanes, arriving)
-            total += arriving
+        for s in range(np.uint32(len(alpha))):
+            a = load_like(alpha, s * lanes, zero) * scale + graph.state_leak[s]
+            flow = a * graph.loop_weight[s] * load_like(emission, graph.loop_column[s], zero)
+            flow += _arriving(graph, s, alpha, scale) * load_like(emission, graph.column[s], zero)
+            for g in range(graph.first_further[s], graph.first_further[np.uint32(s + 1)]):
+                flow += _arriving(graph, g, alpha, scale) * load_like(emission, graph.column[g], zero)
+            store(next_alpha, s * lanes, flow)
+            total += flow
         store(tile.norm, (t + 1) * lanes, maximum(total, 1e-35))  # a lane that dies must not spread NaN
 
 
-@kernel
+@inline
+def _add(vectors: Floats, place: int, values: Vector) -> None:
+    store(vectors, place, load_like(vectors, place, values) + values)
+
+
+@lean_kernel
 def _backward(graph: _Tables, tile: _Tile, start: int, stop: int) -> None:
     lanes = len(tile.lanes)
     zero = splat_like(0.0, tile.lanes)
     by_column = tile.by_column
-    ending = np.empty(lanes, np.float32)
-    leaked = zero
-    for g in range(len(graph.leak)):
-        leaked += load_like(tile.onward[stop % 2], g * lanes, zero) * graph.leak[g]
     for t in range(stop - 1, start - 1, -1):
         emission = tile.emission[t - start]
-        flow = tile.flow[t - start]
+        alpha = tile.alpha[t - start]
+        next_alpha = tile.alpha[t - start + 1]
         onward = tile.onward[t % 2]
         later = tile.onward[1 - t % 2]
-        for lane in range(lanes):
-            ending[lane] = tile.first_row[lane] + t + 1 == tile.first_row[lane + 1]
         for place in range(0, by_column.size, lanes):
             store(by_column, place, zero)
         # Where a sequence ends, b is 1 / (1 + c) in every state, and 1 once the leak is added.
-        shared = leaked + load_like(ending, 0, zero)
-        scale = 1.0 / load_like(tile.norm, (t + 1) * lanes, zero)
+        for lane in range(lanes):
+            tile.leaked[lane] += tile.first_row[lane] + t + 1 == tile.first_row[lane + 1]
+        shared = load_like(tile.leaked, 0, zero)
+        scale = 1.0 / load_like(tile.norm, t * lanes, zero)
+        next_scale = 1.0 / load_like(tile.norm, (t + 1) * lanes, zero)
         leaked = zero
-        for s in range(len(graph.first_group) - 1):
-            beta = (_weighted_sum(graph.outgoing, s, later, zero) + shared) * scale
-            leaking = zero
-            for g in range(graph.first_group[s], graph.first_group[s + 1]):
-                place = graph.column[g]
-                store(by_column, place, load_like(by_column, place, zero) + beta * load_like(flow, g * lanes, zero))
-                weighted = beta * load_like(emission, place, zero)
-                store(onward, g * lanes, weighted)
-                leaking += weighted * graph.leak[g]
-            leaked += leaking
+        for s in range(np.uint32(len(alpha))):
+            beta = _weighted_sum(graph.outgoing, s, later, load_like(tile.staying, s * lanes, zero) + shared)
+            beta = beta * next_scale
+            staying = beta * graph.loop_weight[s] * load_like(emission, graph.loop_column[s], zero)
+            store(tile.staying, s * lanes, staying)
+            occupancy = staying * (load_like(alpha, s * lanes, zero) * scale + graph.state_leak[s])
+            _add(by_column, graph.loop_column[s], occupancy)
+            rest = beta * load_like(next_alpha, s * lanes, zero) - occupancy
+            leaking = staying * graph.state_leak[s]
+            for g in range(graph.first_further[s], graph.first_further[np.uint32(s + 1)]):
+                entering = beta * load_like(emission, graph.column[g], zero)
+                store(onward, g * lanes, entering)
+                occupancy = entering * _arriving(graph, g, alpha, scale)
+                _add(by_column, graph.column[g], occupancy)
+                rest = rest - occupancy
+                leaking += entering * graph.leak[g]
+            entering = beta * load_like(emission, graph.column[s], zero)
+            store(onward, s * lanes, entering)
+            _add(by_column, graph.column[s], rest)
+            leaked += entering * graph.leak[s] + leaking
+        store(tile.leaked, 0, leaked)
         _hand_out_occupancies(tile, t, zero)

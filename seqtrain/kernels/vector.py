@@ -310,9 +310,11 @@ from_bits = _reinterpret(types.float32)
 
 
 @intrinsic
-def as_floats(_: Typing, integers: VectorType) -> Typed:
-    kind = integers.of(types.float32)
-    return kind(integers), lambda context, builder, _, args: builder.sitofp(args[0], kind.llvm)
+def as_floats(_: Typing, vector: VectorType) -> Typed:
+    """Convert integers or float64 to float32."""
+    kind = vector.of(types.float32)
+    convert = IRBuilder.fptrunc if vector.dtype == types.float64 else IRBuilder.sitofp
+    return kind(vector), lambda context, builder, _, args: convert(builder, args[0], kind.llvm)
 
 
 @intrinsic

@@ -9,7 +9,7 @@ Wide: TypeAlias = tuple[Vector, Vector]
 
 ZERO_EXPONENT = -(1 << 29)  # stands for zero; two of them still add up within an int32
 EXP_RANGE = 40_000.0  # wide_exp keeps full precision for arguments up to this size
-NARROW_RANGE = 50.0  # and its result can be narrowed for arguments up to this size
+NARROW_RANGE = 50.0  # and narrow_exp for those up to this one
 
 LOG2_E = 1.4426950408889634
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in a float32's low bits
@@ -21,19 +21,33 @@ _LN2_LOW = 0.6931471805599453 - _LN2_HIGH - _LN2_MIDDLE
 
 
 @inline
+def _exp_near_zero(r: Vector) -> Vector:
+    series = 1 / 2 + r * (1 / 6 + r * (1 / 24 + r * (1 / 120 + r * (1 / 720 + r * (1 / 5040)))))
+    return series * (r * r) + r + 1.0
+
+
+@inline
 def wide_exp(x: Vector) -> Wide:
     """Compute e^x = e^r 2^n, with n the integer nearest to x / ln 2. Anything below -EXP_RANGE gives zero."""
     bounded = maximum(x, -EXP_RANGE)
     rounded = bounded * LOG2_E + _ROUNDER
     n = rounded - _ROUNDER
     r = bounded - n * _LN2_HIGH - n * _LN2_MIDDLE - n * _LN2_LOW
-    series = 1 / 2 + r * (1 / 6 + r * (1 / 24 + r * (1 / 120 + r * (1 / 720 + r * (1 / 5040)))))
-    return series * (r * r) + r + 1.0, where(x < -EXP_RANGE, ZERO_EXPONENT, bits_of(rounded) - _ROUNDER_BITS)
+    return _exp_near_zero(r), where(x < -EXP_RANGE, ZERO_EXPONENT, bits_of(rounded) - _ROUNDER_BITS)
 
 
 @inline
 def _scaled(mantissa: Vector, exponent: Vector) -> Vector:
     return from_bits(bits_of(mantissa) + (exponent << 23))
+
+
+@inline
+def narrow_exp(x: Vector) -> Vector:
+    """Compute e^x as plain floats, for arguments within NARROW_RANGE."""
+    rounded = x * LOG2_E + _ROUNDER
+    n = rounded - _ROUNDER
+    r = x - n * _LN2_HIGH - n * (_LN2_MIDDLE + _LN2_LOW)
+    return _scaled(_exp_near_zero(r), bits_of(rounded))
 
 
 @inline

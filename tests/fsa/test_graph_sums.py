@@ -5,7 +5,7 @@ import pytest
 
 from seqtrain.fsa import leaky_sum, stretches
 from seqtrain.fsa.graph import Graph
-from seqtrain.fsa.graph_sum import graph_occupancy
+from seqtrain.fsa.graph_sum import add_occupancy, graph_occupancy
 from seqtrain.fsa.leaky_sum import LeakyGraph
 from seqtrain.fsa.operations import intersect, remove_epsilons
 from seqtrain.fsa.scaled_sum import scaled_occupancy
@@ -45,10 +45,12 @@ def test_the_rescaled_numerator_is_right_or_says_that_it_is_not():
         x = (2 * peaks - 1) * np.float32(rng.uniform(0, 45))
         total = scaled_occupancy(graph, x, occupancy := np.zeros_like(x))
         outcomes.add(bool(np.isnan(total)))
+        expected = graph_occupancy(graph, x.astype(float))
         if not np.isnan(total):
-            expected = graph_occupancy(graph, x.astype(float))
             assert total == pytest.approx(expected[0], abs=1e-4)
             np.testing.assert_allclose(occupancy, expected[1], atol=1e-5)
+        add_occupancy(graph, x, rest := np.ones_like(x), -1.0)
+        np.testing.assert_allclose(rest, 1 - expected[1], atol=1e-5)
     assert outcomes == {False, True}
 
 
@@ -80,6 +82,26 @@ def test_denominator_with_any_batch_of_unequal_lengths(batch, columns, scale, le
         expected = leaky_reference(graph, initial, leak, x)
         assert total == pytest.approx(expected[0], rel=1e-6, abs=1e-4)
         np.testing.assert_allclose(occupancy, expected[1], atol=2e-5)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_denominator_with_states_of_every_shape(seed):
+    """A state has no self-loop or up to two, and is entered by no column or by up to three."""
+    rng = np.random.default_rng(seed)
+    states = np.arange(12)
+    looping = states.repeat(rng.permutation(states % 3))
+    entered = states.repeat(rng.permutation(states % 4))
+    source = np.r_[looping, rng.integers(0, 12, 2 * len(entered))]
+    target = np.r_[looping, entered, entered]
+    label = np.r_[rng.integers(1, 6, len(looping)), np.tile(rng.integers(1, 6, len(entered)), 2)]
+    graph = Graph.of(0, source, target, label, label, rng.normal(-1, 1, len(label)), np.zeros(12))
+    initial = rng.dirichlet(np.ones(12))
+    scores = [rng.normal(0, 8, (frames, 5)).astype(np.float32) for frames in (300, 41, 1)]
+    for x, (total, occupancy) in zip(scores, LeakyGraph(graph, initial, 0.1).occupancies(scores), strict=True):
+        expected = leaky_reference(graph, initial, 0.1, x)
+        assert total == pytest.approx(expected[0], rel=1e-6, abs=1e-4)
+        np.testing.assert_allclose(occupancy, expected[1], atol=2e-5)
+        assert occupancy.min() >= 0
 
 
 def test_numerator_does_not_underflow_on_long_peaky_input():
