@@ -27,15 +27,18 @@ _MANY_ROWS = 240
 _OUTER_WORDS = 256  # the depth of an outer product that is packed at once
 
 
-def room_for_panels(tile: Tile, depth: int, columns: int, points: int) -> Floats:
-    """Allocate [points, panels, rows, tile.columns]. After the words come the scales, and the starts of the sums."""
+def _words_with_scales(tile: Tile, depth: int) -> int:
+    """Count the words that a row or a column may need."""
     blocks = -(-depth // (tile.per_word * LANES))
-    rows = blocks * LANES + 1 + (blocks if tile.has_blocks else 1)
-    return aligned_empty(points, -(-columns // tile.columns), rows, tile.columns)
+    return blocks * LANES + 1 + (blocks if tile.has_blocks else 0)
+
+
+def room_for_panels(tile: Tile, depth: int, columns: int, points: int) -> Floats:
+    return aligned_empty(points, -(-columns // tile.columns), _words_with_scales(tile, depth), tile.columns)
 
 
 def room_for_rows(tile: Tile, depth: int) -> Floats:
-    return aligned_empty(_MANY_ROWS if tile.per_word > 1 else 0, depth // (LANES * tile.per_word) * LANES + 2 * LANES)
+    return aligned_empty(_MANY_ROWS if tile.per_word > 1 else 0, -(-_words_with_scales(tile, depth) // LANES) * LANES)
 
 
 def room_for_outer(tile: Tile, height: int, width: int) -> tuple[Floats, Floats]:

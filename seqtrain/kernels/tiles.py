@@ -3,17 +3,17 @@
 Both operands are 32-bit words. A word holds one float32, or two or four narrower values along the inner dimension.
 At each step a row of words from the right meets one word of each left row, in every lane.
 
-Integer operands have more words after their last: a row on the left has its scale, and a column on the right has its
-scale and then the value that its sum starts from.
+Integer operands have more words after their last: a row on the left has its scale, and so has a column on the right.
 
-Without VNNI, bytes are fast only while their sums stay in 16 bits. So such a tile sums a block of LANES words in the
-two halves of each word, and only then widens them. A column has a starting word for each block. The sums wrap around
-on their way, and the operands are scaled so that each ends within 16 bits.
+Bytes go in blocks of LANES words. A row has a scale for each block, so that an outlier coarsens only its neighbours.
+Its bytes are unsigned, and a column has a word for each block from which the sum starts, to undo that offset.
+
+Without VNNI, bytes are fast only while their sums stay in 16 bits. So such a tile sums a block in the two halves of
+each word, and only then widens them. The sums wrap around on their way, and the scales make each end within 16 bits.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import chain
 from typing import TypeAlias
 
 from llvmlite import ir
@@ -129,6 +129,10 @@ class Tile:
 
     @property
     def has_blocks(self) -> bool:
+        return self.per_word == 4
+
+    @property
+    def sums_in_halves(self) -> bool:
         return self.widening is not None
 
     @property
@@ -145,8 +149,8 @@ FLOAT32 = Tile(_float32, None, 6, LANES)
 WIDE_FLOAT32 = Tile(_float32, "avx512f", 8, 2 * LANES)
 BF16 = Tile(_bf16, "avx512bf16", 8, 2 * LANES, per_word=2)
 INT8 = Tile(_bytes, "avx512vnni", 8, 2 * LANES, per_word=4, largest=127, left_offset=128)
-BLOCKED_INT8 = Tile(_byte_pairs, "avx2", 6, LANES, per_word=4, largest=127, left_offset=128, widening=_shorts)
-WIDE_BLOCKED_INT8 = replace(INT8, step=_wide_byte_pairs, needs="avx512bw", widening=_wide_shorts)
+INT8_IN_HALVES = Tile(_byte_pairs, "avx2", 6, LANES, per_word=4, largest=127, left_offset=128, widening=_shorts)
+WIDE_INT8_IN_HALVES = replace(INT8, step=_wide_byte_pairs, needs="avx512bw", widening=_wide_shorts)
 INT16 = Tile(_shorts, "avx2", 6, LANES, per_word=2, largest=32767)
 WIDE_INT16 = Tile(_wide_shorts, "avx512bw", 8, 2 * LANES, per_word=2, largest=32767)
 FUSED_INT16 = replace(WIDE_INT16, step=_shorts_fused, needs="avx512vnni")
@@ -157,7 +161,7 @@ _TILES = (
     *(FLOAT32, WIDE_FLOAT32),
     *(BF16, EMULATED_BF16),
     *(INT16, WIDE_INT16, FUSED_INT16),
-    *(INT8, BLOCKED_INT8, WIDE_BLOCKED_INT8, EMULATED_INT8),
+    *(INT8, INT8_IN_HALVES, WIDE_INT8_IN_HALVES, EMULATED_INT8),
 )
 
 
@@ -174,8 +178,8 @@ def _constant(field: str) -> Intrinsic:
     return read
 
 
-rows_of, columns_of, per_word_of, largest_of, left_offset_of, has_blocks = map(
-    _constant, ("rows", "columns", "per_word", "largest", "left_offset", "has_blocks")
+rows_of, columns_of, per_word_of, largest_of, left_offset_of, has_blocks, sums_in_halves = map(
+    _constant, ("rows", "columns", "per_word", "largest", "left_offset", "has_blocks", "sums_in_halves")
 )
 
 
@@ -200,11 +204,11 @@ class _TileCode:
         for row in rows:
             for column in self._columns:
                 prefetch_at(builder, self._out_at(row, column + LANES - 1))
-        if self._tile.widening:
-            sums = self._sum_in_blocks(height, self._tile.widening)
+        if self._tile.has_blocks:
+            sums = self._sum_in_blocks(height)
         else:
-            starts = self._starts(self._index(0)) if self._tile.largest else [_FLOATS(None) for _ in self._columns]
-            sums = self._sum(height, starts, self._index(0), self._depth)
+            zero = _WORDS(None) if self._tile.largest else _FLOATS(None)
+            sums = self._sum(height, [zero for _ in self._columns], self._index(0), self._depth)
         for row in rows:
             for column, total in zip(self._columns, sums[row], strict=True):
                 self._write(row, column, builder.load(total))
@@ -222,28 +226,34 @@ class _TileCode:
                     builder.store(self._tile.step(builder, builder.load(total), left, right), total)
         return sums
 
-    def _sum_in_blocks(self, height: int, widening: _Step) -> list[list[Value]]:
+    def _sum_in_blocks(self, height: int) -> list[list[Value]]:
         builder = self._builder
         size = self._index(LANES)
-        ones = _SHORTS([1] * _SHORTS.count)
-        sums = [[cgutils.alloca_once_value(builder, _WORDS(None)) for _ in self._columns] for _ in range(height)]
+        widening = self._tile.widening
+        sums = [[cgutils.alloca_once_value(builder, _FLOATS(None)) for _ in self._columns] for _ in range(height)]
         with cgutils.for_range(builder, builder.udiv(self._depth, size)) as block:
-            starts = [builder.bitcast(each, _SHORTS) for each in self._starts(block.index)]
-            halves = self._sum(height, starts, builder.mul(block.index, size), size)
-            for total, own in zip(chain(*sums), chain(*halves), strict=True):
-                builder.store(widening(builder, builder.load(total), builder.load(own), ones), total)
+            after_the_words = builder.add(self._depth, block.index)
+            starts = (self._right_at(after_the_words, self._tile.columns + column) for column in self._columns)
+            typed_starts = [builder.bitcast(each, _SHORTS if widening else _WORDS) for each in starts]
+            parts = self._sum(height, typed_starts, builder.mul(block.index, size), size)
+            for row in range(height):
+                scale = self._left_at(row, after_the_words)
+                for total, part in zip(sums[row], parts[row], strict=True):
+                    integers = builder.load(part)
+                    if widening:
+                        integers = widening(builder, _WORDS(None), integers, _SHORTS([1] * _SHORTS.count))
+                    builder.store(
+                        _float32(builder, builder.load(total), builder.sitofp(integers, _FLOATS), scale), total
+                    )
         return sums
-
-    def _starts(self, block: Value) -> list[Value]:
-        word = self._builder.add(self._depth, block)
-        return [self._right_at(word, self._tile.columns + column) for column in self._columns]
 
     def _write(self, row: int, column: int, values: Value) -> None:
         builder = self._builder
+        if self._tile.largest and not self._tile.has_blocks:
+            row_scale = builder.bitcast(self._left_at(row, self._depth), _FLOATS)
+            values = builder.fmul(builder.sitofp(values, _FLOATS), row_scale)
         if self._tile.largest:
-            values = builder.sitofp(values, _FLOATS)
-            for scale in self._left_at(row, self._depth), self._right_at(self._depth, column):
-                values = builder.fmul(values, builder.bitcast(scale, _FLOATS))
+            values = builder.fmul(values, builder.bitcast(self._right_at(self._depth, column), _FLOATS))
         place = builder.bitcast(self._out_at(row, column), _FLOATS.as_pointer())
         count = builder.sub(self._width, self._index(column))
         before = load_some(

@@ -1,7 +1,7 @@
 """Rounding float32 operands into the words that a tile multiplies.
 
 A word holds values that lie LANES apart along the inner dimension, so no value has to change its lane. Integers are
-scaled by row on the left and by column on the right. A NaN or an infinity spoils the scale, and so is not lost.
+scaled by row or block on the left, and by column on the right. A NaN or an infinity spoils its scale, so is not lost.
 """
 
 import math
@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from seqtrain.kernels.jit import inline, kernel
-from seqtrain.kernels.tiles import Tag, has_blocks, largest_of, left_offset_of, per_word_of
+from seqtrain.kernels.tiles import Tag, has_blocks, largest_of, left_offset_of, per_word_of, sums_in_halves
 from seqtrain.kernels.vector import (
     LANES,
     Vector,
@@ -31,7 +31,7 @@ _ROUNDER = 1.5 * 2**23  # added to a float32, it leaves the nearest integer in t
 _ROUNDER_BITS = int(np.float32(_ROUNDER).view(np.int32))
 _LEAST_PEAK_BITS = int(np.float32(1e-30).view(np.int32))
 
-# A tile with blocks sums so many products in 16 bits. That sum is at most the product of the two operands' norms, which
+# So many products are summed in a half of a word. That sum is at most the product of the two operands' norms, which
 # rounding raises by less than 3, and (178 + 3) ** 2 is below 2 ** 15.
 _HALF_BLOCK = 2 * LANES
 _PEAK_PER_NORM = np.float32(127 / 178)
@@ -78,11 +78,17 @@ def _in_place(tag: Tag, rounded: Vector, place: int) -> Vector:
 
 
 @inline
-def _row_peak_for_blocks(left: Floats, start: int, depth: int, peak: np.float32) -> np.float32:
-    """Raise a row's peak until the norm of no half of a block is too large."""
+def _row_peak(tag: Tag, left: Floats, start: int, depth: int) -> np.float32:
+    """Find the value that will be the largest integer. With halves, it rises until the norm of neither is too large."""
+    magnitudes = splat(_LEAST_PEAK_BITS)
+    for k in range(0, depth, LANES):
+        magnitudes = maximum(magnitudes, _magnitude(load_first(left, start + k, depth - k, 0.0)))
+    peak = np.int32(lane_max(magnitudes)).view(np.float32)
+    if not sums_in_halves(tag):
+        return peak
     scale = np.float32(1) / peak
     most = np.float32(0)
-    for k in range(0, depth, _HALF_BLOCK):
+    for k in 0, _HALF_BLOCK:
         low = load_first(left, start + k, depth - k, 0.0) * scale
         high = load_first(left, start + k + LANES, depth - k - LANES, 0.0) * scale
         most = max(most, lane_sum(low * low + high * high))
@@ -90,7 +96,7 @@ def _row_peak_for_blocks(left: Floats, start: int, depth: int, peak: np.float32)
 
 
 @inline
-def _column_peaks_for_blocks(panels: Floats, start: int, depth: int, peaks: Vector) -> Vector:
+def _column_peaks_for_halves(panels: Floats, start: int, depth: int, peaks: Vector) -> Vector:
     """Do so for columns. The two values of a half-word must also fit a byte together, or the instruction saturates."""
     columns = panels.shape[2]
     scale = 1.0 / peaks
@@ -108,17 +114,16 @@ def _column_peaks_for_blocks(panels: Floats, start: int, depth: int, peaks: Vect
 
 @inline
 def _write_starts(tag: Tag, words: Floats, first: int, length: int, columns: int) -> None:
-    """Let the sums of some columns start from what undoes the left's offset."""
-    size = LANES if has_blocks(tag) else length
-    for block in range(length // size):
+    """Let each block's sums of some columns start from what undoes the left's offset."""
+    for block in range(length // LANES):
         low = high = splat(0)
-        for word in range(block * size, (block + 1) * size if left_offset_of(tag) else 0):
+        for word in range(block * LANES, (block + 1) * LANES):
             bits = bits_of(load(words, first + word * columns))
             low += (bits << 24 >> 24) + (bits << 16 >> 24)
             high += (bits << 8 >> 24) + (bits >> 24)
         low = low * -left_offset_of(tag)
         high = high * -left_offset_of(tag)
-        start = low & 0xFFFF | high << 16 if has_blocks(tag) else low + high
+        start = low & 0xFFFF | high << 16 if sums_in_halves(tag) else low + high
         store(words, first + (length + 1 + block) * columns, from_bits(start))
 
 
@@ -128,26 +133,24 @@ def encode_rows(tag: Tag, left: Floats, first: int, count: int, words: Floats) -
     depth = left.shape[1]
     length = words_for(tag, depth)
     limit = _limit(tag, depth)
+    span = LANES if has_blocks(tag) else length  # the words that share a scale
     for row in range(count):
         start = (first + row) * depth
-        scale = splat(1.0)
-        if largest_of(tag):
-            peaks = splat(_LEAST_PEAK_BITS)
-            for k in range(0, depth, LANES):
-                peaks = maximum(peaks, _magnitude(load_first(left, start + k, depth - k, 0.0)))
-            peak = np.int32(lane_max(peaks)).view(np.float32)
-            if has_blocks(tag):
-                peak = _row_peak_for_blocks(left, start, depth, peak)
-            scale = splat(limit / peak)
-            words[row, length] = peak / limit
-        for word in range(0, length, LANES):
-            bits = splat(0)
-            for place in range(per_word_of(tag)):
-                k = word * per_word_of(tag) + place * LANES
-                prefetch(left, start + 2 * depth + k)
-                rounded = _rounded(tag, load_first(left, start + k, depth - k, 0.0), scale)
-                bits = bits | _in_place(tag, rounded + left_offset_of(tag), place)
-            store(words, row * words.shape[1] + word, from_bits(bits))
+        for part, first_word in enumerate(range(0, length, span)):
+            scale = splat(1.0)
+            if largest_of(tag):
+                k = first_word * per_word_of(tag)
+                peak = _row_peak(tag, left, start + k, min(depth - k, span * per_word_of(tag)))
+                scale = splat(limit / peak)
+                words[row, length + part] = peak / limit
+            for word in range(first_word, first_word + span, LANES):
+                bits = splat(0)
+                for place in range(per_word_of(tag)):
+                    k = word * per_word_of(tag) + place * LANES
+                    prefetch(left, start + 2 * depth + k)
+                    rounded = _rounded(tag, load_first(left, start + k, depth - k, 0.0), scale)
+                    bits = bits | _in_place(tag, rounded + left_offset_of(tag), place)
+                store(words, row * words.shape[1] + word, from_bits(bits))
 
 
 @kernel
@@ -167,8 +170,8 @@ def encode_panels(tag: Tag, panels: Floats, depth: int, words: Floats, first: in
             for k in range(depth if largest_of(tag) else 0):
                 magnitudes = maximum(magnitudes, _magnitude(load(panels, start + k * columns)))
             peaks = from_bits(magnitudes)
-            if has_blocks(tag):
-                peaks = _column_peaks_for_blocks(panels, start, depth, peaks)
+            if sums_in_halves(tag):
+                peaks = _column_peaks_for_halves(panels, start, depth, peaks)
             scale = limit / peaks
             for word in range(length):
                 bits = splat(0)
@@ -179,7 +182,8 @@ def encode_panels(tag: Tag, panels: Floats, depth: int, words: Floats, first: in
                         bits = bits | _in_place(tag, rounded, place)
                 store(words, out + word * columns, from_bits(bits))
             store(words, out + length * columns, peaks / limit)
-            _write_starts(tag, words, out, length, columns)
+            if has_blocks(tag):
+                _write_starts(tag, words, out, length, columns)
 
 
 @inline

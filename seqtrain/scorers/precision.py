@@ -1,5 +1,6 @@
 """The precision of a scorer's products, and what this CPU offers. Sums, weights and criteria stay float32."""
 
+import json
 import os
 from typing import Literal
 
@@ -16,7 +17,7 @@ _FASTEST_FIRST = {
     "float32": (tiles.WIDE_FLOAT32, tiles.FLOAT32),
     "bf16": (tiles.BF16,),
     "int16": (tiles.FUSED_INT16, tiles.WIDE_INT16, tiles.INT16),
-    "int8": (tiles.INT8, tiles.WIDE_BLOCKED_INT8, tiles.BLOCKED_INT8),
+    "int8": (tiles.INT8, tiles.WIDE_INT8_IN_HALVES, tiles.INT8_IN_HALVES),
 }
 _EMULATED = {"bf16": tiles.EMULATED_BF16, "int8": tiles.EMULATED_INT8}
 
@@ -41,9 +42,14 @@ def fastest_precision(settings: ScorerSettings, gpu: Device | None, learns: bool
         return "float32"
     if learns and tiles.BF16.runs_here:
         return "bf16"
-    if not learns and settings.imported and tile_for("int8"):
+    if not learns and _tolerates_int8(settings) and tile_for("int8"):
         return "int8"
     return "int16" if tile_for("int16") else "float32"
+
+
+def _tolerates_int8(settings: ScorerSettings) -> bool:
+    """Parakeet does. wav2vec 2.0 gains little time, and its outputs move three times as far."""
+    return bool(settings.imported) and json.loads(settings.origin.config).get("model_type", "").startswith("parakeet")
 
 
 def runs_well(precision: Precision, gpu: Device | None) -> bool:

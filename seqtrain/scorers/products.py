@@ -79,6 +79,7 @@ class Weights(Parameter):
         right = self._by_point(dy)
         grad = self._stacked(self.grad)
         is_mixed = self._mix is not _AS_IS
+        assert not self.tile.has_blocks
         assert left.shape[1] == right.shape[1] and grad.shape[1:] == (left.shape[2], right.shape[2])
         if self._is_for_blas():
             outers: Floats = left.swapaxes(1, 2) @ right

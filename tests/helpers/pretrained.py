@@ -65,7 +65,7 @@ PIECES = ["<unk>", "<pad>", *"\u2581abcdefABCDEF.,", "\u2581a", "\u2581b", "ce",
 PARAKEETS = {"ctc": "ParakeetForCTC", "rnnt": "ParakeetForRNNT", "tdt": "ParakeetForTDT"}
 
 
-def save_parakeet(folder, kind, width=16, layers=2, letters=""):
+def save_parakeet(folder, kind, width=16, layers=2, letters="", joint_width=12):
     import tokenizers
 
     pieces = [*dict.fromkeys([*PIECES[:-1], *letters]), *([] if kind == "ctc" else PIECES[-1:])]
@@ -88,7 +88,7 @@ def save_parakeet(folder, kind, width=16, layers=2, letters=""):
     fields = {"encoder_config": encoder, "vocab_size": len(pieces), "pad_token_id": 1}
     blank = len(pieces) - 1
     if kind != "ctc":
-        fields |= {"blank_token_id": blank, "decoder_hidden_size": 12}
+        fields |= {"blank_token_id": blank, "decoder_hidden_size": joint_width}
     torch.manual_seed(0)
     network = getattr(transformers, PARAKEETS[kind])(transformers.AutoConfig.for_model(f"parakeet_{kind}", **fields))
     for layer in network.encoder.layers:

@@ -191,6 +191,20 @@ def test_a_model_whose_mapped_weights_are_packed_and_let_go_scores_alike(run, da
     assert Path("model").read_bytes() == stored
 
 
+@pytest.mark.parametrize(("precision", "tolerance"), [("int16", 0.002), ("int8", 0.05)])
+def test_a_joint_that_is_packed_for_the_search_scores_alike(here, precision, tolerance):
+    from seqtrain.engines.loading import ModelToRun
+
+    save_parakeet("original", "tdt", joint_width=256)
+    encoded = np.random.default_rng(0).standard_normal((2, 256), np.float32)
+    found = []
+    for each in "float32", precision:
+        joint = ModelToRun(Path("original"), precision=each).load().scorer.joint.stepping()
+        predictions = joint.after([joint.start()] * 2, [3, 5])
+        found.append(joint.logits(encoded, np.array([prediction.vector for prediction in predictions])))
+    assert 0 < np.linalg.norm(found[1] - found[0]) < tolerance * np.linalg.norm(found[0])
+
+
 def test_fairseqs_blank_is_not_the_tokenizers_padding(run, data):
     save_tiny("original", pad_token_id=3)
     vocabulary = {token.replace("<unk>", "<s>"): number for number, token in enumerate(TOKENS)}

@@ -71,40 +71,42 @@ def test_bf16_is_the_exact_product_of_rounded_operands(torch, tile, seed):
     assert_close(weights.grad, values + left.T @ gradient)
 
 
-@each_tile(tiles.EMULATED_INT8, tiles.INT8)
+def in_bytes(rows, tile, is_left):
+    """Round the rows of the left, or the columns of the right. Also say which have no value near a tie."""
+    padded = np.pad(rows, ((0, 0), (0, -rows.shape[1] % 64))).astype(float)
+    values = padded.reshape(len(rows), -1, 2, 2, 16)  # a block has two halves, each of 16 pairs
+    peaks = np.abs(values).max((2, 3, 4))
+    if tile.sums_in_halves:
+        peaks = np.maximum(peaks, np.sqrt(np.square(values).sum((3, 4))).max(2) * 127 / 178)
+    if tile.sums_in_halves and not is_left:
+        peaks = np.maximum(peaks, np.abs(values).sum(3).max((2, 3)))
+    scale = 127 / (peaks.repeat(64, 1) if is_left else peaks.max(1, keepdims=True))
+    is_a_tie = np.abs(padded * scale % 1 - 0.5) < 5e-5
+    return np.round(padded * scale) / scale, ~is_a_tie.any(1)
+
+
+@each_tile(tiles.EMULATED_INT8, tiles.INT8, tiles.INT8_IN_HALVES, tiles.WIDE_INT8_IN_HALVES)
 @pytest.mark.parametrize("seed", range(12))
 def test_int8_is_the_exact_product_of_rounded_operands(tile, seed):
-    def rounded(values, axis):
-        scale = np.float32(127) / np.abs(values).max(axis, keepdims=True)
-        return np.round(values.astype(float) * scale) / scale
-
     x, _, values, _ = (each[0] for each in operands(seed))
-    assert_close(matrix(values, tile).times(x), rounded(x, 1) @ rounded(values, 0))
-
-
-def rounded_for_blocks(rows, bounds_pairs):
-    """Values 16 apart are a pair, and 32 in a row are summed in 16 bits."""
-    halves = np.pad(rows, ((0, 0), (0, -rows.shape[1] % 32))).astype(float).reshape(len(rows), -1, 2, 16)
-    peaks = np.abs(halves).sum(2).max((1, 2)) if bounds_pairs else np.abs(rows).max(1)
-    norms = np.sqrt(np.square(halves).sum((2, 3))).max(1)
-    scale = np.minimum(127 / peaks, 178 / norms)[:, None]
-    is_a_tie = np.abs(rows * scale % 1 - 0.5) < 1e-4
-    return np.round(rows * scale) / scale, ~is_a_tie.any(1)
-
-
-@each_tile(tiles.BLOCKED_INT8, tiles.WIDE_BLOCKED_INT8)
-@pytest.mark.parametrize("seed", range(12))
-def test_int8_in_blocks_is_the_exact_product_of_rounded_operands(tile, seed):
-    x, _, values, _ = (each[0] for each in operands(seed))
-    left, sure_rows = rounded_for_blocks(x, bounds_pairs=False)
-    right, sure_columns = rounded_for_blocks(values.T, bounds_pairs=True)
+    left, sure_rows = in_bytes(x, tile, is_left=True)
+    right, sure_columns = in_bytes(values.T, tile, is_left=False)
     sure = np.ix_(sure_rows, sure_columns)
     assert_close(matrix(values, tile).times(x)[sure], (left @ right.T)[sure])
 
 
-@each_tile(tiles.BLOCKED_INT8, tiles.WIDE_BLOCKED_INT8)
+def test_an_outlier_in_int8_coarsens_only_its_own_block():
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((20, 1024), np.float32)
+    values = rng.standard_normal((1024, 30), np.float32)
+    x[:, 70] = 1000
+    values[64:128] = 0
+    assert_close(matrix(values, tile_for("int8")).times(x), x @ values, 0.02)
+
+
+@each_tile(tiles.INT8_IN_HALVES, tiles.WIDE_INT8_IN_HALVES)
 @pytest.mark.parametrize("size", [1e-25, 1, 1e25])
-def test_int8_in_blocks_cannot_overflow(tile, size):
+def test_int8_in_halves_cannot_overflow(tile, size):
     """A sum is largest where a row meets itself, or its negative."""
     rng = np.random.default_rng(0)
     signs = rng.choice(np.float32([-1, 1]), (64, 200))
@@ -124,7 +126,7 @@ def test_a_matrix_that_is_too_large_for_the_cache(precision):
     assert_close(matrix(values, tile_for(precision)).times(x), x.astype(float) @ values, tolerance)
 
 
-@each_tile(tiles.EMULATED_BF16, tiles.EMULATED_INT8, tiles.BLOCKED_INT8, tiles.INT16)
+@each_tile(tiles.EMULATED_BF16, tiles.EMULATED_INT8, tiles.INT8_IN_HALVES, tiles.INT16)
 def test_a_value_that_is_not_finite_is_not_rounded_away_and_zeros_stay_zeros(tile):
     x = np.zeros((3, 40), np.float32)
     x[:2, 7] = np.nan, np.inf
@@ -142,7 +144,7 @@ COMPILE = """
 import numba
 from seqtrain.kernels import panels, tiles
 matrix, cube = numba.float32[:, ::1], numba.float32[:, :, ::1]
-for tile in tiles.BF16, tiles.INT8, tiles.WIDE_BLOCKED_INT8:
+for tile in tiles.BF16, tiles.INT8, tiles.WIDE_INT8_IN_HALVES:
     panels.multiply.compile((numba.typeof(tile.tag), matrix, cube, matrix, numba.boolean, matrix))
 print(*panels.multiply.inspect_asm().values())
 """

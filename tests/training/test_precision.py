@@ -50,7 +50,7 @@ def test_a_cpu_without_the_instructions_says_so_and_runs_in_float32(run, corpus,
 
 
 @pytest.mark.parametrize(
-    ("features", "to_train", "for_imported"),
+    ("features", "to_train", "for_parakeet"),
     [
         ("+neon", "float32", "float32"),
         ("+avx2", "int16", "int8"),
@@ -58,10 +58,12 @@ def test_a_cpu_without_the_instructions_says_so_and_runs_in_float32(run, corpus,
         ("+avx2,+avx512f,+avx512bw,+avx512vnni,+avx512bf16", "bf16", "int8"),
     ],
 )
-def test_auto_is_what_the_cpu_has(monkeypatch, features, to_train, for_imported):
+def test_auto_is_what_the_cpu_has(monkeypatch, features, to_train, for_parakeet):
     monkeypatch.setattr("seqtrain.kernels.cpu.features", lambda: features)
     assert fastest_precision(ScorerSettings(), None, learns=True) == to_train
-    assert fastest_precision(ScorerSettings(name=IMPORTED, imported=Origin("{}")), None, learns=False) == for_imported
+    for kind, expected in ("parakeet_tdt", for_parakeet), ("wav2vec2", for_parakeet.replace("int8", "int16")):
+        settings = ScorerSettings(name=IMPORTED, imported=Origin(json.dumps({"model_type": kind})))
+        assert fastest_precision(settings, None, learns=False) == expected
     assert fastest_precision(ScorerSettings(name="mine:Net"), None, learns=True) == "float32"
 
 
