@@ -4,6 +4,7 @@ Each thread takes a share of the window, and their gradients are summed.
 """
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 import numpy as np
 
@@ -58,7 +59,8 @@ class NumbaEngine(Engine):
             return self._pass_through(window, backward)
 
         outcome = Outcome()
-        outcome.add(*self._team.each(work, range(count)))
+        with self._network.packed_once(self._team, bool(backward)) if count > 1 else nullcontext():
+            outcome.add(*self._team.each(work, range(count)))
         if backward and count > 1:
             with outcome.timing("update"):
                 self._team.on_parts(self._sum_replicas, len(self._network.gradient))

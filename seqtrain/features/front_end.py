@@ -85,23 +85,35 @@ def _filtered(padded: Floats, filters: Floats, out: Floats) -> None:
                     total[j] += weight * shifted[j]
 
 
-def _rows(features: Floats, frames: Ints) -> Floats:
-    """Take these frames. The first and last frames repeat beyond the ends."""
-    return features.take(frames, axis=0, mode="clip")
-
-
 def add_deltas(features: Floats, order: int) -> Floats:
     if order == 0:
         return features
-    padded = _rows(features, np.arange(-2 * order, len(features) + 2 * order)).ravel()
+    padded = features.take(np.arange(-2 * order, len(features) + 2 * order), axis=0, mode="clip").ravel()
     out = np.zeros((order + 1, *features.shape), features.dtype)
     _filtered(padded, delta_filters(order), out)
     return out.swapaxes(0, 1).reshape(len(features), -1)
 
 
-def expand(features: Floats, settings: FeatureSettings) -> Floats:
-    frames = np.arange(0, len(features), settings.subsampling)[:, None] + np.array(settings.offsets)
-    return _rows(add_deltas(features, settings.deltas), frames).reshape(len(frames), -1)
+@kernel
+def _spliced(features: Floats, offsets: Ints, subsampling: int, shift: Floats, scale: Floats, out: Floats) -> None:
+    """Fill [frames, offsets, dim]. The first and last frames repeat beyond the ends."""
+    for t in range(len(out)):
+        for i, offset in enumerate(offsets):
+            row = np.uint64(min(max(t * subsampling + offset, 0), len(features) - 1))
+            for j in range(out.shape[2]):
+                out[t, i, j] = (features[row, j] + shift[i, j]) * scale[i, j]
+
+
+def expand(features: Floats, settings: FeatureSettings, shift: Floats | float = 0, scale: Floats | float = 1) -> Floats:
+    """Add deltas, splice and subsample, and then shift and scale each column."""
+    with_deltas = np.ascontiguousarray(add_deltas(features, settings.deltas))
+    offsets = np.array(settings.offsets)
+    out = np.empty((settings.output_frames(len(features)), len(offsets), with_deltas.shape[1]), features.dtype)
+    shifts, scales = (
+        np.full(out.shape[1] * out.shape[2], each, out.dtype).reshape(out.shape[1:]) for each in (shift, scale)
+    )
+    _spliced(with_deltas, offsets, settings.subsampling, shifts, scales, out)
+    return out.reshape(len(out), -1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,7 +141,4 @@ class FrontEnd:
 
     def inputs(self, normalised: Floats) -> Floats:
         """Compute the scorer's [frames, inputs] from [stored frames, dim] features that have had their CMVN."""
-        inputs = expand(normalised, self.settings)
-        inputs += self.shift
-        inputs *= self.scale
-        return inputs
+        return expand(normalised, self.settings, self.shift, self.scale)

@@ -15,4 +15,4 @@ def features() -> str:
 
 
 def has(feature: str) -> bool:
-    return f"+{feature}" in features().split(",")
+    return f"+{feature}," in f"{features()},"

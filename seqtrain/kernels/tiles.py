@@ -14,6 +14,7 @@ each word, and only then widens them. The sums wrap around on their way, and the
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TypeAlias
 
 from llvmlite import ir
@@ -135,7 +136,7 @@ class Tile:
     def sums_in_halves(self) -> bool:
         return self.widening is not None
 
-    @property
+    @cached_property
     def tag(self) -> Tag:
         return (0,) * (1 + _TILES.index(self))
 

@@ -66,6 +66,11 @@ class Team(ThreadPoolExecutor):
         waiting = [self.submit(work, item) for item in others]
         return [work(first), *(future.result() for future in waiting)]
 
+    def take_turns(self, work: Callable[[Item], object], items: Iterable[Item]) -> None:
+        """Let each thread take the next item when it is free."""
+        waiting = iter(list(items))
+        self.each(lambda _: list(map(work, waiting)), range(self.size))
+
     def on_parts(self, work: Callable[[slice], object], length: int) -> None:
         self.each(work, even_parts(length, self.size))
 

@@ -1,12 +1,14 @@
 """The built-in scorers: a stack of layers whose parameters lie in one flat array."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
 
 from seqtrain.kernels.tiles import Tile
+from seqtrain.runtime.threads import Team
 from seqtrain.scorers.activation import Activation
 from seqtrain.scorers.conv2d import Conv2d
 from seqtrain.scorers.convolution import Convolution
@@ -105,8 +107,23 @@ class Network:
     def replica(self) -> "Network":
         """Make a network with the same array of weights, and a gradient of its own."""
         replica = Network(self.settings, self.inputs, self.outputs, self.weights)
-        replica.compute_with(self._matrices[0].tile)
+        for own, other in zip(self._matrices, replica._matrices, strict=True):
+            other.tile = own.tile
+            other.kept_panels = own.kept_panels
         return replica
+
+    @contextmanager
+    def packed_once(self, team: Team, goes_backward: bool) -> Iterator[None]:
+        """Pack the weights for all replicas, with all threads. They must not change meanwhile."""
+        matrices = self._matrices
+        jobs = [(matrix, False) for matrix in matrices]
+        jobs += [(matrix, True) for matrix in matrices[1:] if goes_backward]
+        try:
+            team.take_turns(lambda job: job[0].keep_packed(job[1]), sorted(jobs, key=lambda job: -job[0].value.size))
+            yield
+        finally:
+            for matrix in matrices:
+                matrix.kept_panels.clear()
 
     def compute_with(self, tile: Tile) -> None:
         """Set the precision of the matrix products."""

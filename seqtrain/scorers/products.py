@@ -55,7 +55,7 @@ class Weights(Parameter):
         self.is_frozen = False  # if so, it is packed only once
         self._mix = mix
         self._points = len(mix.shares)
-        self._packed: dict[bool, Floats] = {}
+        self.kept_panels: dict[bool, Floats] = {}  # by whether they are of the transpose
 
     def times(self, x: Floats, *, transposed: bool = False) -> Floats:
         """Compute x @ the matrix, or @ its transpose, along the last axis. With a mix, the first axis is the points."""
@@ -93,14 +93,18 @@ class Weights(Parameter):
 
     def packed(self, *, transposed: bool = False) -> Floats:
         """Give the panels of each point."""
-        if transposed in self._packed:
-            return self._packed[transposed]
+        if transposed in self.kept_panels:
+            return self.kept_panels[transposed]
         depth, columns = self.shape[:-3:-1] if transposed else self.shape[-2:]
         room = panels.room_for_panels(self.tile, depth, columns, self._points)
         panels.pack(self.tile.tag, self._mix.rows, self._stacked(self.value), transposed, room)
         if self.is_frozen:
-            self._packed[transposed] = room
+            self.kept_panels[transposed] = room
         return room
+
+    def keep_packed(self, transposed: bool) -> None:
+        if not self._is_for_blas():
+            self.kept_panels[transposed] = self.packed(transposed=transposed)
 
     def for_kernels(self, *, transposed: bool = False) -> list[Packed]:
         """Give each point's matrix in the form that `product_into` takes."""

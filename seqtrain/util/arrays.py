@@ -1,5 +1,6 @@
 """Names for array types, and small tools for arrays: aligned ones, nested ones, and ragged data kept in flat ones."""
 
+import ctypes
 import math
 from dataclasses import is_dataclass
 from typing import Any, TypeAlias
@@ -18,8 +19,8 @@ def aligned_empty(*shape: int, dtype: DTypeLike = np.float32) -> Floats:
     """Allocate an array that starts on a cache line, so that no vector lies across two."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     memory = np.empty(size + _CACHE_LINE, np.uint8)
-    first = -memory.__array_interface__["data"][0] % _CACHE_LINE
-    return memory[first : first + size].view(dtype).reshape(shape)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(memory))  # numpy's own ways take several times as long
+    return np.ndarray(shape, dtype, memory, -address % _CACHE_LINE)
 
 
 def read_only(array: np.ndarray) -> np.ndarray:
