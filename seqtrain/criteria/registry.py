@@ -24,6 +24,10 @@ def registered() -> list[str]:
     return sorted(entry_points(group=GROUP).names)
 
 
+def is_built_in(name: str) -> bool:
+    return {each.module.partition(".")[0] for each in entry_points(group=GROUP, name=name)} == {"seqtrain"}
+
+
 def parse_mixture(text: str | None) -> dict[str, float]:
     """Read `mmi,ce=0.1` as each criterion's weight. The first is the main one."""
     if not text:

@@ -99,7 +99,7 @@ def _bytes_of(place: FileName, stack: ExitStack) -> tuple[ByteRange, bool]:
             file = stack.enter_context(Path(name).open("rb", buffering=0))  # noqa: SIM115
         except OSError as error:
             raise InputError(f"cannot open it: {error.strerror}") from None
-        note_input(file.fileno())
+        note_input(name)
         start = offset or 0
         size = max(0, os.fstat(file.fileno()).st_size - start)
         return ByteRange(file.fileno(), start, size), offset is not None

@@ -41,7 +41,7 @@ class FeatureReader(Inputs):
 
     def stored(self, key: str) -> Floats | Skip:
         """Read an utterance's [frames, dim] features as they are on disk."""
-        self._freshness.check(key)
+        self.check_up_to_date(key)
         features = self.data.features.get(key, lambda source: self._check_length(rows_ahead(source)))
         assert features is not None
         with located(self.data.features.name, key):
@@ -55,6 +55,9 @@ class FeatureReader(Inputs):
         if columns != self.dim:
             raise InputError(f"{self.data.features.name}: {key}: {columns} columns, but {self._dim_origin} {self.dim}")
         return features.astype(np.float32, copy=False)
+
+    def check_up_to_date(self, key: str) -> None:
+        self._freshness.check(key)
 
     def _check_length(self, frames: int | None) -> None:
         if self.max_frames and frames and frames > self.max_frames:

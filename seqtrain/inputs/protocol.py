@@ -70,6 +70,9 @@ class Inputs(ABC):
     @abstractmethod
     def with_cmvn(self, key: str, features: Floats) -> Floats | Skip: ...
 
+    def check_up_to_date(self, key: str) -> None:  # noqa: B027, since a waveform is its own source
+        """Refuse what was made from a recording that has changed since."""
+
     def cmvn_source(self, key: str) -> object:
         """Return what `with_cmvn` depends on apart from the features, for a checksum."""
         return None

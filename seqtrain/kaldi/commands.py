@@ -11,6 +11,7 @@ from enum import Enum
 from pathlib import PurePath
 
 from seqtrain.util.errors import InputError
+from seqtrain.util.journal import note_stream
 
 ALLOW_VARIABLE = "SEQTRAIN_ALLOW_COMMANDS"
 
@@ -57,6 +58,7 @@ def start(command: str, stdin: int | None = None, stdout: int | None = None) -> 
     check_pipes_allowed(command)
     if "\0" in command:
         raise InputError("a command cannot hold a NUL byte")
+    note_stream()
     return subprocess.Popen(command, shell=True, stdin=stdin, stdout=stdout)
 
 

@@ -121,7 +121,7 @@ def _read_file(path: str, offset: int) -> Iterator[Source]:
         hint = "" if path.startswith("/") else f" (relative to {Path.cwd()})"
         raise InputError(f"cannot open {path}{hint}: {getattr(error, 'strerror', error)}") from None
     with file:
-        note_input(file.fileno())
+        note_input(path)
         status = os.fstat(file.fileno())
         zipped = path.endswith(".gz")
         size = status.st_size if stat.S_ISREG(status.st_mode) and not zipped else None

@@ -20,6 +20,7 @@ from seqtrain.training.restyling import Texts, restyle, write_styled
 from seqtrain.training.tensorboard import Events, tensorboard_library
 from seqtrain.training.trainer import FailedRun, Trainer
 from seqtrain.util.errors import InputError
+from seqtrain.util.journal import keeping_a_journal
 from seqtrain.util.watcher import Watcher
 
 log = logging.getLogger(__name__)
@@ -38,9 +39,11 @@ def train(data_dir: Path, exp_dir: Path, request: Request, options: RunOptions, 
         def check(record: Record) -> None:
             _check_one_job(record, exp_dir, ranks)
             if experiment is not None:
-                experiment.check(record)
+                with keeping_a_journal():  # of its own, since the folder's files are no part of the data
+                    experiment.check(record)
 
-        run = Preparation(data_dir, request, options, ranks, earlier, check).complete()
+        with keeping_a_journal():
+            run = Preparation(data_dir, request, options, ranks, earlier, check).complete()
         if earlier:
             log.info("settings that are not given again come from %s; --restart starts afresh", exp_dir / RECORD)
         if _has_finished(run.record, experiment, ranks):

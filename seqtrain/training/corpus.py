@@ -38,14 +38,18 @@ class _Kept(Generic[T]):
         self._values: dict[str, T] = {}
         self._room = _KEPT_BYTES if is_allowed else 0
 
+    @property
+    def has_room(self) -> bool:
+        return self._room > 0
+
     def get(self, key: str, read: Callable[[], T | Skip]) -> T | Skip:
         if key in self._values:
             return self._values[key]
         value = read()
-        if self._room > 0 and not isinstance(value, Skip):
+        if self.has_room and not isinstance(value, Skip):
             self._values[key] = value
             self._room -= bytes_in(value) + _OVERHEAD_BYTES
-            if self._room <= 0:
+            if not self.has_room:
                 self._values.clear()
         return value
 
@@ -70,6 +74,14 @@ class Examples:
             return frames
         supervisions = self._supervisions.get(key, partial(self._objective.prepare, self.reader.original(key), frames))
         return supervisions if isinstance(supervisions, Skip) else Example(features, frames, supervisions)
+
+    def length(self, key: str, checksums: Counter[str] | None = None) -> int | Skip:
+        example = self.get(key, checksums)
+        return example if isinstance(example, Skip) else example.frames
+
+    @property
+    def fit_in_memory(self) -> bool:
+        return self._features.has_room
 
     def forget_supervisions(self) -> None:
         self._supervisions = _Kept[Supervisions](self._objective.is_stateless)

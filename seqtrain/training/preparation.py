@@ -42,6 +42,7 @@ from seqtrain.training.initial_model import (
     outputs_after_training,
     random_scorer,
 )
+from seqtrain.training.kept_survey import KeptSurvey
 from seqtrain.training.output_names import output_names
 from seqtrain.training.output_vectors import start_from_vectors
 from seqtrain.training.record import RECORD, Record
@@ -185,7 +186,8 @@ class Preparation:
         with self._advising_new_output():
             scorer = self._first_scorer(reader) if self._config.scorer.is_module else None
             subsampling = scorer.subsampling if scorer else NO_SUBSAMPLING
-            corpus = self._survey(reader, subsampling)
+            kept = KeptSurvey.of(self.record, subsampling) if self._ranks.count == 1 else None
+            corpus = self._survey(reader, subsampling, kept)
         self.record.data |= {name: checksum_text(total) for name, total in self._sources.file_checksums().items()}
         if self._config.supervision.graph:
             self.record.has_free_separators = self._sources.search_space.lang.silence == SPACE
@@ -258,9 +260,11 @@ class Preparation:
                 raise
             raise InputError(f"{error}. For other outputs, give --new-output") from None
 
-    def _survey(self, reader: Inputs, subsampling: Subsampling, prefix: str = "") -> Corpus:
+    def _survey(
+        self, reader: Inputs, subsampling: Subsampling, kept: KeptSurvey | None = None, prefix: str = ""
+    ) -> Corpus:
         objective = Objective.without_model(self._terms)
-        corpus, description = survey(reader, subsampling, self._sources, objective, self._ranks)
+        corpus, description = survey(reader, subsampling, self._sources, objective, self._ranks, kept)
         self.record.data |= {prefix + name: value for name, value in description.items()}
         if not self._earlier:
             data = reader.data

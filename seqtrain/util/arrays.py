@@ -19,7 +19,7 @@ def aligned_empty(*shape: int, dtype: DTypeLike = np.float32) -> Floats:
     """Allocate an array that starts on a cache line, so that no vector lies across two."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     memory = np.empty(size + _CACHE_LINE, np.uint8)
-    address = ctypes.addressof(ctypes.c_char.from_buffer(memory))  # numpy's own ways take several times as long
+    address = ctypes.addressof(ctypes.c_char.from_buffer(memory.data))  # numpy's own ways take several times as long
     return np.ndarray(shape, dtype, memory, -address % _CACHE_LINE)
 
 

@@ -20,6 +20,7 @@ from pathlib import Path
 
 from seqtrain.util.errors import InputError, examples
 from seqtrain.util.folders import new_folder_aside
+from seqtrain.util.journal import note_file, note_stream
 from seqtrain.util.stamps import has_stamp
 
 log = logging.getLogger(__name__)
@@ -131,7 +132,11 @@ def current_guard() -> Guard:
 
 
 def note_input(file: Path | str | int) -> None:
-    """Tell the guard of a file that is read, by its name or its descriptor. Every reader calls this."""
+    """Tell the guard and the journal of a file that is read, by its name or its descriptor. Every reader calls this."""
+    if isinstance(file, int):
+        note_stream()
+    else:
+        note_file(str(file))
     if guard := _guard.get():
         try:
             status = os.stat(file)  # noqa: PTH116

@@ -46,6 +46,15 @@ def test_changed_audio_makes_features_stale_wherever_they_are_listed(run, fails,
     assert STALE in fails("validate", folder, saying="problems found: 1").out
 
 
+def test_a_kept_survey_does_not_hide_stale_features(run, fails, data, here, monkeypatch):
+    monkeypatch.setattr("seqtrain.training.corpus._KEPT_BYTES", 1)
+    monkeypatch.setattr("seqtrain.training.kept_survey.cache_home", lambda: here / "cache")
+    run("train", "data", *TRAIN)
+    assert "no file has changed" in run("train", "data", *TRAIN).err
+    record("cat/y", seed=9)
+    fails("train", "data", *TRAIN, saying=["cat-y", STALE])
+
+
 def test_changed_segments_or_conversions_make_them_stale(run, fails, data):
     write_lines("data/segments", {key: [key, 0, -1] for key in table("data/text")})
     run("validate", "data")
