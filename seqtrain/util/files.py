@@ -48,7 +48,9 @@ def read_text(path: Path | str) -> str:
 
 def fields(line: str, maxsplit: int = 0) -> list[str]:
     line = line.strip(_BLANKS)
-    return _SEPARATOR.split(line, maxsplit) if line else []
+    if line.isprintable():  # then its only blanks are spaces, and this way is much faster
+        return line.split(None, maxsplit or -1)
+    return _SEPARATOR.split(line, maxsplit)
 
 
 def rows(text: str, maxsplit: int = 0) -> Iterator[tuple[int, list[str]]]:
