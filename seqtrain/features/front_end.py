@@ -1,5 +1,6 @@
 """Deltas, splicing and subsampling, as in Kaldi, and the settings that a model records."""
 
+import math
 from dataclasses import dataclass
 from functools import cache
 from typing import Annotated, Literal
@@ -107,12 +108,10 @@ def _spliced(features: Floats, offsets: Ints, subsampling: int, shift: Floats, s
 def expand(features: Floats, settings: FeatureSettings, shift: Floats | float = 0, scale: Floats | float = 1) -> Floats:
     """Add deltas, splice and subsample, and then shift and scale each column."""
     with_deltas = np.ascontiguousarray(add_deltas(features, settings.deltas))
-    offsets = np.array(settings.offsets)
-    out = np.empty((settings.output_frames(len(features)), len(offsets), with_deltas.shape[1]), features.dtype)
-    shifts, scales = (
-        np.full(out.shape[1] * out.shape[2], each, out.dtype).reshape(out.shape[1:]) for each in (shift, scale)
-    )
-    _spliced(with_deltas, offsets, settings.subsampling, shifts, scales, out)
+    shape = len(settings.offsets), with_deltas.shape[1]
+    shifts, scales = (np.full(math.prod(shape), each, features.dtype).reshape(shape) for each in (shift, scale))
+    out = np.empty((settings.output_frames(len(features)), *shape), features.dtype)
+    _spliced(with_deltas, np.array(settings.offsets), settings.subsampling, shifts, scales, out)
     return out.reshape(len(out), -1)
 
 

@@ -26,6 +26,7 @@ from typing import NamedTuple
 import numpy as np
 
 from seqtrain.fsa.graph import Graph
+from seqtrain.fsa.leaky_tables import LeakyTables, WeightedRows, tables_of
 from seqtrain.fsa.stretches import stretches
 from seqtrain.kernels.jit import inline, lean_kernel
 from seqtrain.kernels.vector import (
@@ -49,36 +50,6 @@ CLAMP = 30.0  # as in Kaldi; it keeps one frame's products within float32
 _WIDTHS = LANES // 2, LANES  # of a tile. A narrower one would leave part of a 256-bit register idle, and gain nothing
 
 
-class _Arcs(NamedTuple):
-    """Rows of weighted sums: row r adds up weight * vector at place, over `[first[r], first[r + 1])`."""
-
-    first: Ints
-    place: Ints
-    weight: Floats
-
-
-class _Tables(NamedTuple):
-    """Group s is the main one of state s. The further groups come after those."""
-
-    loop_column: Ints  # by state, the place of its column's vector
-    loop_weight: Floats
-    state_leak: Floats  # c * p
-    first_further: Ints  # by target state
-    column: Ints  # by group
-    leak: Floats  # by group, the sum of weight * c * p[source]
-    incoming: _Arcs  # by group, from states
-    outgoing: _Arcs  # by state, into groups
-
-    def for_width(self, lanes: int) -> "_Tables":
-        """Turn the numbers of vectors into their places in a flat array."""
-        return self._replace(
-            loop_column=self.loop_column * np.uint32(lanes),
-            column=self.column * np.uint32(lanes),
-            incoming=self.incoming._replace(place=self.incoming.place * np.uint32(lanes)),
-            outgoing=self.outgoing._replace(place=self.outgoing.place * np.uint32(lanes)),
-        )
-
-
 class _Tile(NamedTuple):
     """Up to L sequences."""
 
@@ -96,45 +67,6 @@ class _Tile(NamedTuple):
     by_column: Floats  # [columns, L]
 
 
-def _arcs(row: Ints, num_rows: int, item: Ints, weight: Floats) -> _Arcs:
-    order = np.lexsort((item, row))
-    first = offsets_of(np.bincount(row, minlength=num_rows))
-    return _Arcs(first.astype(np.uint32), item[order].astype(np.uint32), weight[order].astype(np.float32))
-
-
-def _groups(target: Ints, column: Ints, states: int, columns: int) -> tuple[Ints, Ints, Ints]:
-    """Give each arc's group, each group's column, and the targets of the further groups. A main one is the largest."""
-    pairs, pair, size = np.unique(target.astype(np.int64) * columns + column, return_inverse=True, return_counts=True)
-    target_of_pair, column_of_pair = np.divmod(pairs, columns)
-    largest_first = np.lexsort((-size, target_of_pair))
-    further = largest_first[np.diff(target_of_pair[largest_first], prepend=-1) == 0]
-    group_of_pair = target_of_pair.copy()
-    group_of_pair[further] = states + np.arange(len(further))
-    column_of_group = np.bincount(group_of_pair, column_of_pair, states + len(further))
-    return group_of_pair[pair], column_of_group.astype(np.uint32), target_of_pair[further]
-
-
-def _tables(graph: Graph, state_leak: Floats) -> _Tables:
-    states = graph.num_states
-    loops = np.flatnonzero(graph.source == graph.target)
-    looping, firsts = np.unique(graph.source[loops], return_index=True)
-    loops = loops[firsts]
-    others = np.delete(np.arange(graph.num_arcs), loops)
-    source = graph.source[others]
-    weight = np.exp(graph.score[others])
-    group, column, further = _groups(graph.target[others], graph.label[others] - 1, states, graph.max_label)
-    return _Tables(
-        loop_column=np.bincount(looping, graph.label[loops] - 1, states).astype(np.uint32),
-        loop_weight=np.bincount(looping, np.exp(graph.score[loops]), states).astype(np.float32),
-        state_leak=state_leak.astype(np.float32),
-        first_further=(states + offsets_of(np.bincount(further, minlength=states))).astype(np.uint32),
-        column=column,
-        leak=np.bincount(group, weight * state_leak[source], len(column)).astype(np.float32),
-        incoming=_arcs(group, len(column), source, weight),
-        outgoing=_arcs(source, states, group, weight),
-    )
-
-
 class LeakyGraph:
     """An epsilon-free graph whose label l reads column l - 1, arranged for the kernel."""
 
@@ -145,7 +77,7 @@ class LeakyGraph:
         new_state = np.argsort(old_state)
         arcs = new_state[graph.source], new_state[graph.target], graph.label, graph.word, graph.score
         self._initial = initial[old_state]
-        tables = _tables(Graph.of(new_state[graph.start], *arcs, graph.final[old_state]), leak * self._initial)
+        tables = tables_of(Graph.of(new_state[graph.start], *arcs, graph.final[old_state]), leak * self._initial)
         self._tables = {lanes: tables.for_width(lanes) for lanes in _WIDTHS}
 
     def occupancies(self, scores: Sequence[Floats]) -> list[tuple[float, Floats]]:
@@ -203,7 +135,7 @@ class LeakyGraph:
         ]
 
 
-def _forward_backward(graph: _Tables, tile: _Tile, parts: list[tuple[int, int]]) -> None:
+def _forward_backward(graph: LeakyTables, tile: _Tile, parts: list[tuple[int, int]]) -> None:
     *earlier, last = parts
     kept = []
     for start, stop in earlier:
@@ -219,7 +151,7 @@ def _forward_backward(graph: _Tables, tile: _Tile, parts: list[tuple[int, int]])
 
 
 @inline
-def _weighted_sum(arcs: _Arcs, row: int, vectors: Floats, total: Vector) -> Vector:
+def _weighted_sum(arcs: WeightedRows, row: int, vectors: Floats, total: Vector) -> Vector:
     for a in range(arcs.first[row], arcs.first[np.uint32(row + 1)]):
         total += load_like(vectors, arcs.place[a], total) * arcs.weight[a]
     return total
@@ -257,13 +189,13 @@ def _hand_out_occupancies(tile: _Tile, t: int, zero: Vector) -> None:
 
 
 @inline
-def _arriving(graph: _Tables, group: int, alpha: Floats, scale: Vector) -> Vector:
+def _arriving(graph: LeakyTables, group: int, alpha: Floats, scale: Vector) -> Vector:
     """Sum weight * a[source] over a group."""
     return _weighted_sum(graph.incoming, group, alpha, splat_like(0.0, scale)) * scale + graph.leak[group]
 
 
 @lean_kernel
-def _forward(graph: _Tables, tile: _Tile, start: int, stop: int) -> None:
+def _forward(graph: LeakyTables, tile: _Tile, start: int, stop: int) -> None:
     lanes = len(tile.lanes)
     zero = splat_like(0.0, tile.lanes)
     for t in range(start, stop):
@@ -290,7 +222,7 @@ def _add(vectors: Floats, place: int, values: Vector) -> None:
 
 
 @lean_kernel
-def _backward(graph: _Tables, tile: _Tile, start: int, stop: int) -> None:
+def _backward(graph: LeakyTables, tile: _Tile, start: int, stop: int) -> None:
     lanes = len(tile.lanes)
     zero = splat_like(0.0, tile.lanes)
     by_column = tile.by_column

@@ -82,7 +82,7 @@ def set_precision(scorer: Runnable, precision: Precision, is_frozen: bool = Fals
         compute_with(scorer.module, tile, is_frozen)
         if is_frozen:
             scorer.module.prepare_to_recognise()
-        if is_frozen and scorer.joint:
-            scorer.joint.search_products = search_products(scorer.joint, tile)
+            if scorer.joint:
+                scorer.joint.search_products = search_products(scorer.joint, tile)
     if isinstance(scorer, Network) and is_frozen:
         scorer.freeze()
