@@ -37,6 +37,7 @@ def survey(
     tables_have_the_keys(SetUp(sources, objective, _originals(reader, reader.keys), reader.name))
     examples = Examples(reader, objective, subsampling)
     reader.find_dim()
+    # It tries a few utterances on examples of its own, since one that is held in memory adds to no checksum.
     findings = kept.load(Examples(reader, objective, subsampling)) if kept else None
     if findings is None:
         findings = _read_all(examples, sources, ranks)
