@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from seqtrain.criteria.ctc_loss import frames_needed, utterance_loss
+from seqtrain.criteria.ctc_loss import Targets, frames_needed, utterance_loss
 from seqtrain.criteria.protocol import FLAT_START, Criterion, Derivative, ErrorCount, TrainingData
 from seqtrain.decoding.error_rate import edit_distance
 from seqtrain.decoding.greedy import greedy_labels
@@ -58,7 +58,7 @@ class Ctc(Criterion[Ints]):
         from seqtrain.cuda.ctc import ctc
 
         batch = Batch.of(scores)
-        losses, grad = ctc(batch.scores, batch.first_rows, 1, batch.frames, supervisions, BLANK)
+        losses, grad = ctc(batch.scores, batch.first_rows, 1, batch.frames, Targets.joining(supervisions), BLANK)
         return list(map(_result, losses.tolist(), batch.split(grad)))
 
     def fits(self, supervision: Ints, num_frames: int) -> bool:

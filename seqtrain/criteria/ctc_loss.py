@@ -78,11 +78,16 @@ def utterance_loss(logits: Floats, labels: Ints, blank: int) -> tuple[float, Flo
 
 
 class Targets(NamedTuple):
-    """The labels of a batch. Utterance n has `counts[n]` of them, from `starts[n]` on."""
+    """The labels of a batch, end to end. Utterance n has `counts[n]` of them, from `starts[n]` on."""
 
     labels: Ints
     starts: Ints
     counts: Ints
+
+    @classmethod
+    def joining(cls, labels: Sequence[Ints]) -> "Targets":
+        counts = np.array([len(each) for each in labels])
+        return cls(np.concatenate(labels), counts.cumsum() - counts, counts)
 
     def of(self, utterance: int) -> Ints:
         return self.labels[self.starts[utterance] :][: self.counts[utterance]]

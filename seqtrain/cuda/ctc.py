@@ -8,12 +8,12 @@
 """
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from seqtrain.criteria.ctc_loss import Targets
 from seqtrain.cuda.block import softmax_terms
 from seqtrain.cuda.launch import cuda, device_function, kernel
 from seqtrain.cuda.wide import (
@@ -44,9 +44,7 @@ _NUMBERS_AT_ONCE = 2 * _PLACES_AT_ONCE
 _FRAMES_TO_NORMALISE = 32  # a mantissa grows by at most 6 times in one
 
 
-def ctc(
-    x: Tensor, first_rows: Ints, step: int, frames: Ints, labels: Sequence[Ints], blank: int
-) -> tuple[Tensor, Tensor]:
+def ctc(x: Tensor, first_rows: Ints, step: int, frames: Ints, targets: Targets, blank: int) -> tuple[Tensor, Tensor]:
     """Compute CTC for a batch.
 
     Frame t of utterance i is row `first_rows[i] + t * step` of `x`. The labels have been checked.
@@ -54,12 +52,11 @@ def ctc(
     Return float64 losses and the gradient. A loss is inf with no path, and NaN if a frame has no softmax.
     """
     count = len(frames)
-    lengths = np.array([len(each) for each in labels])
-    places = int(lengths.max()) + 1
-    cells = offsets_of(frames * (lengths + 1))
-    first_labels = _FIELDS * count + offsets_of(lengths)[:-1]
-    table = np.array([first_rows, np.full(count, step), frames, first_labels, lengths, cells[:-1]])
-    plan = beside(x, np.concatenate([table.T.ravel(), *labels]), np.int64)
+    places = int(targets.counts.max()) + 1
+    cells = offsets_of(frames * (targets.counts + 1))
+    first_labels = _FIELDS * count + targets.starts
+    table = np.array([first_rows, np.full(count, step), frames, first_labels, targets.counts, cells[:-1]])
+    plan = beside(x, np.concatenate([table.T.ravel(), targets.labels]), np.int64)
     losses = x.new_zeros(count, dtype=torch.float64)
     trellis = losses.new_empty((3, 2, 2 * cells[-1]))
     grad = torch.zeros_like(x)

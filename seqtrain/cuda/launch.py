@@ -3,7 +3,7 @@
 import ctypes
 from collections.abc import Callable
 from itertools import chain
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -28,19 +28,16 @@ _MOST_THREADS = 1024
 _SIMULATED_SHARED_BYTES = 128  # so that some graphs of the tests fit, and some do not
 
 
-class Argument(NamedTuple):
-    """A C-order array, or with no dimensions a scalar."""
+class Argument:
+    """A C-order array, as in "float32[2]", or a scalar, as in "int64"."""
 
-    dtype: str
-    ndim: int
-
-    @classmethod
-    def parse(cls, word: str) -> "Argument":
-        dtype, _, ndim = word.rstrip("]").partition("[")
-        return cls(dtype, int(ndim or 0))
+    def __init__(self, word: str) -> None:
+        self.dtype, _, ndim = word.rstrip("]").partition("[")
+        self.ndim = int(ndim or 0)
+        self._torch_type = getattr(torch, self.dtype)
 
     def check(self, value: Tensor, device: torch.device) -> None:
-        is_of_the_type = value.dtype == getattr(torch, self.dtype) and value.ndim == self.ndim
+        is_of_the_type = value.dtype is self._torch_type and value.ndim == self.ndim
         if not (is_of_the_type and value.device == device and value.is_contiguous()):
             found = f"{value.dtype}[{value.ndim}] on {value.device}"
             raise TypeError(f"expected a C-order {self.dtype}[{self.ndim}] on {device}, got {found}")
@@ -71,7 +68,7 @@ class Kernel:
     def __init__(self, function: Callable[..., None], signature: str, threads: int) -> None:
         self.function = function
         self.threads = threads
-        self.arguments = list(map(Argument.parse, signature.split()))
+        self.arguments = list(map(Argument, signature.split()))
         self.signature = f"void({', '.join(each.numba_type for each in self.arguments)})"
         self._c_types = tuple(kind for each in self.arguments for kind in each.c_types)
         self._by_gpu: dict[int, LoadedKernel] = {}

@@ -76,11 +76,12 @@ def _targets(labels: Ints, counts: Ints) -> Targets:
     fits = len(labels) == len(counts) and labels.shape[1] >= counts.max() if is_padded else len(labels) == counts.sum()
     if counts.min() < 0 or labels.ndim > 2 or not fits:
         raise InputError(f"targets of shape {labels.shape} do not fit the target lengths")
+    if is_padded:
+        labels = labels[np.arange(labels.shape[1]) < counts[:, None]]
     if labels.dtype.kind in "iu" or (labels == labels.round()).all():  # PyTorch takes whole floats too
         labels = labels.astype(np.int64)
     counts = counts.astype(np.int64)
-    starts = np.arange(len(counts)) * labels.shape[1] if is_padded else counts.cumsum() - counts
-    return Targets(labels.ravel(), starts, counts)
+    return Targets(labels, counts.cumsum() - counts, counts)
 
 
 def _on_cpu(x: Floats, y: Ints, blank: int) -> tuple[float, Floats]:
@@ -106,20 +107,20 @@ def _padded_on_cpu(frames: Ints, targets: Targets, blank: int, scores: Sequence[
 
 
 def _on_gpu(
-    x: Tensor, first_rows: Ints, step: int, frames: Ints, labels: list[Ints], blank: int
+    x: Tensor, first_rows: Ints, step: int, frames: Ints, targets: Targets, blank: int
 ) -> tuple[Tensor, Tensor]:
     from seqtrain.cuda.ctc import ctc
 
-    check_labels(labels, x.shape[1], blank)
-    check_trellis(int(frames.max()), max(map(len, labels)))
-    return ctc(x.float().contiguous(), first_rows, step, frames, labels, blank)
+    check_trellis(int(frames.max()), int(targets.counts.max()))
+    return ctc(x.float().contiguous(), first_rows, step, frames, targets, blank)
 
 
 def _list_on_gpu(labels: list[Ints], blank: int, logits: Sequence[Tensor]) -> tuple[Tensor, Sequence[Tensor]]:
     if any(x.ndim != 2 or x.shape[1] != logits[0].shape[-1] for x in logits):
         raise InputError("expected [T, V] logits, with the same V")
     frames = np.array([len(x) for x in logits])
-    losses, grad = _on_gpu(torch.cat(list(logits)), offsets_of(frames)[:-1], 1, frames, labels, blank)
+    check_labels(labels, logits[0].shape[1], blank)
+    losses, grad = _on_gpu(torch.cat(list(logits)), offsets_of(frames)[:-1], 1, frames, Targets.joining(labels), blank)
     if len(bad := losses.isnan().nonzero()):
         raise InputError(f"utterance {int(bad[0])}: {BadLogits()}")
     return losses, grad.split(frames.tolist())
@@ -127,6 +128,6 @@ def _list_on_gpu(labels: list[Ints], blank: int, logits: Sequence[Tensor]) -> tu
 
 def _padded_on_gpu(frames: Ints, targets: Targets, blank: int, scores: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
     (x,) = scores
-    labels = list(map(targets.of, range(len(frames))))
-    losses, grad = _on_gpu(x.flatten(0, 1), np.arange(len(frames)), len(frames), frames, labels, blank)
+    check_labels([targets.labels], x.shape[2], blank)
+    losses, grad = _on_gpu(x.flatten(0, 1), np.arange(len(frames)), len(frames), frames, targets, blank)
     return losses, [grad.view(x.shape)]

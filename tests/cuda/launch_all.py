@@ -23,6 +23,6 @@ if __name__ == "__main__":
     torch.cuda.get_device_capability = lambda device: (9, 0)
     torch.Tensor.device = torch.device("cuda", 0)
     for number, kernel in enumerate(all_kernels(), 1):
-        tensors = [torch.zeros((number,) * ndim, dtype=getattr(torch, dtype)) for dtype, ndim in kernel.arguments]
+        tensors = [torch.zeros((number,) * each.ndim, dtype=getattr(torch, each.dtype)) for each in kernel.arguments]
         print("asked", number, 3, kernel.threads, STREAM, tensors[0].data_ptr(), number)
         kernel.launch((number, 3), *(each if each.ndim else 1 for each in tensors))
