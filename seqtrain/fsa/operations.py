@@ -6,6 +6,7 @@ import numpy as np
 
 from seqtrain.fsa.graph import Graph
 from seqtrain.kernels.jit import helper, kernel
+from seqtrain.kernels.numbering import new_numbering, number_of
 from seqtrain.kernels.scalar import Integer
 from seqtrain.util.arrays import Floats, Ints
 from seqtrain.util.errors import InputError
@@ -95,9 +96,9 @@ def _pair_states(left_start: int, right_start: int, left: _Side, right: _Side) -
     first_b, target_b, label_b, score_b, final_b = right
     width = len(final_b)
     arcs: _Arcs = [(0, 0, 0, 0.0) for _ in range(0)]
-    pairs = [left_start * width + right_start]
-    number = {pairs[0]: 0}
-    for state, pair in enumerate(pairs):  # grows as it is read
+    pairs = new_numbering()
+    number_of(pairs, left_start * width + right_start)
+    for state, pair in enumerate(pairs.keys):  # grows as it is read
         s, r = divmod(pair, width)
         for a in range(first_a[s], first_a[s + 1]):
             b = first_b[r]
@@ -106,13 +107,10 @@ def _pair_states(left_start: int, right_start: int, left: _Side, right: _Side) -
                 middle = (b + end) // 2
                 b, end = (middle + 1, end) if label_b[middle] < label_a[a] else (b, middle)
             while b < first_b[r + 1] and label_b[b] == label_a[a] and len(arcs) <= MAX_ARCS:
-                reached = target_a[a] * width + target_b[b]
-                if reached not in number:
-                    number[reached] = len(pairs)
-                    pairs.append(reached)
-                arcs.append((state, number[reached], np.int64(label_a[a]), score_a[a] + score_b[b]))
+                reached = number_of(pairs, target_a[a] * width + target_b[b])
+                arcs.append((state, reached, np.int64(label_a[a]), score_a[a] + score_b[b]))
                 b += 1
-    final = np.empty(len(pairs))
-    for state, pair in enumerate(pairs):
+    final = np.empty(len(pairs.keys))
+    for state, pair in enumerate(pairs.keys):
         final[state] = final_a[pair // width] + final_b[pair % width]
     return _as_array(arcs), final

@@ -16,6 +16,7 @@ from seqtrain.fsa.graph import Graph
 from seqtrain.graphs.topology import Topology
 from seqtrain.kernels.arc_table import ArcColumns, ArcTable, add_arc, columns_of, new_table
 from seqtrain.kernels.jit import helper, inline, kernel
+from seqtrain.kernels.numbering import Numbering, new_numbering, number_of
 from seqtrain.util.arrays import Floats, Ints
 
 _BLOCK = 32  # arcs
@@ -45,8 +46,7 @@ class _Phones(NamedTuple):
 
 
 class _Growing(NamedTuple):
-    keys: list[int]  # of the new states, in the order in which they were found
-    number: dict[int, int]  # by key
+    states: Numbering
     arcs: ArcTable
 
 
@@ -68,31 +68,19 @@ def _key(old_state: int, kind: int, number: int) -> int:
     return ((old_state << _KIND_BITS | kind) << _NUMBER_BITS) | number
 
 
-@helper
-def _state(new: _Growing, key: int) -> int:
-    if key not in new.number:
-        new.number[key] = len(new.keys)
-        new.keys.append(key)
-    return new.number[key]
+@inline
+def _add_entry(new: _Growing, source: int, old_state: int, emitter: int, word: int, score: float) -> None:
+    add_arc(new.arcs, source, number_of(new.states, _key(old_state, _INSIDE, emitter)), 2 * emitter + 2, word, score)
 
 
 @inline
-def _add_entry(new: _Growing, source: int, old_state: int, emitter: int, word: int, score: float) -> None:
-    add_arc(new.arcs, source, _state(new, _key(old_state, _INSIDE, emitter)), 2 * emitter + 2, word, score)
+def _link_blocks(new: _Growing, source: int, old_state: int, kind: int, block: int) -> None:
+    add_arc(new.arcs, source, number_of(new.states, _key(old_state, kind, block)), 0, 0, 0.0)
 
 
 @helper
-def _copy_arcs(new: _Growing, source: int, old: _Phones, first: int, last: int, left: int, shape: _Shape) -> None:
-    """Copy the old arcs of a range that may come after the phone `left`. Epsilon arcs are not among them."""
-    for a in range(first, last):
-        phone = old.label[a]
-        if phone and not (shape.blank and phone == left):
-            emitter = shape.entry[phone - 1, left % shape.entry.shape[1]]
-            _add_entry(new, source, old.target[a], emitter, old.word[a], old.score[a])
-
-
-@helper
-def _leave_phone(new: _Growing, source: int, old: _Phones, state: int, left: int, shape: _Shape) -> None:
+def _leave_phone(new: _Growing, source: int, old: _Phones, state: int, left: int, shape: _Shape) -> tuple[int, int]:
+    """Add the epsilon arcs, and give the range of old arcs that is left to copy."""
     first = old.first_arc[state]
     last = old.first_arc[state + 1]
     remembered = left if shape.entry.shape[1] > 1 or (shape.blank and left != shape.blank) else 0
@@ -100,49 +88,45 @@ def _leave_phone(new: _Growing, source: int, old: _Phones, state: int, left: int
     high = first
     for a in range(first, last):
         if old.label[a] == 0:
-            add_arc(
-                new.arcs, source, _state(new, _key(old.target[a], _BETWEEN, remembered)), 0, old.word[a], old.score[a]
-            )
+            between = number_of(new.states, _key(old.target[a], _BETWEEN, remembered))
+            add_arc(new.arcs, source, between, 0, old.word[a], old.score[a])
         elif old.label[a] == left:
             low = min(low, a)
             high = a + 1
-    if last - first > shape.wide:
-        below = (min(low, high) - first) // _BLOCK
-        above = -(-(high - first) // _BLOCK)
-        if below:
-            add_arc(new.arcs, source, _state(new, _key(state, _BLOCKS_BELOW, below)), 0, 0, 0.0)
-        if first + above * _BLOCK < last:
-            add_arc(new.arcs, source, _state(new, _key(state, _BLOCKS_FROM, above)), 0, 0, 0.0)
-        last = min(first + above * _BLOCK, last)
-        first += below * _BLOCK
-    _copy_arcs(new, source, old, first, last, left, shape)
+    if last - first <= shape.wide:
+        return first, last
+    below = (min(low, high) - first) // _BLOCK
+    above = -(-(high - first) // _BLOCK)
+    if below:
+        _link_blocks(new, source, state, _BLOCKS_BELOW, below)
+    if first + above * _BLOCK < last:
+        _link_blocks(new, source, state, _BLOCKS_FROM, above)
+    return first + below * _BLOCK, min(first + above * _BLOCK, last)
 
 
 @helper
-def _chain_blocks(new: _Growing, source: int, old: _Phones, state: int, kind: int, block: int, shape: _Shape) -> None:
+def _chain_blocks(new: _Growing, source: int, first_arc: Ints, state: int, kind: int, block: int) -> tuple[int, int]:
+    """Link to the next block of the chain, and give the range of old arcs in this one."""
     own = block - 1 if kind == _BLOCKS_BELOW else block
-    first = old.first_arc[state] + own * _BLOCK
-    last = min(first + _BLOCK, old.first_arc[state + 1])
-    _copy_arcs(new, source, old, first, last, 0, shape)
+    first = first_arc[state] + own * _BLOCK
+    last = min(first + _BLOCK, first_arc[state + 1])
     if kind == _BLOCKS_BELOW and own > 0:
-        add_arc(new.arcs, source, _state(new, _key(state, kind, own)), 0, 0, 0.0)
-    if kind == _BLOCKS_FROM and last < old.first_arc[state + 1]:
-        add_arc(new.arcs, source, _state(new, _key(state, kind, own + 1)), 0, 0, 0.0)
+        _link_blocks(new, source, state, _BLOCKS_BELOW, own)
+    if kind == _BLOCKS_FROM and last < first_arc[state + 1]:
+        _link_blocks(new, source, state, _BLOCKS_FROM, own + 1)
+    return first, last
 
 
 @kernel
 def _expand(start: int, old: _Phones, shape: _Shape) -> tuple[ArcColumns, Floats]:
-    new = _Growing([0 for _ in range(0)], {-1: -1}, new_table())
+    new = _Growing(new_numbering(), new_table())
     final = []
-    _state(new, _key(start, _START, 0))
-    for source, key in enumerate(new.keys):  # grows as it is read
+    number_of(new.states, _key(start, _START, 0))
+    for source, key in enumerate(new.states.keys):  # grows as it is read
         number = key & ((1 << _NUMBER_BITS) - 1)
         kind = (key >> _NUMBER_BITS) & ((1 << _KIND_BITS) - 1)
         state = key >> (_NUMBER_BITS + _KIND_BITS)
         final.append(-math.inf)
-        if kind >= _BLOCKS_BELOW:
-            _chain_blocks(new, source, old, state, kind, number, shape)
-            continue
         left = number
         if kind == _INSIDE:
             left = shape.phone[number]
@@ -150,8 +134,17 @@ def _expand(start: int, old: _Phones, shape: _Shape) -> tuple[ArcColumns, Floats
             if shape.following[number]:
                 _add_entry(new, source, state, shape.following[number], 0, 0.0)
                 continue
-        if shape.blank and kind != _BETWEEN and left != shape.blank:  # blanks come before epsilon arcs, not after
-            _add_entry(new, source, state, shape.blank - 1, 0, 0.0)
-        _leave_phone(new, source, old, state, left, shape)
-        final[source] = old.final[state]
+        if kind >= _BLOCKS_BELOW:
+            left = 0
+            first, last = _chain_blocks(new, source, old.first_arc, state, kind, number)
+        else:
+            if shape.blank and kind != _BETWEEN and left != shape.blank:  # blanks come before epsilon arcs, not after
+                _add_entry(new, source, state, shape.blank - 1, 0, 0.0)
+            first, last = _leave_phone(new, source, old, state, left, shape)
+            final[source] = old.final[state]
+        for a in range(first, last):
+            phone = old.label[a]
+            if phone and not (shape.blank and phone == left):
+                emitter = shape.entry[phone - 1, left % shape.entry.shape[1]]
+                _add_entry(new, source, old.target[a], emitter, old.word[a], old.score[a])
     return columns_of(new.arcs), np.array(final)

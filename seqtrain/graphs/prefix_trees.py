@@ -21,6 +21,7 @@ from seqtrain.graphs.lang import Lang
 from seqtrain.graphs.phone_set import SPACE
 from seqtrain.kernels.arc_table import ArcColumns, ArcTable, add_arc, columns_of, new_table
 from seqtrain.kernels.jit import helper, inline, kernel
+from seqtrain.kernels.numbering import new_numbering, number_of
 from seqtrain.util.arrays import Floats, Ints, offsets_of, ranges
 
 
@@ -68,13 +69,10 @@ def _spellings(lang: Lang, words: Ints) -> _Spellings:
 @kernel
 def _number_endings(phone: Ints) -> Ints:
     ending = np.zeros(len(phone), np.int64)
-    number = {-1: 0}
+    endings = new_numbering()
     for place in range(len(phone) - 1, -1, -1):
         if phone[place]:
-            key = ending[place + 1] << 32 | phone[place]
-            if key not in number:
-                number[key] = len(number)
-            ending[place] = number[key]
+            ending[place] = 1 + number_of(endings, ending[place + 1] << 32 | phone[place])
     return ending
 
 

@@ -11,7 +11,7 @@ from numba import types
 from numba.extending import overload
 
 from seqtrain.kernels.jit import helper, inline, kernel
-from seqtrain.kernels.tiles import Tag, Tile, columns_of, largest_of, multiply_tile, per_word_of, rows_of, tile_of
+from seqtrain.kernels.tiles import Tag, Tile, columns_of, largest_of, multiply_tile, per_word_of, rows_of
 from seqtrain.kernels.vector import LANES, load, load_first, prefetch, splat, store, transpose
 from seqtrain.kernels.words import encode_panels, encode_rows, unscaled_words, words_for
 from seqtrain.util.arrays import Floats, aligned_empty
@@ -48,25 +48,6 @@ def room_for_outer(tile: Tile, height: int, width: int) -> tuple[Floats, Floats]
     return strips, aligned_empty(-(-width // tile.columns), rows, tile.columns)
 
 
-def _if_narrow(encode: Callable[..., None]) -> Callable[..., None]:
-    """Make a call that does nothing for float32, so that its callee is not even compiled."""
-
-    def maybe(tag: Tag, *arguments: object) -> None:
-        raise NotImplementedError
-
-    @overload(maybe, strict=False)
-    def compiled(tag: types.UniTuple, *arguments: types.Type) -> Callable[..., None]:
-        if tile_of(tag).per_word == 1:
-            return lambda tag, *arguments: None
-        return lambda tag, *arguments: encode(tag, *arguments)
-
-    return maybe
-
-
-_encode_panels = _if_narrow(encode_panels)
-_encode_rows = _if_narrow(encode_rows)
-
-
 @inline
 def _place(panels: Floats, row: int, column: int, width: int) -> int:
     return (column // width * panels.shape[1] + row) * width + column % width
@@ -96,7 +77,7 @@ def pack(tag: Tag, mix: Shares, weights: Floats, transposed: bool, panels: Float
                         for j in range(len(mix[p])):
                             total += load(squares, (j * LANES + lane) * LANES) * mix[p][j]
                         store(mixed, first + p * point_step + (k + lane) * columns + column, total)
-        _encode_panels(tag, waiting, depth, panels, panel * pitch * columns, count * pitch * columns)
+        encode_panels(tag, waiting, depth, panels, panel * pitch * columns, count * pitch * columns)
 
 
 @inline
@@ -169,7 +150,7 @@ def multiply(tag: Tag, left: Floats, panels: Floats, out: Floats, add: bool, roo
     span = _FEW_ROWS if at_once == len(panels) else _MANY_ROWS
     for top in range(0, rows, span):
         count = min(span, rows - top)
-        _encode_rows(tag, left, top, count, room)
+        encode_rows(tag, left, top, count, room)
         operand = (left, top * depth, depth, 1) if per_word_of(tag) == 1 else (room, 0, room.shape[1], 1)
         for first in range(0, len(panels), at_once):
             chosen = first, min(first + at_once, len(panels))
@@ -214,7 +195,7 @@ def _pack_rows(tag: Tag, matrix: Floats, first: int, depth: int, panels: Floats,
             place = (first + k) * width + column
             prefetch(matrix, place + 2 * width)
             store(panels, _place(panels, k, column, panel_width), load_first(matrix, place, width - column, 0.0))
-    _encode_panels(tag, panels, depth, panels, 0, panels.shape[1] * panel_width)
+    encode_panels(tag, panels, depth, panels, 0, panels.shape[1] * panel_width)
 
 
 @kernel

@@ -7,7 +7,7 @@ A vector has LANES lanes, unless it is made `like` a narrower one.
 
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from llvmlite import ir
 from llvmlite.ir import IRBuilder, Value
@@ -17,7 +17,7 @@ from numba.core.base import BaseContext
 from numba.core.datamodel import DataModelManager
 from numba.core.typing import Context as Typing
 from numba.core.typing import Signature
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 LANES = 16
 
@@ -226,32 +226,37 @@ def gather(_: Typing, array: types.Array, base: types.Integer, indices: types.Ar
 # Lane by lane.
 
 
-def _lanewise(on_floats: _Instruction | None, on_ints: _Instruction | None, result: types.Type = None) -> Intrinsic:
-    @intrinsic
-    def operation(_: Typing, left: types.Type, right: types.Type) -> Typed | None:
-        kind = left if isinstance(left, VectorType) else right
-        emit = on_floats if isinstance(kind.dtype, types.Float) else on_ints
-        if emit is None:
-            return None
+class _Lanewise(NamedTuple):
+    """An operation on two vectors, or on a vector and a scalar."""
 
-        def generate(context: BaseContext, builder: IRBuilder, signature: Signature, args: Operands) -> Value:
-            operands = zip(args, signature.args, strict=True)
-            return emit(builder, *(_spread(context, builder, value, given, kind) for value, given in operands))
+    on_floats: _Instruction | None
+    on_ints: _Instruction | None
+    gives: types.Type | None = None  # by default, the operands' element
 
-        return kind.of(result or kind.dtype)(left, right), generate
+    def result_type(self, left: types.Type, right: types.Type) -> VectorType | None:
+        kind = _vector_among(left, right)
+        return kind.of(self.gives or kind.dtype) if kind and self._instruction(kind) else None
 
-    return operation
+    def generate(self, context: BaseContext, builder: IRBuilder, signature: Signature, args: Operands) -> Value:
+        kind = _vector_among(*signature.args)
+        operands = zip(args, signature.args, strict=True)
+        spread = (_spread(context, builder, value, given, kind) for value, given in operands)
+        return self._instruction(kind)(builder, *spread)
+
+    def _instruction(self, kind: VectorType) -> Any:
+        return self.on_floats if isinstance(kind.dtype, types.Float) else self.on_ints
 
 
-def _define(operation: Intrinsic, *operators: Callable[..., object]) -> None:
-    def resolve(left: types.Type, right: types.Type) -> Intrinsic | None:
-        if isinstance(left, VectorType) or isinstance(right, VectorType):
-            return lambda left, right: operation(left, right)
-        return None
+def _vector_among(*kinds: types.Type) -> Any:
+    return next((each for each in kinds if isinstance(each, VectorType)), None)
 
-    resolve.__annotations__ = {}  # numba wants the same signature as the lambda's
-    for each in operators:
-        overload(each)(resolve)
+
+def _define(operation: _Lanewise, *functions: Callable[..., object]) -> None:
+    """Emit the instruction where it is called. With `overload`, numba would compile a function for each use."""
+    for function in functions:
+        type_callable(function)(lambda _: operation.result_type)
+        for operands in (VectorType, VectorType), (VectorType, types.Number), (types.Number, VectorType):
+            lower_builtin(function, *operands)(operation.generate)
 
 
 def _fusable(name: str) -> _Instruction:
@@ -271,19 +276,28 @@ def _smaller(builder: IRBuilder, left: Value, right: Value) -> Value:
     return builder.select(_less(builder, right, left), right, left)
 
 
-_define(_lanewise(_fusable("fadd"), IRBuilder.add), operator.add, operator.iadd)
-_define(_lanewise(_fusable("fsub"), IRBuilder.sub), operator.sub)
-_define(_lanewise(_fusable("fmul"), IRBuilder.mul), operator.mul)
-_define(_lanewise(_fusable("fdiv"), None), operator.truediv)
-_define(_lanewise(None, IRBuilder.shl), operator.lshift)
-_define(_lanewise(None, IRBuilder.ashr), operator.rshift)
-_define(_lanewise(None, IRBuilder.and_), operator.and_)
-_define(_lanewise(None, IRBuilder.or_), operator.or_)
-_define(_lanewise(_less, _less, types.boolean), operator.lt)
+_define(_Lanewise(_fusable("fadd"), IRBuilder.add), operator.add, operator.iadd)
+_define(_Lanewise(_fusable("fsub"), IRBuilder.sub), operator.sub)
+_define(_Lanewise(_fusable("fmul"), IRBuilder.mul), operator.mul)
+_define(_Lanewise(_fusable("fdiv"), None), operator.truediv)
+_define(_Lanewise(None, IRBuilder.shl), operator.lshift)
+_define(_Lanewise(None, IRBuilder.ashr), operator.rshift)
+_define(_Lanewise(None, IRBuilder.and_), operator.and_)
+_define(_Lanewise(None, IRBuilder.or_), operator.or_)
+_define(_Lanewise(_less, _less, types.boolean), operator.lt)
 
-# Both keep a NaN in their first operand, and drop one in their second.
-maximum = _lanewise(_larger, _larger)
-minimum = _lanewise(_smaller, _smaller)
+
+def maximum(left: Vector, right: Vector) -> Vector:
+    """Like `minimum`, it keeps a NaN in its first operand, and drops one in its second."""
+    raise NotImplementedError
+
+
+def minimum(left: Vector, right: Vector) -> Vector:
+    raise NotImplementedError
+
+
+_define(_Lanewise(_larger, _larger), maximum)
+_define(_Lanewise(_smaller, _smaller), minimum)
 
 
 @intrinsic

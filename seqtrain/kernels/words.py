@@ -5,11 +5,14 @@ scaled by row or block on the left, and by column on the right. A NaN or an infi
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
+from numba import types
+from numba.extending import overload
 
-from seqtrain.kernels.jit import inline, kernel
-from seqtrain.kernels.tiles import Tag, has_blocks, largest_of, left_offset_of, per_word_of, sums_in_halves
+from seqtrain.kernels.jit import inline
+from seqtrain.kernels.tiles import Tag, has_blocks, largest_of, left_offset_of, per_word_of, sums_in_halves, tile_of
 from seqtrain.kernels.vector import (
     LANES,
     Vector,
@@ -127,7 +130,17 @@ def _write_starts(tag: Tag, words: Floats, first: int, length: int, columns: int
         store(words, first + (length + 1 + block) * columns, from_bits(start))
 
 
-@kernel
+def _if_narrow(encode: Callable[..., None]) -> Callable[..., None]:
+    """Make a helper that does nothing for float32, and is then not even compiled."""
+
+    @overload(encode, jit_options={"error_model": "numpy", "fastmath": False}, strict=False)
+    def compiled(tag: types.UniTuple, *arguments: types.Type) -> Callable[..., None]:
+        return encode if tile_of(tag).per_word > 1 else lambda tag, *arguments: None
+
+    return encode
+
+
+@_if_narrow
 def encode_rows(tag: Tag, left: Floats, first: int, count: int, words: Floats) -> None:
     """Round some rows of `left` into the first rows of `words`."""
     depth = left.shape[1]
@@ -153,7 +166,7 @@ def encode_rows(tag: Tag, left: Floats, first: int, count: int, words: Floats) -
                 store(words, row * words.shape[1] + word, from_bits(bits))
 
 
-@kernel
+@_if_narrow
 def encode_panels(tag: Tag, panels: Floats, depth: int, words: Floats, first: int, step: int) -> None:
     """Round the first `depth` rows of [panels, rows, columns]. Panel p goes to `words` from `first + p * step` on.
 

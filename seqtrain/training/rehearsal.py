@@ -35,7 +35,7 @@ class Rehearsal(msgspec.Struct):
 
     has_convolutions: bool
     precision: Precision | None = None  # of training; by default the fastest
-    recognises: bool = False  # afterwards
+    is_of_a_build: bool = False  # which makes graphs before it trains, and recognises afterwards
 
 
 @contextmanager
@@ -53,18 +53,25 @@ def rehearsing(rehearsal: Rehearsal, threads: int) -> Iterator[None]:
 
 
 def rehearse(rehearsal: Rehearsal) -> None:
-    """A run comes to the criterion and the search after the scorer, so those go first."""
+    """Keep ahead of the run. `train` compiles the scorer at once, while a build is busy with graphs for as long."""
+    channels = (8, 8) if rehearsal.has_convolutions else ()
+    settings = ScorerSettings(layers=2, width=LANES, channels=channels, bands=_BANDS)
+    precision = rehearsal.precision or fastest_precision(settings, None, learns=True)
+    if rehearsal.is_of_a_build:
+        _run_scorer(settings, precision, learns=True)
+        _run_criterion_and_search()
+        _run_scorer(settings, fastest_precision(settings, None, learns=False), learns=False)
+    else:
+        _run_criterion_and_search()
+        _run_scorer(settings, precision, learns=True)
+
+
+def _run_criterion_and_search() -> None:
     graph = Graph.of(0, [0], [0], [1], [1], [0.0], [0.0])
     scores = np.zeros((_FRAMES, 1), np.float32)
     for count in 1, LANES:
         LeakyGraph(graph, np.ones(1), 0.1).occupancies([scores] * count)
     BeamSearch(graph, np.arange(-1, 1), SearchSettings()).decode(scores)
-    settings = ScorerSettings(
-        layers=2, width=LANES, channels=(8, 8) if rehearsal.has_convolutions else (), bands=_BANDS
-    )
-    _run_scorer(settings, rehearsal.precision or fastest_precision(settings, None, learns=True), learns=True)
-    if rehearsal.recognises:
-        _run_scorer(settings, fastest_precision(settings, None, learns=False), learns=False)
 
 
 def _run_scorer(settings: ScorerSettings, precision: Precision, learns: bool) -> None:

@@ -39,7 +39,7 @@ class FromScratch(Plan):
     def run(self, stages: Stages, starts_afresh: bool) -> None:
         given = self._inputs.settings.given
         has_convolutions = "wav.scp" in self._inputs.lists.keyed
-        rehearsal = Rehearsal(has_convolutions, given.get("training", {}).get("precision"), recognises=True)
+        rehearsal = Rehearsal(has_convolutions, given.get("training", {}).get("precision"), is_of_a_build=True)
         with rehearsing(rehearsal, self._options.threads):
             super().run(stages, starts_afresh)
 
