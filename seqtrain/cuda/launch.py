@@ -1,6 +1,7 @@
 """Declaring kernels, and launching them on tensors."""
 
 import ctypes
+import sys
 from collections.abc import Callable
 from itertools import chain
 from typing import TYPE_CHECKING
@@ -19,6 +20,9 @@ if TYPE_CHECKING:
 vars(np).setdefault("row_stack", np.vstack)
 from_extra("cuda", "numba_cuda")
 cuda = from_extra("cuda", "numba.cuda")
+
+if IS_SIMULATED:
+    sys.setswitchinterval(2e-5)  # the simulator polls its threads, and would hold each barrier up for 5 ms
 
 device_function = cuda.jit(device=True)
 
