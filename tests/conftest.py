@@ -15,8 +15,9 @@ from seqtrain.kaldi.commands import allow_commands
 from tests.helpers.paths import ROOT, SHARED
 from tests.helpers.synthetic import write_corpus
 
-# Tests run side by side, and there PyTorch's waiting threads would take the cores from its working ones.
+# Tests run side by side, and there the waiting threads of PyTorch and BLAS would take the cores from working ones.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 
 
 def pytest_collection_finish():
