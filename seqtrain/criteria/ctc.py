@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from seqtrain.criteria.ctc_loss import Targets, frames_needed, utterance_loss
+from seqtrain.criteria.ctc_loss import frames_needed, utterance_loss
 from seqtrain.criteria.protocol import FLAT_START, Criterion, Derivative, ErrorCount, TrainingData
 from seqtrain.decoding.error_rate import edit_distance
 from seqtrain.decoding.greedy import greedy_labels
@@ -17,6 +17,7 @@ from seqtrain.supervision.outputs import Outputs
 from seqtrain.supervision.sources import Sources
 from seqtrain.util.arrays import Floats, Ints
 from seqtrain.util.errors import Skip, located
+from seqtrain.util.targets import Targets
 
 BLANK = 0
 

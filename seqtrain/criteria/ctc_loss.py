@@ -3,7 +3,6 @@
 import math
 import operator
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,6 +14,7 @@ from seqtrain.fsa.stretches import ONE_STRETCH_BYTES, stretches
 from seqtrain.kernels.softmax import log_softmax
 from seqtrain.util.arrays import Floats, Ints
 from seqtrain.util.errors import InputError, located
+from seqtrain.util.targets import Targets
 
 _MANY_FRAMES = 3000
 _FEW_LABELS = 3
@@ -75,22 +75,6 @@ def utterance_loss(logits: Floats, labels: Ints, blank: int) -> tuple[float, Flo
     if loss == math.inf or is_too_spread or is_too_sparse:
         return _in_logs(logits, labels, blank)
     return loss, grad
-
-
-class Targets(NamedTuple):
-    """The labels of a batch, end to end. Utterance n has `counts[n]` of them, from `starts[n]` on."""
-
-    labels: Ints
-    starts: Ints
-    counts: Ints
-
-    @classmethod
-    def joining(cls, labels: Sequence[Ints]) -> "Targets":
-        counts = np.array([len(each) for each in labels])
-        return cls(np.concatenate(labels), counts.cumsum() - counts, counts)
-
-    def of(self, utterance: int) -> Ints:
-        return self.labels[self.starts[utterance] :][: self.counts[utterance]]
 
 
 def padded_loss(logits: Floats, frames: Ints, targets: Targets, blank: int, weights: Floats) -> tuple[Floats, Floats]:

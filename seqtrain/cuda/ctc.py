@@ -13,7 +13,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from seqtrain.criteria.ctc_loss import Targets
 from seqtrain.cuda.block import softmax_terms
 from seqtrain.cuda.launch import cuda, device_function, kernel
 from seqtrain.cuda.wide import (
@@ -31,6 +30,7 @@ from seqtrain.cuda.wide import (
 )
 from seqtrain.runtime.device import beside
 from seqtrain.util.arrays import Floats, Ints, offsets_of
+from seqtrain.util.targets import Targets
 
 # The plan has these numbers for each utterance, and after those all the labels.
 _ROW, _STEP, _FRAMES, _FIRST_LABEL, _LABELS, _CELL = range(6)
