@@ -10,6 +10,7 @@ from seqtrain.criteria.protocol import FLAT_START, Criterion, Derivative, ErrorC
 from seqtrain.decoding.error_rate import edit_distance
 from seqtrain.decoding.greedy import greedy_labels
 from seqtrain.fsa.graph_sum import check_trellis
+from seqtrain.fsa.targets import Targets
 from seqtrain.graphs.units import Units
 from seqtrain.kernels.softmax import log_softmax
 from seqtrain.runtime.device import Array, Tensor
@@ -17,7 +18,6 @@ from seqtrain.supervision.outputs import Outputs
 from seqtrain.supervision.sources import Sources
 from seqtrain.util.arrays import Floats, Ints
 from seqtrain.util.errors import Skip, located
-from seqtrain.util.targets import Targets
 
 BLANK = 0
 

@@ -11,10 +11,10 @@ from seqtrain.criteria.ctc_kernel import BAD_LABELS, BAD_LOGITS, EXACT_SPREAD, c
 from seqtrain.fsa.graph import Graph
 from seqtrain.fsa.graph_sum import check_trellis, graph_occupancy
 from seqtrain.fsa.stretches import ONE_STRETCH_BYTES, stretches
+from seqtrain.fsa.targets import Targets
 from seqtrain.kernels.softmax import log_softmax
 from seqtrain.util.arrays import Floats, Ints
 from seqtrain.util.errors import InputError, located
-from seqtrain.util.targets import Targets
 
 _MANY_FRAMES = 3000
 _FEW_LABELS = 3

@@ -28,9 +28,9 @@ from seqtrain.cuda.wide import (
     wide_log,
     wide_multiply,
 )
+from seqtrain.fsa.targets import Targets
 from seqtrain.runtime.device import beside
 from seqtrain.util.arrays import Floats, Ints, offsets_of
-from seqtrain.util.targets import Targets
 
 # The plan has these numbers for each utterance, and after those all the labels.
 _ROW, _STEP, _FRAMES, _FIRST_LABEL, _LABELS, _CELL = range(6)

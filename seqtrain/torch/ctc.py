@@ -12,10 +12,10 @@ from torch import Tensor
 
 from seqtrain.criteria.ctc_loss import BadLogits, check_labels, exact_loss, padded_loss, utterance_loss
 from seqtrain.fsa.graph_sum import check_trellis
+from seqtrain.fsa.targets import Targets
 from seqtrain.torch.autograd import WithGradients, as_array, as_numpy, takes_kernels
 from seqtrain.util.arrays import Floats, Ints, offsets_of
 from seqtrain.util.errors import InputError
-from seqtrain.util.targets import Targets
 
 
 def ctc_loss(logits: Sequence[Tensor], labels: Sequence[Tensor | ArrayLike], blank: int = 0) -> Tensor:
