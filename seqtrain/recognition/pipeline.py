@@ -16,6 +16,7 @@ from seqtrain.engines.loading import ModelToRun
 from seqtrain.graphs.lang import RECORD, Lang, load_lang
 from seqtrain.recognition.adaptation import FRAMES_OF_A_SPEAKER, Adapter, Hypothesis
 from seqtrain.recognition.audio import Sound
+from seqtrain.recognition.chance import fits_by_chance
 from seqtrain.recognition.long_alignment import align_text
 from seqtrain.recognition.scoring import AudioFrontEnd, ScoredAudio
 from seqtrain.recognition.segments import AgreedSegment, heard_segments, sound_segments
@@ -132,7 +133,7 @@ class Pipeline:
             align = partial(align_text, WordAligner(self.model, vocabulary.lang(), options.graph, self._given_scale))
         with self._scored(sound) as (audio, clock):
             aligned = align(text, audio.pieces())
-        if not aligned.words:
+        if not aligned.words or fits_by_chance(aligned, len(text)):
             raise UnusableTranscript(
                 f"none of the {len(text)} words of {transcript.name} is found; is it this recording's?"
             )

@@ -91,9 +91,23 @@ def test_a_transcript_that_cannot_serve_is_refused(fails, trained):
 
 @pytest.mark.parametrize("length", [0, 100, RATE])
 def test_no_word_is_found_where_nothing_is_said(system, length):
-    noise = np.random.default_rng(0).normal(0, 0.002, length)
-    with pytest.raises(ValueError, match="none of the 30 words"):
-        Recogniser.load(*system).align(noise, "face bad cab deaf dace fade cafe bed ace fed " * 3)
+    recogniser = Recogniser.load(*system)
+    for seed in range(5):
+        noise = np.random.default_rng(seed).normal(0, 0.002, length)
+        with pytest.raises(ValueError, match="none of the 30 words"):
+            recogniser.align(noise, "face bad cab deaf dace fade cafe bed ace fed " * 3)
+
+
+def test_a_few_shared_words_do_not_make_a_transcript_a_recordings(system):
+    recogniser = Recogniser.load(*system)
+    rng = np.random.default_rng(0)
+    shared = ["face", "bad", "cab", "deaf"]
+    text = " ".join(["fed"] * 15 + shared + ["fed"] * 15)
+    clip, times = spoken(shared, rng)
+    assert all(map(is_at, recogniser.align(clip, text).words[15:19], times))
+    other_speech, _ = spoken(["ab"] * 20 + shared + ["ab"] * 20, rng)
+    with pytest.raises(ValueError, match="none of the 34 words"):
+        recogniser.align(other_speech, text)
 
 
 @pytest.mark.parametrize("seed", range(10))
