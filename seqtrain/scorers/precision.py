@@ -13,6 +13,7 @@ Precision = Literal["float32", "bf16", "int16", "int8"]
 AskedPrecision = Literal["auto", Precision]
 
 _EMULATION = "SEQTRAIN_EMULATE_PRECISION"
+_WIDE_CONFORMER = 256
 _FASTEST_FIRST = {
     "float32": (tiles.WIDE_FLOAT32, tiles.FLOAT32),
     "bf16": (tiles.BF16,),
@@ -36,8 +37,7 @@ def float32_tile() -> Tile:
 def fastest_precision(settings: ScorerSettings, gpu: Device | None, learns: bool) -> Precision:
     """Choose what `auto` stands for. docs/training.md has the measurements that show it to cost no accuracy."""
     if gpu is not None:
-        is_large = settings.imported or settings.name == CONFORMER
-        return "bf16" if is_large and has_bf16(gpu) else "float32"
+        return "bf16" if _is_large(settings) and has_bf16(gpu) else "float32"
     if settings.is_module and not settings.imported:
         return "float32"
     if learns and tiles.BF16.runs_here:
@@ -45,6 +45,14 @@ def fastest_precision(settings: ScorerSettings, gpu: Device | None, learns: bool
     if not learns and _tolerates_int8(settings) and tile_for("int8"):
         return "int8"
     return "int16" if tile_for("int16") else "float32"
+
+
+def _is_large(settings: ScorerSettings) -> bool:
+    """A small network keeps a GPU waiting for Python, and autocast only adds to that."""
+    if settings.name == CONFORMER:
+        width, _, _ = settings.conformer_sizes()
+        return width >= _WIDE_CONFORMER
+    return bool(settings.imported)
 
 
 def _tolerates_int8(settings: ScorerSettings) -> bool:

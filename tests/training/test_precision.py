@@ -67,6 +67,15 @@ def test_auto_is_what_the_cpu_has(monkeypatch, features, to_train, for_parakeet)
     assert fastest_precision(ScorerSettings(name="mine:Net"), None, learns=True) == "float32"
 
 
+def test_on_a_gpu_auto_is_bf16_for_large_models_only(monkeypatch):
+    narrow, wide = (ScorerSettings(name="conformer", width=width, heads=4, kernel=15) for width in (144, 256))
+    scorers = ScorerSettings(), narrow, wide, ScorerSettings(name=IMPORTED, imported=Origin("{}"))
+    for is_ampere, of_large in (True, "bf16"), (False, "float32"):
+        monkeypatch.setattr("seqtrain.scorers.precision.has_bf16", lambda gpu, answer=is_ampere: answer)
+        chosen = [fastest_precision(settings, "cuda", learns=True) for settings in scorers]
+        assert chosen == ["float32", "float32", of_large, of_large]
+
+
 def test_the_choice_is_logged_and_recorded_and_forward_stays_in_float32(run, corpus):
     fastest = fastest_precision(ScorerSettings(), None, learns=True)
     assert f"its products are in {fastest}" in run(*training("ce"), "--epochs", 1).err
