@@ -7,6 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
+import pytest
+
 from tests.helpers.paths import ROOT
 from tests.helpers.processes import finish, python, start
 from tests.helpers.synthetic import SUPERVISION
@@ -76,7 +78,8 @@ def test_a_full_cache_only_costs_a_compilation(corpus):
     assert finish(start(*command, launcher=launcher))[0] == 0
 
 
-def test_a_rehearsal_calls_the_kernels_that_training_will(corpus):
+@pytest.mark.parametrize("is_of_a_build", [False, True])
+def test_a_rehearsal_calls_the_kernels_that_training_will(corpus, is_of_a_build):
     """Whatever the cache holds, a kernel gains a signature when it is first called with new types."""
     script = f"""
 import sys
@@ -89,7 +92,7 @@ def signatures():
     members = (each for name in names for each in vars(sys.modules["seqtrain." + name]).values())
     return {{(each.__name__, types) for each in members if isinstance(each, Dispatcher) for types in each.signatures}}
 
-rehearse(Rehearsal(has_convolutions=False))
+rehearse(Rehearsal(has_convolutions=False, is_of_a_build={is_of_a_build}))
 rehearsed = signatures()
 assert invoke("train", "data", "exp", *{[*map(str, SUPERVISION["lfmmi"])]}, "--epochs", 1, "--threads", 1).status == 0
 assert rehearsed and signatures() == rehearsed, signatures() - rehearsed
