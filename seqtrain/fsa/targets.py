@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from seqtrain.util.arrays import Ints
+from seqtrain.util.arrays import Ints, offsets_of
 
 
 class Targets(NamedTuple):
@@ -16,9 +16,12 @@ class Targets(NamedTuple):
     counts: Ints
 
     @classmethod
+    def cutting(cls, labels: Ints, counts: Ints) -> "Targets":
+        return cls(labels, offsets_of(counts)[:-1], counts)
+
+    @classmethod
     def joining(cls, labels: Sequence[Ints]) -> "Targets":
-        counts = np.array([len(each) for each in labels])
-        return cls(np.concatenate(labels), counts.cumsum() - counts, counts)
+        return cls.cutting(np.concatenate(labels), np.array([len(each) for each in labels]))
 
     def of(self, utterance: int) -> Ints:
         return self.labels[self.starts[utterance] :][: self.counts[utterance]]

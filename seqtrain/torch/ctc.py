@@ -81,8 +81,7 @@ def _targets(labels: Ints, counts: Ints) -> Targets:
         labels = labels[np.arange(labels.shape[1]) < counts[:, None]]
     if labels.dtype.kind in "iu" or (labels == labels.round()).all():  # PyTorch takes whole floats too
         labels = labels.astype(np.int64)
-    counts = counts.astype(np.int64)
-    return Targets(labels, counts.cumsum() - counts, counts)
+    return Targets.cutting(labels, counts.astype(np.int64))
 
 
 def _on_cpu(x: Floats, y: Ints, blank: int) -> tuple[float, Floats]:
