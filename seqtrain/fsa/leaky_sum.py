@@ -13,7 +13,7 @@ With p the initial distribution, c the leak and e[t] = exp(clamp(scores[t])):
 Nearly every state of an HMM has a self-loop and one other group, so each is given both, if need be with no weight.
 Only alpha is stored. Going back, the self-loop's flow comes from alpha[t], and the main group's is what that leaves of
 alpha[t + 1]. Any further group is summed again. What the leak sends into a group is the same at every frame, so a frame
-is one sweep over the states. Those are numbered by how many arcs they have, so the CPU can predict each short loop.
+is one sweep over the states. Those that read the same two columns form a run, whose sums stay in registers.
 
 A tile is only as wide as its sequences need, so threads that split a window also split this work.
 If alpha of all frames would not fit in memory, it is kept at intervals, and computed again.
@@ -54,8 +54,7 @@ class _Tile(NamedTuple):
     """Up to L sequences."""
 
     lanes: tuple[int, ...]  # L of them; a tuple's length is part of its type, so each width has its own code
-    x: Floats  # the sequences, end to end
-    occupancy: Floats  # the same shape
+    x: Floats  # the sequences, end to end. Going back, occupancies take the place of the scores
     first_row: Ints  # by lane, and one more
     norm: Floats  # [T + 1, L]
     mass: Floats  # [T, L], the sum of each frame's occupancies
@@ -73,11 +72,7 @@ class LeakyGraph:
     def __init__(self, graph: Graph, initial: Floats, leak: float) -> None:
         self.leak = leak
         self.num_columns = graph.max_label
-        old_state = np.lexsort([np.bincount(each, minlength=graph.num_states) for each in (graph.source, graph.target)])
-        new_state = np.argsort(old_state)
-        arcs = new_state[graph.source], new_state[graph.target], graph.label, graph.word, graph.score
-        self._initial = initial[old_state]
-        tables = tables_of(Graph.of(new_state[graph.start], *arcs, graph.final[old_state]), leak * self._initial)
+        tables = tables_of(graph, initial, leak)
         self._tables = {lanes: tables.for_width(lanes) for lanes in _WIDTHS}
 
     def occupancies(self, scores: Sequence[Floats]) -> list[tuple[float, Floats]]:
@@ -100,16 +95,14 @@ class LeakyGraph:
         graph = self._tables[lanes]
         lengths = [len(each) for each in scores]
         frames = lengths[0]
-        states = len(self._initial)
-        groups = len(graph.column)
+        states = len(graph.initial)
+        groups = len(graph.leak)
         columns = -(-scores[0].shape[1] // lanes) * lanes
         parts = stretches(frames, 4 * lanes * (states + columns), 4 * lanes * states)
         _, held = parts[0]
-        x = np.concatenate(scores, dtype=np.float32)
         tile = _Tile(
             lanes=tuple(range(lanes)),
-            x=x,
-            occupancy=np.empty_like(x),
+            x=np.concatenate(scores, dtype=np.float32),
             first_row=offsets_of(np.array(lengths + [0] * (lanes - len(lengths)))),
             norm=aligned_empty(frames + 1, lanes),
             mass=aligned_empty(frames, lanes),
@@ -120,7 +113,7 @@ class LeakyGraph:
             leaked=np.zeros(lanes, np.float32),
             by_column=aligned_empty(columns, lanes),
         )
-        tile.alpha[0] = self._initial[:, None]
+        tile.alpha[0] = graph.initial[:, None]
         tile.norm[0] = 1
         tile.staying[:] = 0
         tile.onward[frames % 2] = 0
@@ -130,7 +123,7 @@ class LeakyGraph:
         is_unsound = ~(np.abs(tile.mass - 1) < 1e-2)
         totals[1:][np.logical_or.accumulate(is_unsound)] = math.nan
         return [
-            (float(totals[length, lane]), tile.occupancy[row : row + length])
+            (float(totals[length, lane]), tile.x[row : row + length])
             for lane, (row, length) in enumerate(zip(tile.first_row.tolist(), lengths, strict=False))
         ]
 
@@ -151,9 +144,27 @@ def _forward_backward(graph: LeakyTables, tile: _Tile, parts: list[tuple[int, in
 
 
 @inline
+def _add(vectors: Floats, place: int, values: Vector) -> None:
+    store(vectors, place, load_like(vectors, place, values) + values)
+
+
+@inline
+def _term(arcs: WeightedRows, a: int, vectors: Floats, like: Vector) -> Vector:
+    return load_like(vectors, arcs.place[np.uint64(a)], like) * arcs.weight[np.uint64(a)]
+
+
+@inline
 def _weighted_sum(arcs: WeightedRows, row: int, vectors: Floats, total: Vector) -> Vector:
-    for a in range(arcs.first[row], arcs.first[np.uint32(row + 1)]):
-        total += load_like(vectors, arcs.place[a], total) * arcs.weight[a]
+    """Long rows go by fours, so that each addition need not wait for the one before."""
+    a = np.int64(arcs.first[row])
+    stop = np.int64(arcs.first[np.uint32(row + 1)])
+    while a + 4 <= stop:
+        part = _term(arcs, a, vectors, total) + _term(arcs, a + 1, vectors, total)
+        total += part + _term(arcs, a + 2, vectors, total) + _term(arcs, a + 3, vectors, total)
+        a += 4
+    while a < stop:
+        total += _term(arcs, a, vectors, total)
+        a += 1
     return total
 
 
@@ -165,9 +176,11 @@ def _emissions(tile: _Tile, t: int, emission: Floats, zero: Vector) -> None:
     for first in range(0, columns, lanes):
         for lane in range(lanes):
             row = tile.first_row[lane] + t
-            count = columns - first if row < tile.first_row[lane + 1] else 0
-            x = load_first(tile.x, row * columns + first, count, zero)
-            store(emission, (first + lane) * lanes, narrow_exp(minimum(maximum(x, -CLAMP), CLAMP)))
+            e = zero + 1.0
+            if row < tile.first_row[lane + 1]:
+                x = load_first(tile.x, row * columns + first, columns - first, zero)
+                e = narrow_exp(minimum(maximum(x, -CLAMP), CLAMP))
+            store(emission, (first + lane) * lanes, e)
         transpose_like(emission, first * lanes, zero)
 
 
@@ -185,7 +198,7 @@ def _hand_out_occupancies(tile: _Tile, t: int, zero: Vector) -> None:
             row = tile.first_row[lane] + t
             values = maximum(load_like(tile.by_column, (first + lane) * lanes, zero), 0.0)
             if row < tile.first_row[lane + 1]:
-                store_first(tile.occupancy, row * columns + first, columns - first, values)
+                store_first(tile.x, row * columns + first, columns - first, values)
 
 
 @inline
@@ -198,6 +211,8 @@ def _arriving(graph: LeakyTables, group: int, alpha: Floats, scale: Vector) -> V
 def _forward(graph: LeakyTables, tile: _Tile, start: int, stop: int) -> None:
     lanes = len(tile.lanes)
     zero = splat_like(0.0, tile.lanes)
+    runs = graph.runs
+    further = graph.further
     for t in range(start, stop):
         emission = tile.emission[t - start]
         alpha = tile.alpha[t - start]
@@ -205,26 +220,27 @@ def _forward(graph: LeakyTables, tile: _Tile, start: int, stop: int) -> None:
         _emissions(tile, t, emission, zero)
         scale = 1.0 / load_like(tile.norm, t * lanes, zero)
         total = zero
-        for s in range(np.uint32(len(alpha))):
-            a = load_like(alpha, s * lanes, zero) * scale + graph.state_leak[s]
-            flow = a * graph.loop_weight[s] * load_like(emission, graph.loop_column[s], zero)
-            flow += _arriving(graph, s, alpha, scale) * load_like(emission, graph.column[s], zero)
-            for g in range(graph.first_further[s], graph.first_further[np.uint32(s + 1)]):
-                flow += _arriving(graph, g, alpha, scale) * load_like(emission, graph.column[g], zero)
-            store(next_alpha, s * lanes, flow)
+        for r in range(len(runs.loop_weight)):
+            looping = load_like(emission, runs.loop_column[r], zero) * runs.loop_weight[r]
+            main = load_like(emission, runs.main_column[r], zero)
+            for s in range(runs.first[r], runs.first[r + 1]):
+                flow = (load_like(alpha, s * lanes, zero) * scale + graph.state_leak[s]) * looping
+                flow += _arriving(graph, s, alpha, scale) * main
+                store(next_alpha, s * lanes, flow)
+                total += flow
+        for i in range(len(further.target)):
+            flow = _arriving(graph, len(alpha) + i, alpha, scale) * load_like(emission, further.column[i], zero)
+            _add(next_alpha, further.target[i], flow)
             total += flow
         store(tile.norm, (t + 1) * lanes, maximum(total, 1e-35))  # a lane that dies must not spread NaN
-
-
-@inline
-def _add(vectors: Floats, place: int, values: Vector) -> None:
-    store(vectors, place, load_like(vectors, place, values) + values)
 
 
 @lean_kernel
 def _backward(graph: LeakyTables, tile: _Tile, start: int, stop: int) -> None:
     lanes = len(tile.lanes)
     zero = splat_like(0.0, tile.lanes)
+    runs = graph.runs
+    further = graph.further
     by_column = tile.by_column
     for t in range(stop - 1, start - 1, -1):
         emission = tile.emission[t - start]
@@ -241,25 +257,30 @@ def _backward(graph: LeakyTables, tile: _Tile, start: int, stop: int) -> None:
         scale = 1.0 / load_like(tile.norm, t * lanes, zero)
         next_scale = 1.0 / load_like(tile.norm, (t + 1) * lanes, zero)
         leaked = zero
-        for s in range(np.uint32(len(alpha))):
-            beta = _weighted_sum(graph.outgoing, s, later, load_like(tile.staying, s * lanes, zero) + shared)
-            beta = beta * next_scale
-            staying = beta * graph.loop_weight[s] * load_like(emission, graph.loop_column[s], zero)
-            store(tile.staying, s * lanes, staying)
-            occupancy = staying * (load_like(alpha, s * lanes, zero) * scale + graph.state_leak[s])
-            _add(by_column, graph.loop_column[s], occupancy)
-            rest = beta * load_like(next_alpha, s * lanes, zero) - occupancy
-            leaking = staying * graph.state_leak[s]
-            for g in range(graph.first_further[s], graph.first_further[np.uint32(s + 1)]):
-                entering = beta * load_like(emission, graph.column[g], zero)
-                store(onward, g * lanes, entering)
-                occupancy = entering * _arriving(graph, g, alpha, scale)
-                _add(by_column, graph.column[g], occupancy)
-                rest = rest - occupancy
-                leaking += entering * graph.leak[g]
-            entering = beta * load_like(emission, graph.column[s], zero)
-            store(onward, s * lanes, entering)
-            _add(by_column, graph.column[s], rest)
-            leaked += entering * graph.leak[s] + leaking
+        for r in range(len(runs.loop_weight)):
+            looping = load_like(emission, runs.loop_column[r], zero) * next_scale * runs.loop_weight[r]
+            main = load_like(emission, runs.main_column[r], zero) * next_scale
+            of_alpha = of_next_alpha = of_loop_leak = of_main_leak = zero  # sums of b times these
+            for s in range(runs.first[r], runs.first[r + 1]):
+                b = _weighted_sum(graph.outgoing, s, later, load_like(tile.staying, s * lanes, zero) + shared)
+                store(tile.staying, s * lanes, b * looping)
+                store(onward, s * lanes, b * main)
+                of_alpha += b * load_like(alpha, s * lanes, zero)
+                of_next_alpha += b * load_like(next_alpha, s * lanes, zero)
+                of_loop_leak += b * graph.state_leak[s]
+                of_main_leak += b * graph.leak[s]
+            occupancy = (of_alpha * scale + of_loop_leak) * looping
+            _add(by_column, runs.loop_column[r], occupancy)
+            _add(by_column, runs.main_column[r], of_next_alpha * next_scale - occupancy)
+            leaked += of_loop_leak * looping + of_main_leak * main
+        for i in range(len(further.target)):
+            group = len(alpha) + i
+            ratio = load_like(emission, further.column[i], zero) / load_like(emission, further.main_column[i], zero)
+            entering = load_like(onward, further.target[i], zero) * ratio
+            store(onward, group * lanes, entering)
+            occupancy = entering * _arriving(graph, group, alpha, scale)
+            _add(by_column, further.column[i], occupancy)
+            _add(by_column, further.main_column[i], 0.0 - occupancy)
+            leaked += entering * graph.leak[group]
         store(tile.leaked, 0, leaked)
         _hand_out_occupancies(tile, t, zero)

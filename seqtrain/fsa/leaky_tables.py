@@ -16,25 +16,41 @@ class WeightedRows(NamedTuple):
     weight: Floats
 
 
+class Runs(NamedTuple):
+    """Run r is the states `[first[r], first[r + 1])`, which have the same self-loop and the same main column."""
+
+    first: Ints
+    loop_column: Ints
+    loop_weight: Floats
+    main_column: Ints
+
+
+class FurtherGroups(NamedTuple):
+    target: Ints
+    column: Ints
+    main_column: Ints  # of the target
+
+
 class LeakyTables(NamedTuple):
     """Group s is the main one of state s. The further groups come after those."""
 
-    loop_column: Ints  # by state, the place of its column's vector
-    loop_weight: Floats
+    initial: Floats  # p, by state
     state_leak: Floats  # c * p
-    first_further: Ints  # by target state
-    column: Ints  # by group
+    runs: Runs
+    further: FurtherGroups
     leak: Floats  # by group, the sum of weight * c * p[source]
     incoming: WeightedRows  # by group, from states
     outgoing: WeightedRows  # by state, into groups
 
     def for_width(self, lanes: int) -> "LeakyTables":
         """Turn the numbers of vectors into their places in a flat array."""
+        width = np.uint32(lanes)
+        runs = self.runs
         return self._replace(
-            loop_column=self.loop_column * np.uint32(lanes),
-            column=self.column * np.uint32(lanes),
-            incoming=self.incoming._replace(place=self.incoming.place * np.uint32(lanes)),
-            outgoing=self.outgoing._replace(place=self.outgoing.place * np.uint32(lanes)),
+            runs=runs._replace(loop_column=runs.loop_column * width, main_column=runs.main_column * width),
+            further=FurtherGroups(*(each * width for each in self.further)),
+            incoming=self.incoming._replace(place=self.incoming.place * width),
+            outgoing=self.outgoing._replace(place=self.outgoing.place * width),
         )
 
 
@@ -44,35 +60,74 @@ def _rows(row: Ints, num_rows: int, item: Ints, weight: Floats) -> WeightedRows:
     return WeightedRows(first.astype(np.uint32), item[order].astype(np.uint32), weight[order].astype(np.float32))
 
 
-def _groups(target: Ints, column: Ints, states: int, columns: int) -> tuple[Ints, Ints, Ints]:
-    """Give each arc's group, each group's column, and the targets of the further groups. A main one is the largest."""
-    pairs, pair, size = np.unique(target.astype(np.int64) * columns + column, return_inverse=True, return_counts=True)
-    target_of_pair, column_of_pair = np.divmod(pairs, columns)
-    largest_first = np.lexsort((-size, target_of_pair))
-    further = largest_first[np.diff(target_of_pair[largest_first], prepend=-1) == 0]
-    group_of_pair = target_of_pair.copy()
-    group_of_pair[further] = states + np.arange(len(further))
-    column_of_group = np.bincount(group_of_pair, column_of_pair, states + len(further))
-    return group_of_pair[pair], column_of_group.astype(np.uint32), target_of_pair[further]
-
-
-def tables_of(graph: Graph, state_leak: Floats) -> LeakyTables:
-    """Arrange a graph, into each of whose states so much leaks."""
-    states = graph.num_states
+def _self_loops(graph: Graph) -> tuple[Ints, Ints, Floats]:
+    """Take one self-loop of each state. Give the other arcs, and by state the loop's column and its weight or 0."""
     loops = np.flatnonzero(graph.source == graph.target)
     looping, firsts = np.unique(graph.source[loops], return_index=True)
     loops = loops[firsts]
-    others = np.delete(np.arange(graph.num_arcs), loops)
-    source = graph.source[others]
+    column = np.zeros(graph.num_states, np.uint32)
+    column[looping] = graph.label[loops] - 1
+    weight = np.zeros(graph.num_states, np.float32)
+    weight[looping] = np.exp(graph.score[loops])
+    return np.delete(np.arange(graph.num_arcs), loops), column, weight
+
+
+def _main_columns(target: Ints, column: Ints, states: int) -> Ints:
+    """Find the column that most arcs into each state read."""
+    pairs, size = np.unique(_paired(target, column), return_counts=True)
+    target_of_pair, column_of_pair = _unpaired(pairs[np.argsort(-size, kind="stable")])
+    entered, largest = np.unique(target_of_pair, return_index=True)
+    main = np.zeros(states, np.uint32)
+    main[entered] = column_of_pair[largest]
+    return main
+
+
+def _groups(target: Ints, column: Ints, main_column: Ints) -> tuple[Ints, FurtherGroups]:
+    """Give each arc's group, and the further groups."""
+    is_further = column != main_column[target]
+    pairs, pair = np.unique(_paired(target, column)[is_further], return_inverse=True)
+    group = target.copy()
+    group[is_further] = len(main_column) + pair
+    further_target, further_column = _unpaired(pairs)
+    return group, FurtherGroups(further_target, further_column, main_column[further_target])
+
+
+def _paired(target: Ints, column: Ints) -> Ints:
+    return target.astype(np.int64) << 32 | column
+
+
+def _unpaired(pairs: Ints) -> tuple[Ints, Ints]:
+    return (pairs >> 32).astype(np.uint32), pairs.astype(np.uint32)
+
+
+def _runs(loop_column: Ints, loop_weight: Floats, main_column: Ints) -> Runs:
+    differs = np.diff([loop_column, loop_weight, main_column], prepend=-1).any(axis=0)
+    first = np.flatnonzero(differs)
+    bounds = np.append(first, len(differs)).astype(np.uint32)
+    return Runs(bounds, loop_column[first], loop_weight[first], main_column[first])
+
+
+def tables_of(graph: Graph, initial: Floats, leak: float) -> LeakyTables:
+    """Number the states so that runs are long, and in a run by their arcs, so that the CPU predicts each short loop."""
+    states = graph.num_states
+    others, loop_column, loop_weight = _self_loops(graph)
+    column = graph.label[others] - 1
+    main_column = _main_columns(graph.target[others], column, states)
+    degrees = [np.bincount(each, minlength=states) for each in (graph.target, graph.source)]
+    old_state = np.lexsort([*degrees, loop_weight, main_column, loop_column])
+    new_state = np.argsort(old_state)
+
+    source = new_state[graph.source[others]]
     weight = np.exp(graph.score[others])
-    group, column, further = _groups(graph.target[others], graph.label[others] - 1, states, graph.max_label)
+    group, further = _groups(new_state[graph.target[others]], column, main_column[old_state])
+    groups = states + len(further.target)
+    state_leak = leak * initial[old_state]
     return LeakyTables(
-        loop_column=np.bincount(looping, graph.label[loops] - 1, states).astype(np.uint32),
-        loop_weight=np.bincount(looping, np.exp(graph.score[loops]), states).astype(np.float32),
+        initial=initial[old_state].astype(np.float32),
         state_leak=state_leak.astype(np.float32),
-        first_further=(states + offsets_of(np.bincount(further, minlength=states))).astype(np.uint32),
-        column=column,
-        leak=np.bincount(group, weight * state_leak[source], len(column)).astype(np.float32),
-        incoming=_rows(group, len(column), source, weight),
+        runs=_runs(loop_column[old_state], loop_weight[old_state], main_column[old_state]),
+        further=further,
+        leak=np.bincount(group, weight * state_leak[source], groups).astype(np.float32),
+        incoming=_rows(group, groups, source, weight),
         outgoing=_rows(source, states, group, weight),
     )
