@@ -20,6 +20,7 @@ from seqtrain.util.outputs import whole_file
 
 log = logging.getLogger(__name__)
 
+_MOST_KEPT = 32
 # Nothing in these bears on a survey, except for the speeds and the scorer's subsampling.
 _OTHER_TABLES = "training", "scorer", "optimiser", "masking", "augmentation", "bmuf"
 
@@ -74,6 +75,14 @@ class KeptSurvey:
         lock = self._file.with_name("lock")
         with suppress(OSError, InputError, UnicodeError), taking_turns(lock), whole_file(self._file, WORKING) as file:
             file.write(msgspec.json.encode(_Stored(findings, self._journal)))
+            _make_room(self._file.parent)
+
+
+def _make_room(folder: Path) -> None:
+    """Delete the oldest surveys. Each set-up and each release has its own, so they would pile up."""
+    newest_first = sorted(folder.glob("*.json"), key=lambda path: -path.stat().st_mtime_ns)
+    for path in newest_first[_MOST_KEPT - 1 :]:
+        path.unlink()
 
 
 def _still_hold(findings: Findings, examples: Examples) -> bool:

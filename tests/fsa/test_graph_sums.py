@@ -7,6 +7,7 @@ from seqtrain.fsa import leaky_sum, stretches
 from seqtrain.fsa.graph import Graph
 from seqtrain.fsa.graph_sum import add_occupancy, graph_occupancy
 from seqtrain.fsa.leaky_sum import LeakyGraph
+from seqtrain.fsa.leaky_tables import tables_of
 from seqtrain.fsa.operations import intersect, remove_epsilons
 from seqtrain.fsa.scaled_sum import scaled_occupancy
 from seqtrain.graphs.chain import initial_distribution
@@ -102,6 +103,26 @@ def test_denominator_with_states_of_every_shape(seed):
         assert total == pytest.approx(expected[0], rel=1e-6, abs=1e-4)
         np.testing.assert_allclose(occupancy, expected[1], atol=2e-5)
         assert occupancy.min() >= 0
+
+
+@pytest.mark.parametrize("scale", [1, 8, 40])
+def test_denominator_whose_states_share_their_columns(scale):
+    """As in an n-gram of three phones: each has a first column and one for its self-loop. Some arcs read another."""
+    rng = np.random.default_rng(scale)
+    states = np.arange(60)
+    entered = states.repeat(rng.permutation(states % 11))
+    source = np.r_[states, rng.integers(0, 60, len(entered))]
+    first_labels = np.where(rng.random(len(entered)) < 0.1, rng.integers(1, 7, len(entered)), 1 + entered % 3)
+    label = np.r_[4 + states % 3, first_labels]
+    score = np.r_[np.log(rng.choice([0.5, 0.25], 60)), rng.normal(-2, 1, len(entered))]
+    graph = Graph.of(0, source, np.r_[states, entered], label, label, score, np.zeros(60))
+    initial = rng.dirichlet(np.ones(60))
+    assert len(tables_of(graph, initial, 0.1).runs.loop_weight) < 20
+    scores = [rng.normal(0, scale, (frames, 6)).astype(np.float32) for frames in (120, 41, 1)]
+    for x, (total, occupancy) in zip(scores, LeakyGraph(graph, initial, 0.1).occupancies(scores), strict=True):
+        expected = leaky_reference(graph, initial, 0.1, x)
+        assert total == pytest.approx(expected[0], rel=1e-6, abs=1e-4)
+        np.testing.assert_allclose(occupancy, expected[1], atol=2e-5)
 
 
 def test_numerator_does_not_underflow_on_long_peaky_input():

@@ -44,6 +44,15 @@ def test_another_network_takes_the_same_survey(train):
     assert KEPT in train("other", "--seed", 5, "--scorer", "lstm")
 
 
+def test_only_the_newest_surveys_are_kept(train, corpus, monkeypatch):
+    monkeypatch.setattr("seqtrain.training.kept_survey._MOST_KEPT", 2)
+    for name in "ce", "ctc", "lfmmi":
+        train(name, name=name)
+    assert len(list(corpus.glob("cache/surveys/*.json"))) == 2
+    assert KEPT in train("newer", name="ctc")
+    assert KEPT not in train("oldest", name="ce")
+
+
 @pytest.mark.parametrize("file", ["ali.txt", "data/utt2spk", "data/feats/*"])
 def test_a_file_that_is_written_again_is_noticed_even_with_its_old_size_and_time(train, file):
     train("first")
