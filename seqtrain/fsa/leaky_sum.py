@@ -12,8 +12,10 @@ With p the initial distribution, c the leak and e[t] = exp(clamp(scores[t])):
 
 Nearly every state of an HMM has a self-loop and one other group, so each is given both, if need be with no weight.
 Only alpha is stored. Going back, the self-loop's flow comes from alpha[t], and the main group's is what that leaves of
-alpha[t + 1]. Any further group is summed again. What the leak sends into a group is the same at every frame, so a frame
-is one sweep over the states. Those that read the same two columns form a run, whose sums stay in registers.
+alpha[t + 1]. Any further group is summed again, and takes its beta from its target's main group.
+
+What the leak sends into a group is the same at every frame, so a frame is one sweep over the states. Those that read
+the same two columns form a run, whose sums stay in registers. Adding each state's to memory takes twice as long.
 
 A tile is only as wide as its sequences need, so threads that split a window also split this work.
 If alpha of all frames would not fit in memory, it is kept at intervals, and computed again.
@@ -260,7 +262,7 @@ def _backward(graph: LeakyTables, tile: _Tile, start: int, stop: int) -> None:
         for r in range(len(runs.loop_weight)):
             looping = load_like(emission, runs.loop_column[r], zero) * next_scale * runs.loop_weight[r]
             main = load_like(emission, runs.main_column[r], zero) * next_scale
-            of_alpha = of_next_alpha = of_loop_leak = of_main_leak = zero  # sums of b times these
+            of_alpha = of_next_alpha = of_loop_leak = of_main_leak = zero  # sums of b, with its leak, times these
             for s in range(runs.first[r], runs.first[r + 1]):
                 b = _weighted_sum(graph.outgoing, s, later, load_like(tile.staying, s * lanes, zero) + shared)
                 store(tile.staying, s * lanes, b * looping)

@@ -105,6 +105,16 @@ def test_denominator_with_states_of_every_shape(seed):
         assert occupancy.min() >= 0
 
 
+def test_a_denominator_of_self_loops_alone():
+    graph = Graph.of(0, [0, 1], [0, 1], [1, 2], [1, 2], [-1.0, -0.5], [0, 0])
+    initial = np.array([0.25, 0.75])
+    x = np.random.default_rng(0).normal(0, 2, (9, 2)).astype(np.float32)
+    ((total, occupancy),) = LeakyGraph(graph, initial, 0.1).occupancies([x])
+    expected = leaky_reference(graph, initial, 0.1, x)
+    assert total == pytest.approx(expected[0], abs=1e-5)
+    np.testing.assert_allclose(occupancy, expected[1], atol=1e-5)
+
+
 @pytest.mark.parametrize("scale", [1, 8, 40])
 def test_denominator_whose_states_share_their_columns(scale):
     """As in an n-gram of three phones: each has a first column and one for its self-loop. Some arcs read another."""
