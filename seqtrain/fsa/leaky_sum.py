@@ -151,7 +151,7 @@ def _add(vectors: Floats, place: int, values: Vector) -> None:
 
 
 @inline
-def _term(arcs: WeightedRows, a: int, vectors: Floats, like: Vector) -> Vector:
+def _term(arcs: WeightedRows, a: np.int64, vectors: Floats, like: Vector) -> Vector:
     return load_like(vectors, arcs.place[np.uint64(a)], like) * arcs.weight[np.uint64(a)]
 
 

@@ -103,7 +103,7 @@ def _unpaired(pairs: Ints) -> tuple[Ints, Ints]:
 def _runs(loop_column: Ints, loop_weight: Floats, main_column: Ints) -> Runs:
     differs = np.diff([loop_column, loop_weight, main_column], prepend=-1).any(axis=0)
     first = np.flatnonzero(differs)
-    bounds = np.append(first, len(differs)).astype(np.uint32)
+    bounds = np.append(first, len(loop_column)).astype(np.uint32)
     return Runs(bounds, loop_column[first], loop_weight[first], main_column[first])
 
 
