@@ -16,6 +16,7 @@ from seqtrain.util.guard import note_input
 SUBTITLE_SUFFIXES = ".srt", ".vtt"
 
 _STYLE = re.compile(r"</?(?:[ibus]|font|span)\b[^<>]{0,200}>|\{\\[^{}]{0,200}\}", re.IGNORECASE)
+_CUE_TIMES = re.compile(r"\d+:\d.*->")
 _UNSPOKEN = re.compile(r"\[[^\[\]]*\]|\([^()]*\)|^\W*[A-Z][A-Z .]{1,30}:(?=.*[a-z])", re.MULTILINE)  # [music], ANNA:
 _OF_ANNOTATIONS = re.compile(r"phon|syll|\btones?\b|transl|gloss|comment|\bnotes?\b|\b(?:mau|kan|mas|pos)\b", re.I)
 _OF_TEXT = re.compile(r"sentence|utterance|phrase|text|transcri|\bort|word", re.IGNORECASE)
@@ -72,12 +73,15 @@ def _vtt(path: Path) -> Iterator[Cue]:
     rolls = "<c>" in read_text(path)
     text = re.sub(r"(-->.*\n)\n(?=[^\n]*<c>)", r"\1", _tidy_text(path)) if rolls else _tidy_text(path)
     try:
-        captions = webvtt.from_string(text).captions
+        parsed = webvtt.from_string(text)
     except (webvtt.errors.MalformedFileError, webvtt.errors.MalformedCaptionError, ValueError):
         raise InputError(f"{path}: expected WEBVTT in its first line, and then cues with their times") from None
+    for skipped in parsed.parse_issues:
+        if times := next(filter(_CUE_TIMES.match, skipped.lines), None):
+            raise InputError(f"{path}: expected times such as 00:01.250 --> 00:03.500, but found {times[:60]}")
     shown = None
-    for each in captions:
-        lines = html.unescape(each.text).split("\n")
+    for each in parsed.captions:
+        lines = each.text.split("\n")
         new = lines[1:] if rolls and lines[0].strip() == shown else lines
         shown = lines[-1].strip()
         yield Cue(_seconds(each.start_time.to_tuple()), _seconds(each.end_time.to_tuple()), "\n".join(new))

@@ -52,6 +52,19 @@ def test_subtitles_give_their_text_and_times(name, text, saved):
     assert read_cues(Path(name)) == CUES
 
 
+@pytest.mark.parametrize(("name", "text"), [("a.srt", SRT), ("a.vtt", VTT)], ids=["srt", "vtt"])
+def test_an_entity_is_decoded_once(name, text):
+    Path(name).write_text(text.replace("Déjà vu", "&amp;lt; &lt;b&gt;"))
+    assert read_cues(Path(name))[-1].text == "&lt; <b>"
+
+
+@pytest.mark.parametrize("times", ["00:01,250 --> 00:03,500", "00:61.250 --> 00:63.500", "00:01.250 -> 00:03.500"])
+def test_a_cue_with_bad_times_is_not_passed_over(times):
+    Path("a.vtt").write_text(VTT.replace("00:01.250 --> 00:03.500", times))
+    with pytest.raises(ValueError, match=f"a.vtt: .*{times}"):
+        read_cues(Path("a.vtt"))
+
+
 def test_rolling_captions_give_each_line_once():
     Path("a.vtt").write_text(
         "WEBVTT\n\n00:00.000 --> 00:02.000\n \nwe<00:00.500><c> left</c>\n\n00:02.000 --> 00:02.010\nwe left\n \n\n"

@@ -29,7 +29,7 @@ def read_vtt(path):
     def seconds(time):
         return time.in_seconds() + time.milliseconds / 1000
 
-    return [(cue.text, seconds(cue.start_time), seconds(cue.end_time)) for cue in webvtt.read(path)]
+    return [(cue.raw_text, seconds(cue.start_time), seconds(cue.end_time)) for cue in webvtt.read(path)]
 
 
 def read_tier(path, name="words"):
