@@ -74,8 +74,9 @@ def _vtt(path: Path) -> Iterator[Cue]:
     text = re.sub(r"(-->.*\n)\n(?=[^\n]*<c>)", r"\1", _tidy_text(path)) if rolls else _tidy_text(path)
     try:
         parsed = webvtt.from_string(text)
-    except (webvtt.errors.MalformedFileError, webvtt.errors.MalformedCaptionError, ValueError):
+    except ValueError:
         raise InputError(f"{path}: expected WEBVTT in its first line, and then cues with their times") from None
+    # The library skips what it cannot read. A block with no times may be a stray line, and is no reason to stop.
     for skipped in parsed.parse_issues:
         if times := next(filter(_CUE_TIMES.match, skipped.lines), None):
             raise InputError(f"{path}: expected times such as 00:01.250 --> 00:03.500, but found {times[:60]}")
